@@ -89,10 +89,11 @@ static int holds(Range range, u64 address, u32 n_bytes) {
 
 static __attribute__((noinline)) Range find_range(Thread *t, u64 address, u32 n_bytes, u32 site) {
     Range nearest = {0, 0};
+    u64 least_gap = UINT64_MAX;
     for (Range *range = launch.ranges; range < launch.ranges + launch.n_ranges; range++) {
         if (holds(*range, address, n_bytes)) return *range;
-        u64 middle = range->start + range->n_bytes / 2;
-        if (llabs((s64)(address - middle)) < llabs((s64)(address - nearest.start - nearest.n_bytes / 2))) nearest = *range;
+        u64 gap = address < range->start ? range->start - address : address + n_bytes - range->start - range->n_bytes;
+        if (gap < least_gap) least_gap = gap, nearest = *range;
     }
     fail(t, site, "out-of-bounds global access, at byte %lld of the nearest array, which has %lld",
          (long long)(address - nearest.start), (long long)nearest.n_bytes);
@@ -212,7 +213,7 @@ static void report_stuck_lane(Warp *warp) {
          absent->site);
 }
 
-/* Call when no thread can run. Returns whether any is left. As on a GPU, threads that have exited are not waited for. */
+/* Call when no thread can run. Returns whether any is left. As on a GPU, exited threads are not waited for. */
 static int release_barrier(void) {
     Thread *first = NULL;
     barrier = (Barrier){.n_true = barrier.n_true_so_far};
@@ -222,7 +223,8 @@ static int release_barrier(void) {
             Thread *t = lane_of(warp, lane);
             if (!first) first = t;
             if (t->site != first->site)
-                fail(t, t->site, "deadlock: thread %u waits at another barrier (at site %u)", first->index, first->site);
+                fail(t, t->site, "deadlock: thread %u waits at another barrier (at site %u)", first->index,
+                     first->site);
             barrier.n_threads++;
         }
         warp->runnable = warp->at_barrier;
