@@ -1,0 +1,1 @@
+"""Throughput benchmarks against other random forests: see `python -m benchmarks --help`."""
