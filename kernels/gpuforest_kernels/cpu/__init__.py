@@ -1,0 +1,12 @@
+"""The CPU back end: NumPy arrays, and loops that Numba compiles. `cuda` offers the same functions."""
+
+import numpy as xp
+from numpy import asarray as to_device
+from numpy import asarray as to_host
+
+from .bags import bags
+from .encode import encode
+from .grow import grow
+from .predict import leaves, vote_out_of_bag, votes
+
+__all__ = ["bags", "encode", "grow", "leaves", "to_device", "to_host", "vote_out_of_bag", "votes", "xp"]

@@ -1,0 +1,142 @@
+"""From a sketch to a finished tree: breadth-first order, packed splits and summed-up leaves."""
+
+from typing import Any
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.codes import stored_code
+from ..rules.nodes import (
+    distance_fits,
+    leaf_mean,
+    leaf_moments,
+    leaf_scales,
+    left_is_heavier,
+    right_going_mask,
+    split_word,
+)
+from ..rules.primitives import bit_length, choose
+from ..tables import (
+    ANY_FINE,
+    CHILD,
+    FIELDS,
+    FINE,
+    FLAG_BITS,
+    KEY,
+    MASK_LEVELS,
+    ODD_DEPTH,
+    PURE,
+    SIZE,
+    START,
+    TEST,
+    TOO_WIDE,
+    WEIGHT,
+    Coded,
+    Grown,
+    Growth,
+)
+from .lanes import offset
+from .sums import by_task, node_targets, tally
+from .workspace import Workspace
+
+
+def _finish_class_leaf(
+    work: Workspace, growth: Growth, out: Grown, leaf: int, at: int, record: Any, n_listed: int
+) -> tuple[int, int]:
+    if record[TEST] & PURE and growth.n_outputs == 1:
+        return np.int64(work.targets[at]), n_listed
+    n_present = tally(work, growth, at, np.int64(record[SIZE]), np.int64(record[WEIGHT]))[0]
+    entry = offset(out.lists, n_listed)
+    entry[0], entry[1] = n_present, record[WEIGHT]
+    for index in range(n_present):
+        entry[2 + 2 * index], entry[3 + 2 * index] = work.present[index], work.totals[work.present[index]]
+    return growth.n_channels + n_listed, n_listed + 2 + 2 * n_present
+
+
+def _finish_value_leaf(
+    work: Workspace, growth: Growth, out: Grown, leaf: int, at: int, record: Any, n_listed: int
+) -> tuple[int, int]:
+    size, weight = np.int64(record[SIZE]), np.int64(record[WEIGHT])
+    variance = 0.0
+    for output in range(growth.n_outputs):
+        values = node_targets(work, output, at)
+        mean = lowest = highest = values[0]
+        if not record[TEST] & PURE:
+            for i in range(size):
+                lowest, highest = min(lowest, values[i]), max(highest, values[i])
+            unit, fine = leaf_scales(highest - lowest, weight)
+            total = squares = 0
+            for i in range(size):
+                first, second = leaf_moments(values[i], np.int64(work.weights[at + i]), lowest, unit, fine)
+                total, squares = total + first, squares + second
+            mean, deviation = leaf_mean(total, squares, weight, lowest, unit, fine)
+            variance += deviation * deviation
+        out.leaf_values[leaf * growth.n_outputs + output] = mean
+    out.leaf_spread[leaf] = np.sqrt(variance / growth.n_outputs)
+    return leaf, n_listed
+
+
+# Returns the leaf's key, and the length of the tree's lists after it.
+finish_leaf = by_task(_finish_class_leaf, _finish_value_leaf)
+
+
+@inlined
+def finish_level_set(work: Workspace, coded: Coded, out: Grown, node: int, n_listed: int) -> int:
+    """Set a categorical split's key from the levels in its lighter child. Returns the new length of the lists."""
+    record = offset(work.sketch, node * FIELDS)
+    feature = np.int64(record[TEST] >> FLAG_BITS)
+    heavier_left = left_is_heavier(work.sketch, node)
+    lighter = offset(work.sketch, (record[CHILD] + choose(heavier_left, 1, 0)) * FIELDS)
+    for position in range(lighter[START], lighter[START] + lighter[SIZE]):
+        level = stored_code(coded, feature, np.int64(work.rows[position]))
+        work.level_marks[level >> 6] |= 1 << (level & 63)
+    if coded.missing_code[feature] <= MASK_LEVELS:
+        record[KEY] = right_going_mask(work.level_marks[0], heavier_left)
+        work.level_marks[0] = 0
+        return n_listed
+    record[KEY] = n_listed
+    end = n_listed + 1
+    for word in range((coded.missing_code[feature] >> 6) + 1):
+        marks = work.level_marks[word]
+        work.level_marks[word] = 0
+        while marks:
+            out.lists[end] = 64 * word + bit_length(marks & -marks) - 1
+            marks &= marks - 1
+            end += 1
+    out.lists[n_listed] = end - n_listed - 1
+    return end
+
+
+@inlined
+def finish_tree(work: Workspace, coded: Coded, growth: Growth, out: Grown, n_nodes: int, list_limit: int) -> int:
+    """Write the tree at the start of `out`. Returns the length of its lists, or -1 if that could pass `list_limit`."""
+    work.queue[0] = 0
+    end = 1
+    for place in range(n_nodes):
+        record = offset(work.sketch, work.queue[place] * FIELDS)
+        work.queue[end], work.queue[end + 1] = record[CHILD], record[CHILD] + 1
+        end += choose(record[CHILD] != 0, 2, 0)
+        if coded.n_ranks > 0 and record[CHILD] == 0 and record[TEST] & ODD_DEPTH:
+            # Level sets read any node's rows from the first buffer.
+            for position in range(record[START], record[START] + record[SIZE]):
+                work.rows[position] = work.rows[work.capacity + position]
+    n_listed = n_leaves = 0
+    for place in range(n_nodes):
+        node = np.int64(work.queue[place])
+        record = offset(work.sketch, node * FIELDS)
+        if n_listed > list_limit:
+            return -1
+        if record[CHILD] == 0:
+            at = record[START] + (record[TEST] & ODD_DEPTH) * work.capacity
+            key, n_listed = finish_leaf(work, growth, out, n_leaves, at, record, n_listed)
+            out.nodes[place] = key << 32
+            out.leaf_rows[n_leaves], out.leaf_weights[n_leaves] = record[SIZE], record[WEIGHT]
+            n_leaves += 1
+            continue
+        if coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
+            n_listed = finish_level_set(work, coded, out, node, n_listed)
+        distance = 2 * (place - n_leaves) + 1 - place
+        out.nodes[place] = split_word(coded, growth.n_features, work.sketch, node, distance)
+        out.flags[ANY_FINE] |= record[TEST] & FINE
+        out.flags[TOO_WIDE] |= not distance_fits(growth.n_features, distance)
+    return n_listed

@@ -1,0 +1,258 @@
+"""Growing trees on the CPU: depth first, one tree a thread."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.draws import (
+    LEFT,
+    RIGHT,
+    ROOT,
+    draw,
+    features_wanted,
+    ring_walk,
+    search_goes_on,
+    shuffle_features,
+    tree_key,
+)
+from ..rules.nodes import describe_split, split_test
+from ..rules.primitives import choose
+from ..rules.scores import NO_CUT, may_split, worth_splitting
+from ..rules.slots import last_left_code, slot_layout
+from ..tables import (
+    CHILD,
+    FIELDS,
+    KEY,
+    ODD_DEPTH,
+    PURE,
+    SIZE,
+    SMALL_NODE,
+    START,
+    TEST,
+    WEIGHT,
+    Coded,
+    Grown,
+    Growth,
+    Sampling,
+    is_regression,
+)
+from .bags import fill_bag
+from .finish import finish_tree
+from .lanes import offset, pointers
+from .levels import level_ranks
+from .runtime import in_threads, kernel, spans
+from .search import best_cut, gather_codes, highest_present, move_missing_left, part_rows, sum_by_row, sum_by_slot
+from .sums import node_targets, tally
+from .workspace import STACK_FIELDS, Workspace, new_workspace
+
+# A task covers about this many rows times features tried, so that Python's share of it is small.
+TASK_CELLS = 100_000
+
+
+@inlined
+def start_node(work: Workspace, node: int, start: int, size: int, weight: int, depth: int) -> None:
+    """Record a new node as a leaf, which it stays unless it is split later."""
+    record = offset(work.sketch, node * FIELDS)
+    record[START], record[SIZE], record[WEIGHT], record[CHILD] = start, size, weight, 0
+    record[TEST] = (depth & ODD_DEPTH) | choose(size == 1, PURE, 0)
+
+
+@inlined
+def plant(work: Workspace, coded: Coded, growth: Growth, sampling: Sampling, targets: Any, tree: int) -> None:
+    """Put the tree's distinct in-bag rows in the root, and shuffle its features."""
+    fill_bag(sampling, growth.seed, tree, work.bag)
+    size = weight = 0
+    for output in range(growth.n_outputs):
+        size = weight = 0
+        for row in range(sampling.n_rows):
+            work.rows[size], work.weights[size] = row, work.bag[row]
+            node_targets(work, output, 0)[size] = targets[output * sampling.n_rows + row]
+            size += work.bag[row] > 0
+            weight += work.bag[row]
+    start_node(work, 0, 0, size, weight, 0)
+    shuffle_features(growth, tree, work.order, 0)
+    for feature in range(growth.ring):
+        work.constant_until[feature] = 0 if feature < growth.n_features and coded.n_codes[feature] > 1 else size
+
+
+@inlined
+def split_node(
+    work: Workspace, coded: Coded, growth: Growth, ranks: Any, node: int, depth: int, key: int, child: int
+) -> bool:
+    """Split `node` into `child` and the node after it, if it should be."""
+    record = offset(work.sketch, node * FIELDS)
+    start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
+    at = start + (depth & 1) * work.capacity
+    n_present, pure, settled, scale = tally(work, growth, at, size, weight)
+    record[TEST] |= choose(pure, PURE, 0)
+    if settled:
+        return False
+    work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
+
+    codes, best_codes = work.codes, offset(work.codes, work.capacity)
+    best_merit, best = NO_CUT, (0, 0, 0, 0, -1, False)
+    place, step = ring_walk(growth, key)
+    n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
+    while search_goes_on(growth, n_drawn, n_found, n_wanted):
+        feature = np.int64(work.order[place])
+        place += step - choose(place + step >= growth.ring, growth.ring, 0)
+        n_drawn += 1
+        if start < work.constant_until[feature]:
+            continue
+        if work.cancelled[0]:
+            return False
+        low, high = gather_codes(coded, ranks, feature, offset(work.rows, at), size, codes)
+        if low == high:
+            work.constant_until[feature] = start + size
+            continue
+        n_found += 1
+        missing_code = -1
+        if high == coded.missing_code[feature]:
+            missing_code, high = high, highest_present(codes, size, high)
+        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
+        missing_slot = ((high - base) >> shift) + 1
+        layout = base, shift, missing_code, missing_slot
+        if size <= SMALL_NODE:
+            n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
+        else:
+            n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
+        earlier_merit = best_merit
+        for side in range(2 if missing_code >= 0 else 1):
+            if side:
+                move_missing_left(work, growth, n_present, n_cuts, missing_slot)
+            merit, cut = best_cut(work, growth, n_present, n_cuts, weight, size)
+            if merit > best_merit:
+                best_merit = merit
+                best = feature, low, high, last_left_code(base, shift, high, cut), missing_code, side == 1
+        if best_merit > earlier_merit:
+            codes, best_codes = best_codes, codes
+    if not worth_splitting(growth, best_merit, weight, scale):
+        return False
+
+    feature, low, high, limit, missing_code, missing_left = best
+    to = start + (~depth & 1) * work.capacity
+    n_left, left_weight, last_left, first_right = part_rows(
+        work, growth, at, to, size, best_codes, (limit, missing_code, missing_left)
+    )
+    record[KEY], fine = describe_split(coded, growth, key, feature, low, high, last_left, first_right)
+    record[CHILD], record[TEST] = child, split_test(feature, missing_code >= 0, missing_left, fine)
+    start_node(work, child, start, n_left, left_weight, depth + 1)
+    start_node(work, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
+    return True
+
+
+@inlined
+def push(work: Workspace, growth: Growth, n_waiting: int, node: int, depth: int, key: int) -> int:
+    """Put `node` on the stack unless it must stay a leaf. Returns the stack's height."""
+    entry, record = offset(work.stack, n_waiting * STACK_FIELDS), offset(work.sketch, node * FIELDS)
+    entry[0], entry[1], entry[2] = node, depth, key
+    return n_waiting + may_split(growth, depth, np.int64(record[SIZE]), np.int64(record[WEIGHT]))
+
+
+@kernel
+def _grow_trees(
+    workspace: Workspace,
+    matrix: Coded,
+    growth: Growth,
+    sampling: Sampling,
+    targets: np.ndarray,
+    ranks: np.ndarray,
+    first_tree: int,
+    grown: Grown,
+    list_limit: int,
+) -> bool:
+    """Fill `grown`, unless the lists need more room."""
+    work, coded, out = pointers(workspace), pointers(matrix), pointers(grown)
+    for index in range(len(grown.n_nodes)):
+        plant(work, coded, growth, pointers(sampling), pointers(targets), first_tree + index)
+        tree_ranks = offset(pointers(ranks), index * coded.n_ranks)
+        zero = np.int64(0)
+        n_nodes, n_waiting = 1, push(work, growth, zero, zero, zero, tree_key(growth.seed, first_tree + index, ROOT))
+        while n_waiting > 0:
+            n_waiting -= 1
+            entry = offset(work.stack, n_waiting * STACK_FIELDS)
+            node, depth, key = entry[0], entry[1], entry[2]
+            if split_node(work, coded, growth, tree_ranks, node, depth, key, n_nodes):
+                # The left child comes off first. `constant_until` relies on nodes starting ever later.
+                n_waiting = push(work, growth, n_waiting, n_nodes + 1, depth + 1, draw(key, RIGHT))
+                n_waiting = push(work, growth, n_waiting, n_nodes, depth + 1, draw(key, LEFT))
+                n_nodes += 2
+        if work.cancelled[0]:
+            break
+        n_listed = finish_tree(work, coded, growth, out, n_nodes, list_limit)
+        if n_listed < 0:
+            return False
+        out.n_nodes[index], out.n_listed[index] = n_nodes, n_listed
+        n_leaves = (n_nodes + 1) // 2
+        list_limit -= n_listed
+        out = Grown(
+            offset(out.nodes, n_nodes),
+            out.n_nodes,
+            offset(out.lists, n_listed),
+            out.n_listed,
+            offset(out.leaf_values, n_leaves * growth.n_outputs),
+            offset(out.leaf_spread, n_leaves),
+            offset(out.leaf_rows, n_leaves),
+            offset(out.leaf_weights, n_leaves),
+            out.flags,
+        )
+    return True
+
+
+def _sized(grown: Grown, growth: Growth) -> Grown:
+    """The filled part of the arrays."""
+    n_nodes = int(grown.n_nodes.sum())
+    n_leaves = (n_nodes + len(grown.n_nodes)) // 2
+    return grown._replace(
+        nodes=grown.nodes[:n_nodes].view(np.uint64),
+        lists=grown.lists[: grown.n_listed.sum()],
+        leaf_values=grown.leaf_values[: n_leaves * growth.n_outputs],
+        leaf_spread=grown.leaf_spread[:n_leaves],
+        leaf_rows=grown.leaf_rows[:n_leaves],
+        leaf_weights=grown.leaf_weights[:n_leaves],
+    )
+
+
+def grow(
+    coded: Coded, targets: np.ndarray, sampling: Sampling, growth: Growth, trees: range, n_threads: int
+) -> Iterator[Grown]:
+    """Grow the trees with these numbers, and yield them in order, a few at a time."""
+    cancelled = np.zeros(1, np.uint8)
+    own = threading.local()
+    most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
+    # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
+    longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
+    listed_per_leaf = 2 + 2 * min(growth.n_channels, growth.n_outputs * -(-sampling.n_rows // most_leaves))
+
+    def grow_span(span: tuple[int, int]) -> Grown:
+        if not hasattr(own, "workspace"):
+            own.workspace, own.listed_per_leaf = new_workspace(growth, targets, cancelled), listed_per_leaf
+        numbers = trees[span[0] : span[1]]
+        ranks = level_ranks(coded, targets, sampling, growth, numbers)
+        n_leaves = len(numbers) * most_leaves
+        n_values = n_leaves if is_regression(targets) else 0
+        while True:
+            list_limit = n_leaves * own.listed_per_leaf
+            grown = Grown(
+                nodes=np.empty(2 * n_leaves, np.int64),
+                n_nodes=np.zeros(len(numbers), np.int64),
+                lists=np.empty(list_limit + longest_entry, np.int32),
+                n_listed=np.zeros(len(numbers), np.int64),
+                leaf_values=np.empty(n_values * growth.n_outputs),
+                leaf_spread=np.empty(n_values, np.float32),
+                leaf_rows=np.empty(n_leaves, np.int32),
+                leaf_weights=np.empty(n_leaves, np.int32),
+                flags=np.zeros(2, np.int64),
+            )
+            if _grow_trees(own.workspace, coded, growth, sampling, targets, ranks, numbers.start, grown, list_limit):
+                return _sized(grown, growth)
+            own.listed_per_leaf *= 8
+
+    tasks = spans(len(trees), TASK_CELLS // (sampling.n_rows * growth.max_features), n_threads)
+    if len(trees) * sampling.n_rows * growth.max_features <= TASK_CELLS:
+        return map(grow_span, tasks)
+    # Even one thread works in the background, so that the caller's can answer Ctrl-C in the middle of a tree.
+    return in_threads(grow_span, tasks, n_threads, on_exit=lambda: cancelled.fill(1))

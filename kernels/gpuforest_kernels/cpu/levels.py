@@ -1,0 +1,5 @@
+import numpy as np
+
+
+def level_ranks(coded, targets, sampling, growth, numbers):
+    return np.zeros(0, np.uint16)

@@ -1,0 +1,166 @@
+"""The search for a node's best cut, and the parting of its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.nodes import NO_CODE
+from ..rules.primitives import choose
+from ..rules.scores import NO_CUT, channel_score, cut_merit
+from ..rules.slots import goes_left, slot_of
+from ..tables import NARROW_CODES, Coded, Growth
+from .lanes import WIDTH, as_lanes, lane_max, lane_min, lane_numbers, lane_sum, last_lane, load, offset, store
+from .sums import add_rows, compare_rows, cumulate, drain, node_targets
+from .workspace import COPIES, COPY_FROM_ROWS, LEFT_STRIDE, TILE, Workspace
+
+
+@inlined
+def gather_codes(coded: Coded, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> tuple[int, int]:
+    """Copy the node's codes of one feature to `codes`, padded with the first. Returns the lowest and the highest."""
+    # Whole groups of four, since every entry of the row buffers names some row.
+    if coded.n_codes[feature] > NARROW_CODES:
+        wide = offset(coded.wide, feature * coded.stride)
+        for i in range(0, size, 4):
+            for j in range(4):
+                codes[i + j] = wide[rows[i + j]]
+    else:
+        narrow = offset(coded.narrow, 2 * feature * coded.stride)
+        for i in range(0, size, 4):
+            for j in range(4):
+                codes[i + j] = narrow[rows[i + j]]
+    if coded.level_start[feature] >= 0:
+        for i in range(size):
+            codes[i] = ranks[coded.level_start[feature] + codes[i]]
+    store(codes, size, codes[0])
+    least = most = load(codes, 0)
+    for i in range(WIDTH, size, WIDTH):
+        loaded = load(codes, i)
+        least = choose(loaded < least, loaded, least)
+        most = choose(loaded > most, loaded, most)
+    return lane_min(least), lane_max(most)
+
+
+@inlined
+def highest_present(codes: Any, size: int, missing_code: int) -> int:
+    most = as_lanes(0, np.uint16)
+    for i in range(0, size, WIDTH):
+        loaded = load(codes, i)
+        most = choose((loaded > most) & (loaded != missing_code), loaded, most)
+    return lane_max(most)
+
+
+@inlined
+def sum_by_slot(
+    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+) -> int:
+    """Fill `left` through a histogram. Returns the number of entries filled."""
+    base, shift, missing_code, missing_slot = layout
+    n_slots = (missing_slot + choose(missing_code < 0, 0, 1) + WIDTH - 1) & -WIDTH
+    copies = COPIES if size >= COPY_FROM_ROWS and size >= n_present * n_slots else 1
+    stride = copies * n_slots
+    copy_starts = (lane_numbers() & (copies - 1)) * n_slots
+    for first in range(0, size, TILE):
+        count = min(TILE, size - first)
+        for i in range(0, count, WIDTH):
+            slots = slot_of(as_lanes(load(codes, first + i), np.int32), base, shift, missing_code, missing_slot)
+            store(work.slots, i, slots + copy_starts)
+        if growth.min_leaf_rows > 1:
+            for i in range(count):
+                work.row_histogram[work.slots[i]] += 1
+        add_rows(work, growth, at, first, count, stride)
+    cumulate(work, growth, n_present, n_slots, stride, size)
+    left_rows = as_lanes(0, np.int32)
+    for slot in range(0, n_slots, WIDTH):
+        store(work.cuts, slot, lane_numbers() + slot)
+        if growth.min_leaf_rows > 1:
+            left_rows = last_lane(left_rows) + drain(work.row_histogram, slot, n_slots, stride)
+            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + slot, left_rows)
+    return n_slots
+
+
+@inlined
+def sum_by_row(
+    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+) -> int:
+    """Fill `left` for a small node, with a cut after each row's slot. Returns the number of entries filled."""
+    base, shift, missing_code, missing_slot = layout
+    for lane in range(0, size, WIDTH):
+        store(work.cuts, lane, slot_of(as_lanes(load(codes, lane), np.int32), base, shift, missing_code, missing_slot))
+    for lane in range(0, size, WIDTH):
+        compare_rows(work, growth, at, size, n_present, lane)
+        if growth.min_leaf_rows > 1:
+            left_rows = as_lanes(0, np.int32)
+            for i in range(size):
+                left_rows += as_lanes(load(work.cuts, lane) >= work.cuts[i], np.int32)
+            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + lane, left_rows)
+    return size
+
+
+@inlined
+def move_missing_left(work: Workspace, growth: Growth, n_present: int, n_cuts: int, missing_slot: int) -> None:
+    """Add the missing rows, which are all that the last cut among present rows leaves out, to every entry of `left`."""
+    last = 0
+    while work.cuts[last] != missing_slot - 1:
+        last += 1
+    work.present[n_present], work.present[n_present + 1] = growth.n_channels, growth.n_channels + 1
+    for index in range(n_present + 2):
+        left = offset(work.left, work.present[index] * LEFT_STRIDE)
+        missing = work.totals[work.present[index]] - left[last]
+        for entry in range(0, n_cuts, WIDTH):
+            store(left, entry, load(left, entry) + missing)
+
+
+@inlined
+def best_cut(work: Workspace, growth: Growth, n_present: int, n_cuts: int, weight: int, size: int) -> tuple[int, int]:
+    """The highest merit among the cuts in `left`, and the lowest slot that has it."""
+    merits, slots = as_lanes(NO_CUT, np.int32), as_lanes(0, np.int32)
+    for entry in range(0, n_cuts, WIDTH):
+        left_weight = load(work.left, growth.n_channels * LEFT_STRIDE + entry)
+        score = as_lanes(0, np.float32)
+        for index in range(n_present):
+            channel = work.present[index]
+            left = load(work.left, channel * LEFT_STRIDE + entry)
+            score += channel_score(growth.entropy, left, work.totals[channel], left_weight, weight)
+        left_rows = load(work.left, (growth.n_channels + 1) * LEFT_STRIDE + entry)
+        merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size), load(work.cuts, entry)
+        better = (merit > merits) | ((merit == merits) & (cuts < slots))
+        merits, slots = choose(better, merit, merits), choose(better, cuts, slots)
+    best = lane_max(merits)
+    return best, lane_min(choose(merits == best, slots, NO_CODE))
+
+
+@inlined
+def part_rows(
+    work: Workspace, growth: Growth, at: int, to: int, size: int, codes: Any, cut: tuple[int, int, bool]
+) -> tuple[int, int, int, int]:
+    """Copy the node's rows to position `to`, left ones first, each side still in row order.
+
+    Returns the left side's size and weight, its highest present code, and the right side's lowest or NO_CODE.
+    """
+    limit, missing_code, missing_left = cut
+    counts = weights = highest = as_lanes(0, np.int32)
+    lowest = as_lanes(NO_CODE, np.int32)
+    for i in range(0, size, WIDTH):
+        loaded = as_lanes(load(codes, i), np.int32)
+        on_left = goes_left(loaded, limit, missing_code, missing_left) & (lane_numbers() < size - i)
+        highest = choose((loaded <= limit) & (loaded > highest), loaded, highest)
+        lowest = choose((loaded > limit) & (loaded < lowest) & (loaded != missing_code), loaded, lowest)
+        counts += as_lanes(on_left, np.int32)
+        weights += choose(on_left, load(work.weights, at + i), 0)
+        store(codes, i, on_left)
+    n_left = lane_sum(counts)
+    for output in range(growth.n_outputs):
+        targets = node_targets(work, output, 0)
+        left, right = to, to + n_left
+        for i in range(size):
+            side = np.int64(codes[i])
+            place = choose(side != 0, left, right)
+            work.rows[place], work.weights[place], targets[place] = (
+                work.rows[at + i],
+                work.weights[at + i],
+                targets[at + i],
+            )
+            left += side
+            right += 1 - side
+    return n_left, lane_sum(weights), lane_max(highest), lane_min(lowest)

@@ -1,0 +1,82 @@
+"""The scratch memory of one thread that grows trees."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..tables import FIELDS, MAX_CODES, MAX_SLOTS, Array, Growth, is_regression
+from .lanes import WIDTH
+
+# Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
+COPIES = 4
+COPY_FROM_ROWS = 512
+# Rows whose histogram cells are worked out together, few enough to stay in the first-level cache.
+TILE = 1024
+# The padding keeps different channels in different cache sets.
+LEFT_STRIDE = MAX_SLOTS + WIDTH
+STACK_FIELDS = 3
+
+
+class Workspace(NamedTuple):
+    capacity: int  # rows, plus padding
+    bag: Array  # int32 (rows,): each row's weight in this tree
+    # A node owns a range of positions in buffer `depth & 1`, and its children the same range in the other buffer.
+    rows: Array  # uint32 (2, capacity)
+    weights: Array  # int32 (2, capacity)
+    targets: Array  # int32 or float64 (outputs, 2, capacity)
+    packed: Array  # int64 (outputs, capacity): the node's regression targets in fixed point
+    bounds: Array  # float64 (outputs, 2): its lowest regression target, and how far above that the highest is
+    codes: Array  # uint16 (2, capacity): the node's codes for the best feature so far, and for the one being tried
+    slots: Array  # int32 (TILE,)
+    histogram: Array  # int32 or int64 (channels, copies, slots), all zero between uses
+    row_histogram: Array  # int32 (copies, slots), likewise
+    # After the channels that score a cut come two more: the weight and the number of rows.
+    left: Array  # int32 (channels + 2, LEFT_STRIDE): sums left of each cut
+    totals: Array  # int32 (channels + 2,): sums over the node
+    present: Array  # int32 (channels + 2,): the channels that the node has, ascending
+    cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
+    order: Array  # int32 (ring,)
+    constant_until: Array  # int32 (ring,): nodes that start before this position lie under one where it was constant
+    stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
+    sketch: Array  # int32 (nodes, FIELDS)
+    queue: Array  # int32 (nodes,): the sketch's nodes in breadth-first order
+    level_marks: Array  # int64: a bit for each level, all zero between uses
+    cancelled: Array  # uint8 (1,), shared by all threads
+
+
+def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
+    n_outputs, n_rows = targets.shape
+    regression = is_regression(targets)
+    capacity = n_rows + 2 * WIDTH
+    n_sums = growth.n_channels + 2
+
+    def aligned(count: int, dtype: Any) -> np.ndarray:
+        """Zeros that start on a cache line, so that a vector never straddles two."""
+        spare = np.zeros(count + 64, dtype)
+        first = -spare.ctypes.data % 64 // spare.itemsize
+        return spare[first : first + count]
+
+    return Workspace(
+        capacity=capacity,
+        bag=np.zeros(n_rows, np.int32),
+        rows=np.zeros(2 * capacity, np.uint32),
+        weights=np.zeros(2 * capacity, np.int32),
+        targets=np.zeros(n_outputs * 2 * capacity, targets.dtype),
+        packed=aligned(n_outputs * capacity if regression else 0, np.int64),
+        bounds=np.zeros(2 * n_outputs),
+        codes=aligned(2 * capacity, np.uint16),
+        slots=aligned(TILE, np.int32),
+        histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
+        row_histogram=aligned(COPIES * LEFT_STRIDE, np.int32),
+        left=aligned(n_sums * LEFT_STRIDE, np.int32),
+        totals=np.zeros(n_sums, np.int32),
+        present=np.zeros(n_sums + 1, np.int32),
+        cuts=aligned(LEFT_STRIDE, np.int32),
+        order=np.zeros(growth.ring, np.int32),
+        constant_until=np.zeros(growth.ring, np.int32),
+        stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
+        sketch=np.empty(2 * n_rows * FIELDS, np.int32),
+        queue=np.empty(2 * n_rows + 2, np.int32),
+        level_marks=np.zeros(MAX_CODES // 64 + 1, np.int64),
+        cancelled=cancelled,
+    )

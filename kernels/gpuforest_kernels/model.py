@@ -1,0 +1,132 @@
+"""How batches of grown trees become one model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .cpu.runtime import kernel
+from .rules.nodes import midway
+from .tables import ANY_FINE, MAX_CODES, TOO_WIDE, Coded, Counts, Grown, Model, Trees, input_bits
+
+
+def bundle_trees(
+    nodes: np.ndarray,
+    node_start: np.ndarray,
+    lists: np.ndarray,
+    list_start: np.ndarray,
+    leaf_values: np.ndarray,
+    n_levels: np.ndarray,
+    fine_features: np.ndarray,
+    fine_start: np.ndarray,
+    fine_thresholds: np.ndarray,
+    class_start: np.ndarray,
+) -> Trees:
+    """The arrays of `Trees`, with the numbers that follow from them."""
+    n_features = len(n_levels) - 1
+    return Trees(
+        *(nodes, node_start, lists, list_start, leaf_values, n_levels),
+        *(fine_features, fine_start, fine_thresholds, class_start),
+        n_trees=len(node_start) - 1,
+        n_features=n_features,
+        n_inputs=1 + n_features + len(fine_features),
+        input_bits=input_bits(n_features),
+        n_outputs=len(class_start) - 1,
+        n_classes=int(class_start[-1]),
+        categorical=bool(n_levels.any()),
+    )
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+class ModelBuilder:
+    """Collects trees in order. Its arrays grow in place, so a model is never held twice."""
+
+    def __init__(self, n_levels: np.ndarray, classes_per_output: np.ndarray) -> None:
+        """`n_levels` is 0 for a numeric feature, and `classes_per_output` is all zeros for regression."""
+        self._n_features = len(n_levels)
+        self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
+        self._class_start = _starts(classes_per_output).astype(np.int32)
+        self._input_mask = np.uint64((1 << input_bits(self._n_features)) - 1)
+        self._arrays: dict[str, np.ndarray] = {}
+        self._append(fine_nodes=np.zeros(0, np.int64), fine_features=np.zeros(0, np.int32), fine_thresholds=np.zeros(0))
+
+    def add(self, grown: Grown, coded: Coded, to_host: Callable[[Any], np.ndarray]) -> None:
+        """Add trees that were grown on `coded`, whose arrays `to_host` can fetch."""
+        if grown.flags[TOO_WIDE]:
+            raise ValueError(
+                f"A tree has over {1 << (30 - input_bits(self._n_features)):,} nodes in one level, the limit with "
+                f"{self._n_features:,} features. Raise min_samples_leaf, or lower max_depth or max_samples."
+            )
+        if grown.flags[ANY_FINE]:
+            nodes, features, keys = self._fine_splits(grown.nodes)
+            entries = np.where(to_host(coded.missing_code)[features] == MAX_CODES, 2, 1)
+            first = to_host(coded.value_start)[features]
+            below = to_host(coded.values[first + ((keys >> 16) + 1) * entries - 1])
+            above = to_host(coded.values[first + (keys & 0xFFFF) * entries])
+            self._add_fine(nodes, features, _midways(below, above))
+        rows, weights = Counts.pack(grown.leaf_rows), Counts.pack(grown.leaf_weights)
+        spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
+        self._append(nodes=grown.nodes, n_nodes=grown.n_nodes, lists=grown.lists, n_listed=grown.n_listed)
+        self._add_leaves(grown.leaf_values, rows, weights, spread)
+
+    def add_model(self, model: Model) -> None:
+        """Add all the trees of a model with the same features, classes and scale of targets."""
+        trees = model.trees
+        if len(trees.fine_features):
+            nodes, index, keys = self._fine_splits(trees.nodes)
+            self._add_fine(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
+        self._append(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
+        self._append(lists=trees.lists, n_listed=np.diff(trees.list_start))
+        self._add_leaves(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
+
+    def build(self) -> Model:
+        """The model, which takes over the builder's arrays."""
+        arrays, self._arrays = self._arrays, {}
+        features, thresholds = arrays["fine_features"], arrays["fine_thresholds"]
+        order = np.lexsort((thresholds, features))
+        features, thresholds, nodes = features[order], thresholds[order], arrays["fine_nodes"][order]
+        new = np.ones(len(order), bool)
+        new[1:] = (features[1:] != features[:-1]) | (thresholds[1:] != thresholds[:-1])
+        fine_features, counts = np.unique(features[new], return_counts=True)
+        fine_start, index = _starts(counts), np.searchsorted(fine_features, features)
+        ranks = np.cumsum(new) - 1 - fine_start[index]
+        kept = arrays["nodes"][nodes] & (np.uint64(0xFFFFFFFF) ^ self._input_mask)
+        arrays["nodes"][nodes] = kept | (ranks << 32 | (1 + self._n_features + index)).astype(np.uint64)
+        trees = bundle_trees(
+            *(arrays["nodes"], _starts(arrays["n_nodes"]), arrays["lists"], _starts(arrays["n_listed"])),
+            *(arrays["leaf_values"], self._n_levels, fine_features, fine_start, thresholds[new], self._class_start),
+        )
+        rows, weights = Counts(arrays["rows"], arrays["many_rows"]), Counts(arrays["weights"], arrays["heavy_weights"])
+        return Model(trees, rows, weights, arrays["spread"])
+
+    def _fine_splits(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which nodes are fine splits, which fine input each has, and its key."""
+        nodes = np.flatnonzero(words & self._input_mask > self._n_features)
+        inputs = (words[nodes] & self._input_mask).astype(np.int64)
+        return nodes, inputs - 1 - self._n_features, (words[nodes] >> np.uint64(32)).astype(np.int64)
+
+    def _add_fine(self, nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> None:
+        earlier = len(self._arrays.get("nodes", ()))
+        self._append(fine_nodes=earlier + nodes, fine_features=features, fine_thresholds=thresholds)
+
+    def _add_leaves(self, values: np.ndarray, rows: Counts, weights: Counts, spread: np.ndarray) -> None:
+        self._append(leaf_values=values, spread=spread, rows=rows.small, many_rows=rows.large)
+        self._append(weights=weights.small, heavy_weights=weights.large)
+
+    def _append(self, **parts: np.ndarray) -> None:
+        for name, part in parts.items():
+            array = self._arrays.setdefault(name, np.zeros(0, part.dtype))
+            start = len(array)
+            array.resize(start + len(part), refcheck=False)
+            array[start:] = part
+
+
+@kernel
+def _midways(below: np.ndarray, above: np.ndarray) -> np.ndarray:
+    thresholds = np.empty(len(below))
+    for index in range(len(below)):
+        thresholds[index] = midway(below[index], above[index])
+    return thresholds

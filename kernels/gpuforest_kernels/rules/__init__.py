@@ -1,0 +1,29 @@
+"""Every decision that shapes a forest or its predictions, written once and compiled for both devices.
+
+The two compilers agree bit for bit only on code that keeps to three habits:
+
+- Widen an unsigned or narrow value with `np.int64` as it is loaded. The CUDA compiler sign-extends it as an index.
+- Where a float product feeds a sum, use `product`. A plain `*` would be fused with the `+` on a GPU.
+- Take no logarithm or power from the device's library.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The CUDA compiler is imported only when a kernel must be built, and registers these then.
+RULES: list[Callable[..., Any]] = []
+
+
+def inlined(function: Function) -> Function:
+    """Let compiled CPU code call `function`, at no cost."""
+    return register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+
+
+def rule(function: Function) -> Function:
+    """Let compiled code on either device call `function`."""
+    RULES.append(function)
+    return inlined(function)

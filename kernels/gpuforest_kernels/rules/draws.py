@@ -1,0 +1,86 @@
+"""Random numbers without state: each is a hash of the seed, the tree, the node's path and its purpose."""
+
+import numpy as np
+
+from ..tables import Array, Growth, Sampling
+from . import rule
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
+MIX_2 = np.uint64(0x94D049BB133111EB)
+
+ROOT, BOOTSTRAP, SHUFFLE, LEVEL_ORDER = range(4)  # what a tree's key is drawn on for
+LEFT, RIGHT, FEATURE_ORDER, FIRST_CUT = range(4)  # what a node's key is drawn on for
+
+
+@rule
+def draw(key: int, index: int) -> np.int64:
+    """Number `index` of the SplitMix64 stream that starts at `key`, cut to 63 bits. It can serve as a key in turn."""
+    state = np.uint64(key) + np.uint64(index + 1) * GOLDEN
+    state = (state ^ (state >> np.uint64(30))) * MIX_1
+    state = (state ^ (state >> np.uint64(27))) * MIX_2
+    return np.int64((state ^ (state >> np.uint64(31))) >> np.uint64(1))
+
+
+@rule
+def below(number: int, limit: int) -> int:
+    """Scale a draw to `range(limit)`, for a limit under 2**31: the top bits of their 94-bit product."""
+    return ((number >> 32) * limit + (((number & 0xFFFFFFFF) * limit) >> 32)) >> 31
+
+
+@rule
+def tree_key(seed: int, tree: int, purpose: int) -> int:
+    return draw(draw(seed, tree), purpose)
+
+
+@rule
+def drawn_row(sampling: Sampling, key: int, index: int) -> int:
+    """The row that one draw of a bootstrap picks."""
+    number = draw(key, index)
+    if not sampling.weighted:
+        return below(number, sampling.n_rows)
+    position = number >> 1
+    row = np.int64(sampling.guide[position >> sampling.guide_shift])
+    while sampling.bounds[row] <= position:
+        row += 1
+    return row
+
+
+@rule
+def undrawn_weight(sampling: Sampling, row: int) -> int:
+    """A row's weight before any draw, which is all of it when there is no bootstrap."""
+    if sampling.n_draws > 0:
+        return 0
+    return np.int64(sampling.weights[row]) if sampling.weighted else 1
+
+
+@rule
+def shuffle_features(growth: Growth, tree: int, order: Array, first: int) -> None:
+    """Fill the tree's ring at `order[first:]` with a permutation. Entries from n_features up are holes."""
+    key = tree_key(growth.seed, tree, SHUFFLE)
+    for place in range(growth.ring):
+        other = first + below(draw(key, place), place + 1)
+        order[first + place] = place
+        order[first + place] = order[other]
+        order[other] = place
+
+
+@rule
+def ring_walk(growth: Growth, node_key: int) -> tuple[int, int]:
+    """Where a node starts on the tree's ring of features, and its step. The ring is prime, so any step visits all.
+
+    Unlike a shuffle per node, this needs no memory, and threads can each take their own place in the order.
+    """
+    number = draw(node_key, FEATURE_ORDER)
+    return ((number >> 32) * growth.ring) >> 31, 1 + (((number & 0xFFFFFFFF) * (growth.ring - 1)) >> 32)
+
+
+@rule
+def features_wanted(growth: Growth, size: int) -> int:
+    """How many varying features a node tries. Any that parts two rows is as good as another."""
+    return 1 if size == 2 else growth.max_features
+
+
+@rule
+def search_goes_on(growth: Growth, n_drawn: int, n_found: int, n_wanted: int) -> bool:
+    return n_drawn < growth.ring and n_found < n_wanted and (n_found == 0 or n_drawn < growth.max_draws)

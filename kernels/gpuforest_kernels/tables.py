@@ -1,0 +1,190 @@
+"""Every array bundle that kernels read or write, and the constants that give its entries meaning.
+
+Arrays are flat, because compiled code sees most of them as bare pointers. Shapes in comments are row-major.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# A NumPy or CuPy array on the host side; an array or a pointer in compiled code.
+Array = Any
+
+# Codes 0..65534 rank a column's values, which leaves one more 16-bit code for missing.
+MAX_CODES = 65535
+# A column with at most this many codes, missing included, takes one byte a row.
+NARROW_CODES = 256
+MAX_SLOTS = 256
+# Nodes with at most this many distinct rows try every cut, with no histogram. It is the width of a warp.
+SMALL_NODE = 32
+# Twice a tree's weight must fit a signed 32-bit sum.
+MAX_WEIGHT = 2**30 - 1
+# A split on a column with at most this many levels keeps its set as a bit mask, with bits for missing and unseen.
+MASK_LEVELS = 30
+
+
+class Coded(NamedTuple):
+    """The training matrix, column by column, with each value replaced by its rank."""
+
+    wide: Array  # uint16 (features, stride)
+    narrow: Array  # uint8 (features, 2 * stride): the same memory, for columns of at most NARROW_CODES codes
+    stride: int
+    n_codes: Array  # int32 (features,), missing included
+    missing_code: Array  # int32 (features,): the number of codes for present values
+    # float64: each code's value. A column with MAX_CODES codes has two entries a code, its lowest and highest value.
+    values: Array
+    value_start: Array  # int64 (features,)
+    level_start: Array  # int64 (features,): where a categorical column's ranks start in a tree's table, else -1
+    n_ranks: int  # the length of that table: the codes of all categorical columns
+
+
+class Sampling(NamedTuple):
+    """How a tree weighs the rows."""
+
+    n_rows: int
+    n_draws: int  # 0 without a bootstrap
+    weighted: bool
+    weights: Array  # int32 (rows,): used if weighted and there are no draws
+    bounds: Array  # int64 (rows,): a weighted draw picks the first row whose bound is above a 62-bit number
+    guide: Array  # int32: the first candidate row for each value of that number's top bits
+    guide_shift: int
+
+
+class Growth(NamedTuple):
+    """The parameters of growth, in the units that kernels use."""
+
+    seed: int
+    n_features: int
+    n_outputs: int
+    n_channels: int  # sums that score a split: one a class of each output, or one an output in regression
+    entropy: bool
+    random_cuts: bool  # extremely randomised trees
+    max_features: int
+    max_draws: int  # the search for features that vary ends here, once it has found one
+    ring: int  # the smallest prime that is at least n_features
+    max_depth: int
+    min_split_rows: int
+    min_leaf_rows: int
+    min_leaf_weight: int
+    min_gain: float  # impurity decrease times weight, summed over outputs
+    accuracy: float
+
+
+# A sketch is a tree while it grows: int32 (nodes, FIELDS), in any order, with siblings adjacent.
+START = 0  # the node's first position in the row buffers
+SIZE = 1  # its distinct rows
+WEIGHT = 2
+CHILD = 3  # its left child, or 0 for a leaf
+TEST = 4  # the feature, shifted left by FLAG_BITS, and flags
+KEY = 5  # the threshold's key, or for a FINE split the codes on either side of the gap
+FIELDS = 6
+
+FLAG_BITS = 3
+SAW_MISSING, MISSING_LEFT, FINE = 1, 2, 4  # flags of a split
+ODD_DEPTH, PURE = 1, 2  # flags of a leaf. Its depth tells which of the two row buffers holds its rows.
+
+
+class Grown(NamedTuple):
+    """A batch of finished trees on the host, laid out as in `Trees`, except that fine splits still hold codes."""
+
+    nodes: Array  # uint64
+    n_nodes: Array  # int64 (trees,)
+    lists: Array  # int32
+    n_listed: Array  # int64 (trees,)
+    leaf_values: Array  # float64 (leaves, outputs), for regression
+    leaf_spread: Array  # float32 (leaves,), for regression: the root of the mean variance of the outputs
+    leaf_rows: Array  # int32 (leaves,)
+    leaf_weights: Array  # int32 (leaves,)
+    flags: Array  # int64 (2,), indexed by the two names below
+
+
+ANY_FINE, TOO_WIDE = 0, 1
+
+
+class Trees(NamedTuple):
+    """What prediction needs.
+
+    A tree's nodes are in breadth-first order, so its k-th split has the children 2k + 1 and 2k + 2. A node is 64 bits:
+
+        key (32) | distance to the left child (31 - input_bits) | missing goes left (1) | input (input_bits)
+
+    Inputs are 32-bit keys made from a row: input 0 is always 0, input 1 + f is feature f, and input
+    1 + n_features + j is the rank of feature `fine_features[j]` among the thresholds that float32 cannot express.
+    A row goes right if its key is above the node's. A leaf has zeros in its low half, so a walk stays on it.
+
+    A leaf's key is its number within the tree (regression), its class if it is pure and there is one output, or else
+    n_classes plus the offset in `lists` of `[n, total weight, class, weight, ... n pairs]`, in class order.
+
+    A categorical split's flag says that left is the heavier child. Level n_levels is missing and n_levels + 1 is
+    unseen. Up to MASK_LEVELS, the key has a bit set for each level that goes right. Beyond, it is the offset in
+    `lists` of `[n, level, ... n levels]`: those that go to the lighter child, ascending.
+    """
+
+    nodes: Array  # uint64
+    node_start: Array  # int64 (trees + 1,)
+    lists: Array  # int32: for each tree, the entries of its nodes in node order
+    list_start: Array  # int64 (trees + 1,)
+    leaf_values: Array  # float64 (leaves, outputs), for regression
+    n_levels: Array  # int32 (1 + features,), by input: 0 unless it is categorical
+    fine_features: Array  # int32, ascending
+    fine_start: Array  # int64 (fine features + 1,)
+    fine_thresholds: Array  # float64, ascending within a feature
+    class_start: Array  # int32 (outputs + 1,): classes are numbered through all outputs
+    n_trees: int
+    n_features: int
+    n_inputs: int
+    input_bits: int
+    n_outputs: int
+    n_classes: int  # 0 for regression
+    categorical: bool  # whether any feature is
+
+
+MISSING_KEY = 0xFFFFFFFF
+ESCAPE = 255
+
+
+class Counts(NamedTuple):
+    """Positive integers, most of them small."""
+
+    small: np.ndarray  # uint8: each count, or ESCAPE if it is not below that
+    large: np.ndarray  # int32: the escaped counts, in order
+
+    @classmethod
+    def pack(cls, counts: np.ndarray) -> "Counts":
+        return cls(np.minimum(counts, ESCAPE).astype(np.uint8), counts[counts >= ESCAPE].astype(np.int32))
+
+    def unpack(self) -> np.ndarray:
+        counts = self.small.astype(np.int32)
+        counts[self.small == ESCAPE] = self.large
+        return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The trees, and what their leaves held in training. Leaves are counted through all trees, in node order."""
+
+    trees: Trees
+    leaf_rows: Counts  # distinct in-bag rows
+    leaf_weights: Counts
+    leaf_spread: np.ndarray  # float32, as in `Grown`, but only for leaves of more than one row
+    # Copies of `trees` on GPUs, by device number.
+    resident: dict[int, Any] = field(default_factory=dict, repr=False)
+
+
+class OutOfBag(NamedTuple):
+    """Running out-of-bag results, on the device that computes them."""
+
+    totals: Array  # float64 (rows, classes or outputs): summed votes
+    n_votes: Array  # int32 (rows,)
+    losses: Array  # float64 (rows,): the share of outputs predicted wrong so far, or their mean squared error
+
+
+def input_bits(n_features: int) -> int:
+    """Bits for input 0, each feature, and a fine twin of each feature."""
+    return (2 * n_features).bit_length()
+
+
+def is_regression(targets: Array) -> bool:
+    """Targets are (outputs, rows): float64 values below 1 in size, or int32 classes numbered through all outputs."""
+    return bool(targets.dtype == np.float64)
