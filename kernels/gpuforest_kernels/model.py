@@ -21,12 +21,20 @@ def bundle_trees(
     fine_start: np.ndarray,
     fine_thresholds: np.ndarray,
     class_start: np.ndarray,
+    surrogates: np.ndarray | None = None,
+    surrogate_lists: np.ndarray | None = None,
+    surrogate_list_start: np.ndarray | None = None,
+    max_surrogates: int = 0,
 ) -> Trees:
-    """The arrays of `Trees`, with the numbers that follow from them."""
+    """The arrays of `Trees`, with the numbers that follow from them. By default there are no surrogates."""
     n_features = len(n_levels) - 1
     return Trees(
         *(nodes, node_start, lists, list_start, leaf_values, n_levels),
         *(fine_features, fine_start, fine_thresholds, class_start),
+        surrogates=np.zeros(0, np.uint64) if surrogates is None else surrogates,
+        surrogate_lists=np.zeros(0, np.int32) if surrogate_lists is None else surrogate_lists,
+        surrogate_list_start=np.zeros_like(node_start) if surrogate_list_start is None else surrogate_list_start,
+        max_surrogates=max_surrogates,
         n_trees=len(node_start) - 1,
         n_features=n_features,
         n_inputs=1 + n_features + len(fine_features),
@@ -52,6 +60,9 @@ class ModelBuilder:
         self._input_mask = np.uint64((1 << input_bits(self._n_features)) - 1)
         self._arrays: dict[str, np.ndarray] = {}
         self._append(fine_nodes=np.zeros(0, np.int64), fine_features=np.zeros(0, np.int32), fine_thresholds=np.zeros(0))
+        self._append(surrogate_lists=np.zeros(0, np.int32))
+        # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
+        self._surrogates: list[tuple[int, np.ndarray]] = []
 
     def add(self, grown: Grown, coded: Coded, to_host: Callable[[Any], np.ndarray]) -> None:
         """Add trees that were grown on `coded`, whose arrays `to_host` can fetch."""
@@ -70,6 +81,7 @@ class ModelBuilder:
         rows, weights = Counts.pack(grown.leaf_rows), Counts.pack(grown.leaf_weights)
         spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
         self._append(nodes=grown.nodes, n_nodes=grown.n_nodes, lists=grown.lists, n_listed=grown.n_listed)
+        self._append(n_surrogate_entries=np.zeros(len(grown.n_nodes), np.int64))
         self._add_leaves(grown.leaf_values, rows, weights, spread)
 
     def add_model(self, model: Model) -> None:
@@ -78,6 +90,10 @@ class ModelBuilder:
         if len(trees.fine_features):
             nodes, index, keys = self._fine_splits(trees.nodes)
             self._add_fine(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
+        if trees.max_surrogates:
+            earlier = (len(self._arrays.get("nodes", ())) - len(self._arrays.get("n_nodes", ()))) // 2
+            self._surrogates.append((earlier, trees.surrogates.reshape(-1, trees.max_surrogates)))
+        self._append(surrogate_lists=trees.surrogate_lists, n_surrogate_entries=np.diff(trees.surrogate_list_start))
         self._append(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
         self._append(lists=trees.lists, n_listed=np.diff(trees.list_start))
         self._add_leaves(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
@@ -95,12 +111,24 @@ class ModelBuilder:
         ranks = np.cumsum(new) - 1 - fine_start[index]
         kept = arrays["nodes"][nodes] & (np.uint64(0xFFFFFFFF) ^ self._input_mask)
         arrays["nodes"][nodes] = kept | (ranks << 32 | (1 + self._n_features + index)).astype(np.uint64)
+        surrogates = self._joined_surrogates((len(arrays["nodes"]) - len(arrays["n_nodes"])) // 2)
         trees = bundle_trees(
             *(arrays["nodes"], _starts(arrays["n_nodes"]), arrays["lists"], _starts(arrays["n_listed"])),
             *(arrays["leaf_values"], self._n_levels, fine_features, fine_start, thresholds[new], self._class_start),
+            surrogates=surrogates.reshape(-1),
+            surrogate_lists=arrays["surrogate_lists"],
+            surrogate_list_start=_starts(arrays["n_surrogate_entries"]),
+            max_surrogates=surrogates.shape[1],
         )
         rows, weights = Counts(arrays["rows"], arrays["many_rows"]), Counts(arrays["weights"], arrays["heavy_weights"])
         return Model(trees, rows, weights, arrays["spread"])
+
+    def _joined_surrogates(self, n_splits: int) -> np.ndarray:
+        """Every split's words, padded to the most that any added model has."""
+        joined = np.zeros((n_splits, max((words.shape[1] for _, words in self._surrogates), default=0)), np.uint64)
+        for first, words in self._surrogates:
+            joined[first : first + len(words), : words.shape[1]] = words
+        return joined
 
     def _fine_splits(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which nodes are fine splits, which fine input each has, and its key."""

@@ -119,6 +119,11 @@ class Trees(NamedTuple):
     A categorical split's flag says that left is the heavier child. Level n_levels is missing and n_levels + 1 is
     unseen. Up to MASK_LEVELS, the key has a bit set for each level that goes right. Beyond, it is the offset in
     `lists` of `[n, level, ... n levels]`: those that go to the lighter child, ascending.
+
+    Each split has `max_surrogates` words in `surrogates`, best first, then zeros. They are shaped like nodes, with no
+    distance and never a fine input. A numeric one's flag says that keys above its own go left. A categorical one has
+    no flag, and its key is the offset in the tree's `surrogate_lists` of `[n, 2 * level + goes right, ... n entries]`,
+    ascending: the levels that the node saw.
     """
 
     nodes: Array  # uint64
@@ -131,6 +136,10 @@ class Trees(NamedTuple):
     fine_start: Array  # int64 (fine features + 1,)
     fine_thresholds: Array  # float64, ascending within a feature
     class_start: Array  # int32 (outputs + 1,): classes are numbered through all outputs
+    surrogates: Array  # uint64 (splits, max_surrogates): splits are counted through all trees, in node order
+    surrogate_lists: Array  # int32: for each tree, the entries of its surrogates in their order
+    surrogate_list_start: Array  # int64 (trees + 1,)
+    max_surrogates: int
     n_trees: int
     n_features: int
     n_inputs: int

@@ -24,19 +24,22 @@ class Keys(NamedTuple):
     """A block of rows, ready to walk.
 
     If any value is missing, each row has a second copy of its inputs, 2**input_bits further on, in which missing is
-    the lowest key, not the highest. A node's flag then picks the copy as part of the input's number.
+    the lowest key, not the highest. A node's flag then picks the copy as part of the input's number. Categorical
+    splits and surrogates are beyond that trick: they take the general step, on one copy.
     """
 
     keys: Array  # uint32 (rows, stride)
     n_rows: int
     stride: int
     input_mask: int
+    general: bool
 
 
 @kernel
 def _make_keys(trees: Trees, block: np.ndarray, out: np.ndarray, twice: bool) -> bool:
-    """Fill `out`, unless it has one copy and a missing value needs two."""
+    """Fill `out`. Returns False if a missing value needs surrogates, or, leaving `out` unfinished, a second copy."""
     model = pointers(trees)
+    plain = True
     for row in range(len(block)):
         values, keys = offset(pointers(block), row * trees.n_features), offset(pointers(out), row * out.shape[1])
         keys[0] = 0
@@ -54,19 +57,22 @@ def _make_keys(trees: Trees, block: np.ndarray, out: np.ndarray, twice: bool) ->
             for index in range(trees.n_inputs):
                 keys[(1 << trees.input_bits) + index] = choose(keys[index] == MISSING_KEY, 0, keys[index])
         elif any_missing:
-            return False
-    return True
+            if trees.max_surrogates == 0:
+                return False
+            plain = False
+    return plain
 
 
 def make_keys(trees: Trees, block: np.ndarray, dtype: np.dtype) -> Keys:
     block = read_only(np.require(block, dtype, "CAE"))
     keys = np.empty((len(block), trees.n_inputs), np.uint32)
-    if _make_keys(trees, block, keys, False):
-        return Keys(keys, len(block), trees.n_inputs, (1 << trees.input_bits) - 1)
+    plain = _make_keys(trees, block, keys, False)
+    if plain or trees.max_surrogates:
+        return Keys(keys, len(block), trees.n_inputs, (1 << trees.input_bits) - 1, trees.categorical or not plain)
     stride = (1 << trees.input_bits) + trees.n_inputs
     keys = np.empty((len(block), stride), np.uint32)
     _make_keys(trees, block, keys, True)
-    return Keys(keys, len(block), stride, (2 << trees.input_bits) - 1)
+    return Keys(keys, len(block), stride, (2 << trees.input_bits) - 1, False)
 
 
 def new_pairs() -> np.ndarray:
@@ -87,7 +93,7 @@ def descend(trees: Trees, block: Keys, pairs: Any, count: int) -> Any:
     numbers, leaves = offset(pairs, 3 * PAIRS), offset(pairs, 4 * PAIRS)
     while count > 0:
         for _ in range(STEPS):
-            if trees.categorical:
+            if block.general:
                 for i in range(count):
                     word = np.int64(trees.nodes[nodes[i]])
                     nodes[i] = next_node(trees, tree_of[numbers[i]], nodes[i], word, block.keys, rows[i], 1)

@@ -8,6 +8,7 @@ from .codes import count_below
 from .primitives import choose, float_bits
 
 ZERO = np.float32(0)
+NO_SIDE = -1
 
 
 @rule
@@ -73,10 +74,39 @@ def goes_right(trees: Trees, tree: int, word: int, key: int) -> bool:
 
 
 @rule
+def surrogate_side(trees: Trees, tree: int, word: int, key: int) -> int:
+    """Where a surrogate sends a row with this key for its input: 0 for left, 1 for right, or NO_SIDE."""
+    index = input_in(trees, word)
+    if index == 0 or key == MISSING_KEY:
+        return NO_SIDE
+    if trees.n_levels[index] == 0:
+        return choose(key > key_in(word), 1, 0) ^ ((word >> trees.input_bits) & 1)
+    first = trees.surrogate_list_start[tree] + key_in(word) + 1
+    end = first + np.int64(trees.surrogate_lists[first - 1])
+    place = first + count_below(trees.surrogate_lists, first, end, 2 * key)
+    if place == end:
+        return NO_SIDE
+    entry = np.int64(trees.surrogate_lists[place])
+    return choose(entry >> 1 == key, entry & 1, NO_SIDE)
+
+
+@rule
 def next_node(trees: Trees, tree: int, node: int, word: int, keys: Array, first: int, stride: int) -> int:
-    """One step from `node`, whose word is `word`, for the row whose input i has the key `keys[first + i * stride]`."""
+    """One step from `node`, whose word is `word`, for the row whose input i has the key `keys[first + i * stride]`.
+
+    Nodes are numbered through all trees, as in `trees.nodes`.
+    """
     key = np.int64(keys[first + input_in(trees, word) * stride])
-    return node + distance_in(trees, word) + choose(goes_right(trees, tree, word, key), 1, 0)
+    left = node + distance_in(trees, word)
+    if trees.max_surrogates > 0 and key == MISSING_KEY:
+        # Before a split's left child come a root for each tree so far, and two children for each earlier split.
+        best = ((left - tree - 1) >> 1) * trees.max_surrogates
+        for place in range(best, best + trees.max_surrogates):
+            surrogate = np.int64(trees.surrogates[place])
+            side = surrogate_side(trees, tree, surrogate, np.int64(keys[first + input_in(trees, surrogate) * stride]))
+            if side != NO_SIDE:
+                return left + side
+    return left + choose(goes_right(trees, tree, word, key), 1, 0)
 
 
 @rule
