@@ -1,0 +1,156 @@
+"""Telling one container from another."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .columns import EXACT_INTEGERS, Column
+from .grids import GpuGrid, Grid, SparseSlices, device_of
+from .matrix import check_shape
+from .names import column_label
+from .objects import column_of, refuse_complex
+
+DLPACK_GPUS = (2, 13)  # device memory and managed memory
+
+Cells = Grid | GpuGrid | list[Column]
+
+
+class Table(NamedTuple):
+    """A container whose shape has been checked, and whose cells have not been read yet."""
+
+    source: Any  # a narwhals frame or a NumPy array, or else a grid
+    shape: tuple[int, int]
+    names: list[str] | None = None
+
+    def cells(self, keep: np.ndarray | None) -> Cells:
+        """The rows for which `keep` is true."""
+        if keep is not None and len(keep) != self.shape[0]:
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: [{self.shape[0]}, {len(keep)}]"
+            )
+        cells = self._all_cells()
+        if keep is None or keep.all():
+            return cells
+        rows = np.flatnonzero(keep)
+        check_shape((len(rows), self.shape[1]))
+        with device_of(cells):
+            return [column.take(rows) for column in cells] if isinstance(cells, list) else cells.take(rows)
+
+    def _all_cells(self) -> Cells:
+        if isinstance(self.source, Grid | GpuGrid):
+            return self.source
+        if isinstance(self.source, np.ndarray):
+            return self._columns(column_of, self.source.T)
+        from . import frames
+
+        array = frames.as_one_array(self.source)
+        return self._columns(frames.column_of_series, self.source.iter_columns()) if array is None else Grid(array)
+
+    def _columns(self, read: Callable[[Any], Column], vectors: Iterable[Any]) -> list[Column]:
+        columns = []
+        for feature, vector in enumerate(vectors):
+            try:
+                columns.append(read(vector))
+            except (TypeError, ValueError, OverflowError) as error:
+                error_type = TypeError if isinstance(error, TypeError) else ValueError
+                raise error_type(f"Cannot read {column_label(self.names, feature)}: {error}") from error
+        return columns
+
+
+def open_table(X: Any) -> Table:
+    if _is_sparse(X):
+        refuse_complex(X.dtype)
+        check_shape(X.shape)
+        return Table(Grid(SparseSlices(X)), X.shape)
+    if _may_be_frame(X):
+        from . import frames
+
+        frame = frames.open_frame(X)
+        if frame is not None:
+            check_shape(frame.shape)
+            return Table(frame, frame.shape, frames.column_names(frame))
+    array = _table_of_lists(X) if isinstance(X, list | tuple) else _as_array(X)
+    refuse_complex(array.dtype)
+    check_shape(array.shape)
+    if not isinstance(array, np.ndarray):
+        return Table(GpuGrid(array), array.shape)
+    if array.dtype.kind not in "biuf":
+        return Table(array, array.shape)
+    mask = np.asarray(array.mask) if np.ma.is_masked(array) else None  # type: ignore[attr-defined]
+    return Table(Grid(np.asarray(array), mask), array.shape)
+
+
+def to_host(data: Any) -> np.ndarray:
+    """Targets or weights, in any container, as a NumPy array in which missing is NaN, NaT or None."""
+    if _is_sparse(data):
+        raise ValueError("Sparse targets and weights are not supported. Convert them with .toarray().")
+    if _may_be_frame(data):
+        from . import frames
+
+        if (values := frames.to_numpy(data)) is not None:
+            return values
+    array = _as_array(data)
+    if not isinstance(array, np.ndarray):
+        with array.device:
+            return array.get()
+    if np.ma.is_masked(array):
+        gap = {"m": "NaT", "M": "NaT", **dict.fromkeys("biufc", np.nan)}.get(array.dtype.kind)
+        filler = np.array(gap, array.dtype if gap == "NaT" else None)
+        return np.where(np.ma.getmaskarray(array), filler, np.asarray(array))
+    if isinstance(data, list | tuple) and array.dtype.kind == "U":
+        # NumPy turns numbers among strings into text, NaN included.
+        objects = np.array(data, object)
+        return array if (objects == array).all() else objects
+    return np.asarray(array)
+
+
+def _is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(data)
+
+
+def _may_be_frame(data: Any) -> bool:
+    return not isinstance(data, np.ndarray | list | tuple) and type(data).__module__.split(".")[0] != "cupy"
+
+
+def _table_of_lists(rows: Any) -> np.ndarray:
+    """An array that keeps each cell's value, where NumPy would make text of numbers or round large integers."""
+    array = np.asarray(rows)
+    if array.ndim != 2 or array.dtype.kind in "biuc":
+        return array
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (np.abs(array) >= np.float64(EXACT_INTEGERS))).any():
+        return array
+    return np.array([list(row) for row in rows], object)
+
+
+def _as_array(data: Any) -> Any:
+    """A CuPy array for data on a GPU, and otherwise a NumPy array, which may be masked. Memory is shared."""
+    if isinstance(data, np.ma.MaskedArray):
+        return np.ma.MaskedArray(np.asarray(data), np.ma.getmask(data))
+    if getattr(data, "requires_grad", False):
+        data = data.detach()
+    if str(getattr(data, "dtype", "")) == "torch.bfloat16":
+        data = data.float()
+    # Arrow's arrays have the DLPack methods, but these raise for most types.
+    has_dlpack = hasattr(data, "__dlpack_device__") and not hasattr(data, "__arrow_c_array__")
+    device_type, device_number = data.__dlpack_device__() if has_dlpack else (None, None)
+    if device_type in DLPACK_GPUS:
+        cupy = _import_cupy()
+        with cupy.cuda.Device(device_number):
+            return data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
+    if hasattr(data, "__cuda_array_interface__"):
+        return _import_cupy().asarray(data)
+    return np.from_dlpack(data) if has_dlpack and not hasattr(data, "__array__") else np.asarray(data)
+
+
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            "Reading an array that is on a GPU needs CuPy. Install gpuforest[cuda13] or gpuforest[cuda12], or move "
+            "the array to the host."
+        ) from error
+    return cupy

@@ -1,0 +1,169 @@
+"""Two-dimensional arrays of numbers: dense, masked, sparse or on a GPU."""
+
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .columns import EXACT_INTEGERS, Column, exceeds_float64, is_wide_integer, subtract_origin, with_gaps
+from .matrix import FLOAT64, MAX_LEVELS, UNSEEN, Matrix, float_type
+
+ALL = slice(None)
+# Level numbers wait in 16 bits, since there are two more such codes than levels.
+MISSING_CODE, UNSEEN_CODE = MAX_LEVELS, MAX_LEVELS + 1
+
+
+class SparseSlices:
+    """A SciPy sparse matrix whose slices are dense. Rows come from a CSR form and columns from a CSC form."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self._matrix = matrix
+        self._forms: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def form(self, name: str) -> Any:
+        with self._lock:
+            if name not in self._forms:
+                self._forms[name] = self._matrix.asformat(name)
+            return self._forms[name]
+
+    def __getitem__(self, key: tuple[Any, slice]) -> np.ndarray:
+        rows, columns = key
+        if columns == ALL:
+            return self.form("csr")[rows].toarray()
+        return self.form("csc")[:, columns].toarray()[rows]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Numbers on the host, which are never copied whole."""
+
+    data: Any  # a NumPy array or SparseSlices
+    mask: np.ndarray | None = None  # True where missing
+    kept: np.ndarray | None = None  # the rows in use, if not all
+
+    def take(self, rows: np.ndarray) -> "Grid":
+        return Grid(self.data, self.mask, rows)
+
+    def block(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray | None]:
+        """Values and mask, which may be views of the user's."""
+        key = (rows if self.kept is None else self.kept[rows], columns)
+        return self.data[key], None if self.mask is None else self.mask[key]
+
+    def column(self, feature: int) -> Column:
+        values, mask = self.block(ALL, slice(feature, feature + 1))
+        return Column(values[:, 0]) if mask is None else with_gaps(values[:, 0], mask[:, 0])
+
+    def distinct(self, feature: int) -> tuple[Column, Any]:
+        """A column with a row for each distinct value of a feature, and the place in it of each row's value."""
+        column = self.column(feature)
+        if column.codes is None:
+            values, places = np.unique(column.values, return_inverse=True)
+            return Column(values), places
+        column = column.factorised()
+        return Column(column.values, np.append(np.arange(len(column.values)), -1)), column.codes
+
+    def huge_features(self) -> list[int]:
+        """Features that may hold integers that float64 cannot."""
+        if not is_wide_integer(self.data.dtype):
+            return []
+        if isinstance(self.data, SparseSlices):
+            stored = self.data.form("csr")
+            return np.unique(stored.indices[_are_huge(stored.data, stored.data)]).tolist()
+        if not exceeds_float64(self.data):
+            return []
+        return np.flatnonzero(_are_huge(self.data.min(axis=0), self.data.max(axis=0))).tolist()
+
+    def matrix(self, origins: np.ndarray | None, recoded: list[int], level_numbers: Any) -> Matrix:
+        """Subtract `origins`, and give each feature in `recoded` the `level_numbers(feature, distinct values)`."""
+        dtype = float_type(self.data.dtype) if origins is None else FLOAT64
+        is_plain = isinstance(self.data, np.ndarray) and self.mask is None and self.kept is None
+        if is_plain and origins is None and not recoded:
+            return Matrix(self.data, dtype, None)
+        shape = (self.data.shape[0] if self.kept is None else len(self.kept), self.data.shape[1])
+        codes = np.empty((len(recoded), shape[0]), np.uint16)
+        for feature, feature_codes in zip(recoded, codes, strict=True):
+            distinct, places = self.distinct(feature)
+            numbers = level_numbers(feature, distinct)
+            numbers = np.where(numbers == UNSEEN, UNSEEN_CODE, np.nan_to_num(numbers, nan=MISSING_CODE))
+            feature_codes[:] = numbers.astype(np.uint16)[places]
+        return Matrix(LazySlices(self, shape, dtype, origins, np.array(recoded, np.intp), codes), dtype, None)
+
+
+def _are_huge(lowest: Any, highest: Any) -> Any:
+    return (lowest.astype(FLOAT64) <= -EXACT_INTEGERS) | (highest.astype(FLOAT64) >= EXACT_INTEGERS)
+
+
+@dataclass(frozen=True, eq=False)
+class LazySlices:
+    """A grid that is converted a slice at a time, as a back end asks for `[a:b]` or `[:, a:b]`."""
+
+    grid: Grid
+    shape: tuple[int, int]
+    dtype: np.dtype
+    origins: np.ndarray | None
+    recoded: np.ndarray  # features, ascending
+    codes: np.ndarray  # uint16 (recoded, rows)
+
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> np.ndarray:
+        rows, columns = key if isinstance(key, tuple) else (key, ALL)
+        values, mask = self.grid.block(rows, columns)
+        if self.origins is not None:
+            values = subtract_origin(values, self.origins[columns])
+        elif mask is not None or len(self.recoded):
+            values = values.astype(self.dtype)
+        if mask is not None:
+            values[mask] = np.nan
+        first, end, _ = columns.indices(self.shape[1])
+        inside = slice(*np.searchsorted(self.recoded, (first, end)))
+        if inside.start < inside.stop:
+            codes = self.codes[inside, rows].T
+            numbers = codes.astype(np.float32)
+            numbers[codes == MISSING_CODE], numbers[codes == UNSEEN_CODE] = np.nan, UNSEEN
+            values[:, self.recoded[inside] - first] = numbers
+        return values
+
+
+class GpuGrid:
+    """Numbers on a GPU, with the methods of `Grid`. Back ends need an array, so any change is made in a copy there."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def take(self, rows: np.ndarray) -> "GpuGrid":
+        return GpuGrid(self.data[rows])
+
+    def column(self, feature: int) -> Column:
+        return Column(self.data[:, feature].get())
+
+    def distinct(self, feature: int) -> tuple[Column, Any]:
+        import cupy
+
+        values, places = cupy.unique(self.data[:, feature], return_inverse=True)
+        return Column(values.get()), places
+
+    def huge_features(self) -> list[int]:
+        if not is_wide_integer(self.data.dtype):
+            return []
+        return np.flatnonzero(_are_huge(self.data.min(axis=0).get(), self.data.max(axis=0).get())).tolist()
+
+    def matrix(self, origins: np.ndarray | None, recoded: list[int], level_numbers: Any) -> Matrix:
+        import cupy
+
+        values = self.data
+        if origins is not None:
+            values = subtract_origin(values, cupy.asarray(origins))
+        elif recoded:
+            values = values.astype(float_type(values.dtype))
+        for feature in recoded:
+            distinct, places = self.distinct(feature)
+            values[:, feature] = cupy.asarray(level_numbers(feature, distinct))[places]
+        return Matrix(values, float_type(values.dtype), values.device.id)
+
+
+def device_of(cells: object) -> AbstractContextManager[Any]:
+    """A context in which the GPU that holds `cells`, if any, is the current one."""
+    return cells.data.device if isinstance(cells, GpuGrid) else nullcontext()

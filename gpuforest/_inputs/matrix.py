@@ -1,0 +1,44 @@
+"""What back ends take, and the limits on its size."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gpuforest_kernels.tables import MAX_CODES, MAX_WEIGHT
+
+MAX_ROWS = MAX_WEIGHT
+MAX_FEATURES = 2**24
+# A column with MAX_CODES codes is one whose values share codes, which levels must not.
+MAX_LEVELS = MAX_CODES - 1
+UNSEEN = -1
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Matrix(NamedTuple):
+    """A table as numbers. A categorical column holds level numbers, or UNSEEN. Missing is NaN."""
+
+    values: Any  # a CuPy array, or anything with a `shape` whose `[a:b]` and `[:, a:b]` are NumPy arrays
+    dtype: np.dtype  # float32 or float64: slices cast to it exactly
+    gpu: int | None  # the device that holds `values`
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The narrower float type that holds every value of a real type, or else float64."""
+    return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else FLOAT64
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Refuse what is no table, in the words that scikit-learn uses, and a table that is too large."""
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected 2D array, got {'1D' if shape else 'scalar'} array instead (shape={shape}). Reshape your data "
+            "either using array.reshape(-1, 1) if your data has a single feature or array.reshape(1, -1) if it "
+            "contains a single sample."
+        )
+    if len(shape) > 2:
+        raise ValueError(f"Found array with dim {len(shape)} (shape={shape}), while dim <= 2 is required.")
+    for size, limit, noun in zip(shape, (MAX_ROWS, MAX_FEATURES), ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"Found array with 0 {noun}(s) (shape={shape}) while a minimum of 1 is required.")
+        if size > limit:
+            raise ValueError(f"X has {size:,} {noun}s, and at most {limit:,} are supported.")
