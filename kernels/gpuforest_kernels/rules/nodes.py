@@ -26,6 +26,8 @@ from .slots import random_threshold
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # More than any code: the lowest code on the right when only missing rows go there.
 NO_CODE = 65535
+# No threshold takes this key: it would send zero right, though zero is not above the value it stands for.
+MINUS_ZERO_KEY = 0x7FFFFFFF
 
 
 @rule
@@ -46,12 +48,13 @@ def value_of_key(key: int) -> float:
 def threshold_key(threshold: float, below: float, above: float) -> int:
     """The key of a float32 that can stand for `threshold` in the gap `below..above`, or -1 if none can."""
     key = key_of(threshold)
+    key += choose(key == MINUS_ZERO_KEY, 1, 0)
     rounded = value_of_key(key)
     if rounded == threshold or (rounded < above and (rounded - threshold) * 16.0 <= above - below):
         return key
     if np.float64(np.float32(below)) == below and np.float64(np.float32(above)) == above:
         # The data is no finer than float32 here, so rounding down stays in the gap and loses nothing.
-        return key - 1
+        return key - choose(key - 1 == MINUS_ZERO_KEY, 2, 1)
     return -1
 
 
