@@ -1,0 +1,169 @@
+"""The reference tree: recursive, with every cut summed from scratch."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import draws
+from .columns import Column, threshold
+from .scores import ClassSums, ValueSums, cut_scores
+
+SMALL_NODE = 32
+LARGEST = float(np.finfo(np.float64).max)
+
+
+@dataclass
+class Leaf:
+    n_rows: int
+    weight: int
+    value: np.ndarray  # the share of each class, or the mean of each output
+    spread: float = 0.0
+
+
+@dataclass
+class Split:
+    feature: int
+    left: "Split | Leaf"
+    right: "Split | Leaf"
+    # Where a missing value goes; in a categorical split, where every level goes that is not in `other_levels`.
+    default_left: bool
+    threshold: float | None = None
+    other_levels: frozenset | None = None  # None among them stands for missing
+
+    def child(self, value):
+        if self.other_levels is not None:
+            left = self.default_left != ((None if math.isnan(value) else value) in self.other_levels)
+        else:
+            left = self.default_left if math.isnan(value) else value <= self.threshold
+        return self.left if left else self.right
+
+
+class Tree:
+    """Tree `number` of a `problems.Problem`. `ranks` maps each categorical feature to the ranks of its codes."""
+
+    def __init__(self, problem, number, ranks):
+        self.problem, self.ranks = problem, ranks
+        self.columns = [Column(values) for values in problem.X.T]
+        self.bag = draws.bag(problem.seed, number, problem.n_rows, problem.n_draws, problem.weights)
+        self.ring = draws.feature_ring(problem.seed, number, len(self.columns))
+        self.min_leaf_weight = max(math.ceil(problem.min_weight_fraction_leaf * self.bag.sum()), 1)
+        with np.errstate(all="ignore"):
+            self.root = self._grow(np.flatnonzero(self.bag), 0, draws.tree_key(problem.seed, number, draws.ROOT))
+
+    def nodes(self):
+        """In breadth-first order."""
+        nodes = [self.root]
+        for node in nodes:
+            if isinstance(node, Split):
+                nodes += [node.left, node.right]
+        return nodes
+
+    def leaf(self, row):
+        node = self.root
+        while isinstance(node, Split):
+            node = node.child(float(row[node.feature]))
+        return node
+
+    def _grow(self, rows, depth, key):
+        found = self._find_split(rows, key) if self._may_split(rows, depth) else None
+        if found is None:
+            return self._leaf(rows)
+        feature, on_left = found
+        left = self._grow(rows[on_left], depth + 1, draws.draw(key, draws.LEFT))
+        right = self._grow(rows[~on_left], depth + 1, draws.draw(key, draws.RIGHT))
+        heavier_left = bool(self.bag[rows[on_left]].sum() >= self.bag[rows[~on_left]].sum())
+        column = self.columns[feature]
+        codes = column.codes[rows]
+        if feature in self.ranks:
+            levels = frozenset(None if code == column.missing else int(code) for code in codes[on_left != heavier_left])
+            return Split(feature, left, right, heavier_left, other_levels=levels)
+        present = codes != column.missing
+        missing_left = heavier_left if present.all() else bool(on_left[~present][0])
+        if on_left[present].all():
+            return Split(feature, left, right, missing_left, np.inf)
+        below, above = column.highest[codes[on_left & present].max()], column.lowest[codes[~on_left & present].min()]
+        drawn = self._random_threshold(feature, codes[present], key) if self.problem.random_cuts else None
+        return Split(feature, left, right, missing_left, threshold(float(below), float(above), drawn))
+
+    def _leaf(self, rows):
+        y, weights = self.problem.y[rows], self.bag[rows]
+        weight = int(weights.sum())
+        if self.problem.n_classes:
+            counts = np.bincount(y.ravel(), np.repeat(weights, y.shape[1]), self.problem.n_classes * y.shape[1])
+            return Leaf(len(rows), weight, counts / weight)
+        offsets = y - y[0]
+        mean = np.average(offsets, axis=0, weights=weights)
+        variance = np.average((offsets - mean) ** 2, axis=0, weights=weights)
+        return Leaf(len(rows), weight, y[0] + mean, math.sqrt(variance.mean()))
+
+    def _may_split(self, rows, depth):
+        problem, y = self.problem, self.problem.y[rows]
+        return depth != problem.max_depth and len(rows) >= problem.min_samples_split and (y != y[0]).any()
+
+    def _find_split(self, rows, key):
+        """The feature and a mask of the rows that go left, or None."""
+        problem, y, weights = self.problem, self.problem.y[rows], self.bag[rows]
+        sums = ClassSums(y, weights) if problem.n_classes else ValueSums(y, weights, len(rows) <= SMALL_NODE)
+        if not problem.n_classes and problem.regression_accuracy > 0:
+            mean = sums.over(np.ones(len(rows), bool)) / weights.sum() / sums.scale
+            if np.abs(y - y.min(0) - mean).max() <= problem.regression_accuracy:
+                return None
+        n_wanted, n_found = 1 if len(rows) == 2 else problem.max_features, 0
+        best_score, best = -1.0, None
+        for n_drawn, feature in enumerate(draws.feature_order(self.ring, key)):
+            if n_found == n_wanted or (n_found and n_drawn >= max(1024, 16 * problem.max_features)):
+                break
+            if feature >= len(self.columns):
+                continue
+            codes = self.columns[feature].codes[rows]
+            if feature in self.ranks:
+                codes = self.ranks[feature][codes]
+            if codes.min() == codes.max():
+                continue
+            n_found += 1
+            for score, on_left in self._best_cuts(feature, codes, key, sums, weights):
+                if score > best_score:
+                    best_score, best = score, (feature, on_left)
+        gain = best_score if problem.entropy else best_score / weights.sum() / sums.scale / sums.scale
+        enough = gain * (1 + 2**-20) >= problem.min_impurity_decrease * self.bag.sum() * y.shape[1]
+        return best if enough else None
+
+    def _best_cuts(self, feature, codes, key, sums, weights):
+        """The best allowed cut with missing rows on the right, then with them on the left."""
+        missing = codes == self.columns[feature].missing
+        slots = self._slots(feature, codes, missing, key)
+        on_left = (slots <= np.unique(slots[~missing])[:, None]) & ~missing
+        left, totals = sums.over(on_left), sums.over(np.ones(len(codes), bool))
+        candidates = [(on_left, left)]
+        if missing.any():
+            candidates.append((on_left | missing, left + totals - sums.over(~missing)))
+        for on_left, left in candidates:
+            left_weight, left_rows = on_left @ weights, on_left.sum(1)
+            allowed = np.minimum(left_weight, weights.sum() - left_weight) >= self.min_leaf_weight
+            allowed &= np.minimum(left_rows, len(codes) - left_rows) >= self.problem.min_samples_leaf
+            scores = np.where(allowed, cut_scores(self.problem.entropy, left, totals, left_weight, weights.sum()), -1)
+            yield float(scores.max()), on_left[scores.argmax()]
+
+    def _slots(self, feature, codes, missing, key):
+        """Rows in one slot are never parted."""
+        low, high = int(codes[~missing].min()), int(codes[~missing].max())
+        if self.problem.random_cuts and low < high:
+            if feature in self.ranks:
+                cut = low + ((draws.draw(key, draws.FIRST_CUT + feature) >> 32) * (high - low) >> 31)
+            else:
+                drawn = self._random_threshold(feature, codes[~missing], key)
+                cut = np.clip(np.searchsorted(self.columns[feature].lowest, drawn, side="right") - 1, low, high - 1)
+            return (codes > cut).astype(int)
+        if len(codes) <= SMALL_NODE:
+            return codes
+        n_slots = 64 if len(codes) <= 64 else 128 if len(codes) <= 128 else 256
+        width = 1
+        while (high - low) // width + 1 + missing.any() > n_slots:
+            width *= 2
+        return (codes - low) // width
+
+    def _random_threshold(self, feature, codes, key):
+        column, share = self.columns[feature], (draws.draw(key, draws.FIRST_CUT + feature) >> 10) / 2**53
+        least, most = max(column.lowest[codes.min()], -LARGEST), min(column.highest[codes.max()], LARGEST)
+        return float(least * (1 - share) + most * share)
