@@ -1,0 +1,98 @@
+"""Saving, loading and pickling forests."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gpuforest_kernels.model_check import checked_model, model_arrays, require
+from sklearn.utils.validation import check_is_fitted
+
+from ._inputs import Schema
+from ._model_file_storage import FORMAT, check_format, damaged, read_arrays, write_arrays
+from ._model_file_values import Arrays, decode_value, encode_value, under_prefix, with_prefix
+
+ESTIMATORS = ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
+
+
+def _estimator_class(name: str) -> Any:
+    # The estimators import this module.
+    from . import _forest
+
+    require(name in ESTIMATORS, "it names an unknown estimator")
+    return getattr(_forest, name)
+
+
+def _take_apart(forest: Any) -> tuple[Any, Arrays]:
+    """The trees and columns, as files and pickles both hold them."""
+    columns, column_arrays = forest._schema.to_state()
+    return columns, with_prefix(model_arrays(forest._model), "trees") | with_prefix(column_arrays, "columns")
+
+
+def _put_together(columns: Any, arrays: Arrays) -> dict[str, Any]:
+    model = checked_model(under_prefix(arrays, "trees"))
+    schema = Schema.from_state(columns, under_prefix(arrays, "columns"))
+    require(np.array_equal(schema.n_levels, model.trees.n_levels[1:]), "its columns do not match its trees")
+    return {"_model": model, "_schema": schema}
+
+
+@contextmanager
+def _reading(source: object) -> Iterator[None]:
+    """Data of the wrong form can trip any of these. To the user they all mean the same."""
+    try:
+        yield
+    except ValueError as error:
+        raise damaged(source, error) from error
+    except (TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise damaged(source, f"its description is malformed ({error!r})") from error
+
+
+def save(forest: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted forest as the gpuforest estimator that it is, or that it derives from."""
+    check_is_fitted(forest)
+    name = next(name for name in ESTIMATORS if isinstance(forest, _estimator_class(name)))
+    parameters = {key: getattr(forest, key) for key in _estimator_class(name)._get_param_names()}
+    fitted = {key: value for key, value in vars(forest).items() if key not in (*parameters, "_model", "_schema")}
+    columns, arrays = _take_apart(forest)
+    description = {
+        "estimator": name,
+        "parameters": {key: encode_value(v, key, arrays) for key, v in parameters.items() if not callable(v)},
+        "fitted": {key: encode_value(value, key, arrays) for key, value in fitted.items()},
+        "columns": columns,
+    }
+    arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    write_arrays(arrays, path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a forest that `save` wrote."""
+    arrays = read_arrays(path)
+    with _reading(path):
+        description = json.loads(arrays["description"].tobytes())
+        parameters, fitted = (
+            {key: decode_value(data, key, arrays) for key, data in dict(description[part]).items()}
+            for part in ("parameters", "fitted")
+        )
+        forest = _estimator_class(description["estimator"])(**parameters)
+        vars(forest).update(fitted, **_put_together(description["columns"], arrays))
+    return forest
+
+
+def get_state(forest: Any) -> dict[str, Any]:
+    """What pickle keeps: the trees and columns as a file holds them, and every other attribute as it is."""
+    attributes = dict(vars(forest))
+    state = {"format": FORMAT, "attributes": attributes}
+    if "_model" in attributes:
+        state["columns"], state["arrays"] = _take_apart(forest)
+        del attributes["_model"], attributes["_schema"]
+    return state
+
+
+def set_state(forest: Any, state: dict[str, Any]) -> None:
+    """The reverse of `get_state`."""
+    check_format("The pickled forest", state.get("format"))
+    with _reading("The pickled forest"):
+        fitted = _put_together(state["columns"], state["arrays"]) if "arrays" in state else {}
+    vars(forest).update(state["attributes"], **fitted)

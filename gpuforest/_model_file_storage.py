@@ -1,0 +1,89 @@
+"""Named arrays in one safetensors file, with a format number and a checksum."""
+
+import hashlib
+import json
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+FORMAT = 1
+# safetensors writes metadata in no fixed order. With one key, equal forests give equal files.
+METADATA_KEY = "gpuforest"
+
+
+def damaged(source: object, fault: object) -> ValueError:
+    return ValueError(f"{source} is damaged: {str(fault).rstrip('.')}.")
+
+
+def check_format(source: object, number: object) -> None:
+    if type(number) is not int or number < 1:
+        raise damaged(source, "it has no valid format number")
+    if number > FORMAT:
+        raise ValueError(
+            f"{source} has format {number}, which is newer than this gpuforest can read ({FORMAT}). Upgrade gpuforest."
+        )
+
+
+def checksum(arrays: dict[str, np.ndarray]) -> str:
+    """SHA-256 of each array's name, type, shape and bytes, in the order of the names."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+    return digest.hexdigest()
+
+
+def write_arrays(arrays: dict[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+    """Replace the file at `path` in one step, or else leave its folder as it was."""
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    metadata = {METADATA_KEY: json.dumps({"format": FORMAT, "sha256": checksum(arrays)})}
+    # Like any other write, this goes through a symbolic link.
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {path}: it is not a regular file.")
+    with tempfile.TemporaryDirectory(prefix=".gpuforest-", dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        # safetensors makes a file that only its owner can read. An empty one shows what the umask allows.
+        draft.touch()
+        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        try:
+            save_file(arrays, draft, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Cannot save to {path}: {error}") from error
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(target)
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    # This raises Python's own errors for a path that is missing, a folder, or not readable.
+    Path(path).open("rb").close()
+    try:
+        with safe_open(os.fspath(path), framework="np") as file:
+            seal = _read_seal(path, file.metadata() or {})
+            try:
+                arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            except (TypeError, ValueError, AttributeError) as error:
+                raise damaged(path, "it holds an array that NumPy cannot represent") from error
+    except SafetensorError as error:
+        raise ValueError(f"{path} is truncated or damaged, or is not a gpuforest model file: {error}") from error
+    if seal.get("sha256") != checksum(arrays):
+        raise damaged(path, "its contents do not match its checksum")
+    return arrays
+
+
+def _read_seal(path: object, metadata: dict[str, str]) -> dict[str, object]:
+    try:
+        seal = dict(json.loads(metadata[METADATA_KEY]))
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged, or is not a gpuforest model file: it has no format number.") from error
+    check_format(path, seal.get("format"))
+    return seal

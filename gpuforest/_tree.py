@@ -1,0 +1,139 @@
+"""The single trees of a fitted forest."""
+
+import numbers
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gpuforest_kernels.parts import select
+from gpuforest_kernels.paths import parents_and_depths, paths
+from scipy.sparse import csr_matrix
+from sklearn.base import is_classifier
+from sklearn.utils import check_scalar
+from sklearn.utils.metaestimators import available_if
+
+from ._importance import feature_importances
+from ._inputs import to_host
+from ._tree_arrays import TreeArrays, describe_tree
+from ._tree_text import tree_text
+
+
+def decision_path(forest: Any, leaf_ids: Any) -> tuple[csr_matrix, np.ndarray]:
+    """From each row's leaf in each tree: the nodes that it passes, and the column at which each tree's nodes start."""
+    trees = forest._model.trees
+    passed, starts = paths(trees, to_host(leaf_ids))
+    indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaf_ids), len(trees.nodes)))
+    return indicator, trees.node_start.copy()
+
+
+class Tree:
+    """One read-only tree of a forest. It stays as it is when the forest is fitted again.
+
+    It takes the same tables as its forest, and predicts the same labels, with the forest's `voting` and `device`.
+
+    Parameters
+    ----------
+    forest : fitted estimator
+    index : int
+    """
+
+    def __init__(self, forest: Any, index: int) -> None:
+        index = range(forest._model.trees.n_trees)[index]
+        # A forest of this tree alone reads tables, picks a device and votes just as the whole one does.
+        self._forest = object.__new__(type(forest))
+        vars(self._forest).update(vars(forest), _model=select(forest._model, index, index + 1))
+
+    def __repr__(self) -> str:
+        return f"Tree(depth={self.get_depth()}, n_leaves={self.get_n_leaves()})"
+
+    @cached_property
+    def tree_(self) -> TreeArrays:
+        """The nodes as arrays, under scikit-learn's names and in the units of X and y."""
+        forest = self._forest
+        return describe_tree(forest._model, forest._schema, self._entropy, forest._target_exponent, forest._weight_unit)
+
+    @property
+    def _entropy(self) -> bool:
+        return self._forest.criterion in ("entropy", "log_loss")
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the tree's decrease in impurity."""
+        return feature_importances(self._forest._model, self._entropy)
+
+    @property
+    def classes_(self) -> Any:
+        """The forest's class labels."""
+        return self._forest.classes_
+
+    @property
+    def n_classes_(self) -> Any:
+        """The forest's number of classes."""
+        return self._forest.n_classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return self._forest._model.trees.n_features
+
+    @property
+    def n_outputs_(self) -> int:
+        """The number of outputs."""
+        return self._forest._model.trees.n_outputs
+
+    def predict(self, X: Any) -> Any:
+        """The tree's label or value for each row."""
+        return self._forest.predict(X)
+
+    @available_if(lambda self: is_classifier(self._forest))
+    def predict_proba(self, X: Any) -> Any:
+        """The class shares in each row's leaf."""
+        return self._forest.predict_proba(X)
+
+    def apply(self, X: Any) -> Any:
+        """The node that each row ends in."""
+        return self._forest.apply(X)[:, 0]
+
+    def decision_path(self, X: Any) -> csr_matrix:
+        """A sparse (rows, nodes) matrix that has a 1 for each node that a row passes."""
+        return decision_path(self._forest, self._forest.apply(X))[0]
+
+    def get_depth(self) -> int:
+        """The number of splits on the longest path."""
+        return int(parents_and_depths(self._forest._model.trees, 0)[1][-1])
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return len(self._forest._model.leaf_rows.small)
+
+    def to_text(
+        self, feature_names: Sequence[str] | None = None, *, max_depth: int | None = 10, digits: int = 6
+    ) -> str:
+        """The tree's rules, one test or outcome a line.
+
+        Parameters
+        ----------
+        feature_names : sequence of str, optional
+            By default the training table's names, or else ``feature_0`` and so on.
+        max_depth : int or None
+            Nodes at this depth are shown as if they were leaves.
+        digits : int
+            Significant digits of thresholds and values. `tree_` has them exactly.
+
+        Returns
+        -------
+        str
+        """
+        schema = self._forest._schema
+        check_scalar(digits, "digits", numbers.Integral, min_val=1, max_val=17)
+        if max_depth is not None:
+            check_scalar(max_depth, "max_depth", numbers.Integral, min_val=0)
+        names = schema.names if feature_names is None else list(feature_names)
+        if names is None:
+            names = [f"feature_{feature}" for feature in range(schema.n_features)]
+        if len(names) != schema.n_features:
+            raise ValueError(f"feature_names has {len(names)} names, but the tree has {schema.n_features} features.")
+        classes = getattr(self, "classes_", [])
+        depth = self.tree_.max_depth if max_depth is None else max_depth
+        return tree_text(self.tree_, schema, names, classes if isinstance(classes, list) else [classes], depth, digits)

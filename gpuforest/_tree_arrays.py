@@ -1,0 +1,229 @@
+"""One tree as plain arrays in the user's units: the description that printing and exports start from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gpuforest_kernels.parts import unpack
+from gpuforest_kernels.paths import parents_and_depths
+from gpuforest_kernels.summary import Summary, Task, summarise
+from gpuforest_kernels.tables import MASK_LEVELS, Grown, Model, Trees
+
+from ._inputs import Schema
+
+# scikit-learn's marks for a leaf's children, and for its feature and threshold.
+TREE_LEAF, TREE_UNDEFINED = -1, -2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreeArrays:
+    """A tree's nodes, in breadth-first order, under scikit-learn's names. The arrays are read-only.
+
+    Attributes
+    ----------
+    node_count, n_leaves, max_depth, n_features, n_outputs : int
+    n_classes : ndarray of shape (n_outputs,)
+        All ones for regression.
+    children_left, children_right : ndarray of shape (node_count,)
+        -1 at a leaf.
+    feature : ndarray of shape (node_count,)
+        -2 at a leaf.
+    threshold : ndarray of shape (node_count,)
+        A row goes left if ``x <= threshold``, compared as float64. Dates and durations count in seconds, dates from
+        1970 in UTC. -2 at a leaf, and NaN at a categorical split.
+    missing_go_to_left : ndarray of shape (node_count,)
+        Where a row goes that lacks the feature, and for which no surrogate decides.
+    n_node_samples, weighted_n_node_samples : ndarray of shape (node_count,)
+        The distinct in-bag rows that reached the node, and their weight, which includes repeats in the bootstrap.
+    impurity : ndarray of shape (node_count,)
+        Gini impurity, entropy in bits, or variance, averaged over the outputs.
+    value : ndarray of shape (node_count, n_outputs, max(n_classes))
+        Class shares, or mean targets.
+    is_categorical, unseen_go_to_left : ndarray of shape (node_count,)
+        Whether the node splits on a set of levels, and where a level goes that is not listed for it.
+    level_start, listed_levels : ndarray
+        ``listed_levels[level_start[node]:level_start[node + 1]]`` are the levels that go the other way, as places in
+        ``levels[feature[node]]``. `left_levels` gives the outcome.
+    levels : dict
+        The levels of each categorical feature that the tree uses.
+    surrogate_feature, surrogate_threshold, surrogate_reversed : ndarray of shape (node_count, max_surrogates)
+        Surrogate splits, best first, with -2 for none. A reversed one sends ``x <= threshold`` right.
+    surrogate_level_start, surrogate_levels, surrogate_levels_go_to_left : ndarray
+        The levels that each categorical surrogate decides, indexed by ``node * max_surrogates + rank``.
+    """
+
+    node_count: int
+    n_leaves: int
+    max_depth: int
+    n_features: int
+    n_outputs: int
+    n_classes: np.ndarray
+    children_left: np.ndarray
+    children_right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_go_to_left: np.ndarray
+    n_node_samples: np.ndarray
+    weighted_n_node_samples: np.ndarray
+    impurity: np.ndarray
+    value: np.ndarray
+    is_categorical: np.ndarray
+    unseen_go_to_left: np.ndarray
+    level_start: np.ndarray
+    listed_levels: np.ndarray
+    levels: dict[int, np.ndarray]
+    surrogate_feature: np.ndarray
+    surrogate_threshold: np.ndarray
+    surrogate_reversed: np.ndarray
+    surrogate_level_start: np.ndarray
+    surrogate_levels: np.ndarray
+    surrogate_levels_go_to_left: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in (*vars(self).values(), *self.levels.values()):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return f"TreeArrays(node_count={self.node_count}, max_depth={self.max_depth})"
+
+    @property
+    def max_n_classes(self) -> int:
+        """The length of the last axis of `value`."""
+        return self.value.shape[2]
+
+    def left_levels(self, node: int) -> np.ndarray:
+        """The levels that a categorical split sends left. All others of ``levels[feature[node]]`` go right."""
+        node = range(self.node_count)[node]
+        if not self.is_categorical[node]:
+            raise ValueError(f"Node {node} does not split on a categorical feature.")
+        levels = self.levels[self.feature[node]]
+        left = np.full(len(levels), self.unseen_go_to_left[node], bool)
+        left[self.listed_levels[self.level_start[node] : self.level_start[node + 1]]] ^= True
+        return levels[left]
+
+
+def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: int, weight_unit: float) -> TreeArrays:
+    """Describe the only tree of `model`."""
+    trees, grown = model.trees, unpack(model)
+    task = Task(trees.n_outputs, trees.n_classes, entropy)
+    summary = summarise(grown, task)
+    feature, threshold, flags, keys = _read_tests(trees, schema, trees.nodes)
+    is_split = feature != TREE_UNDEFINED
+    left = np.where(is_split, 2 * np.cumsum(is_split) - 1, TREE_LEAF)
+    surrogates = _surrogates(trees, schema, is_split)
+    used = np.unique(np.append(feature, surrogates["surrogate_feature"]))
+    with np.errstate(over="ignore"):
+        impurity = np.ldexp(summary.losses / summary.weights / trees.n_outputs, 2 * target_exponent)
+        if trees.n_classes:
+            value = _class_shares(trees, grown, task, summary)
+        else:
+            value = np.ldexp(summary.means, target_exponent).reshape(len(left), -1, 1)
+    return TreeArrays(
+        node_count=len(left),
+        n_leaves=len(grown.leaf_rows),
+        max_depth=int(parents_and_depths(trees, 0)[1][-1]),
+        n_features=trees.n_features,
+        n_outputs=trees.n_outputs,
+        n_classes=np.maximum(np.diff(trees.class_start), 1).astype(np.intp),
+        children_left=left,
+        children_right=left + is_split,
+        feature=feature,
+        threshold=threshold,
+        n_node_samples=summary.rows.astype(np.intp),
+        weighted_n_node_samples=summary.weights * float(weight_unit),
+        impurity=impurity,
+        value=value,
+        levels={index: schema.levels(index) for index in used[_level_counts(trees, used) > 0].tolist()},
+        **_level_sets(trees, _level_counts(trees, feature), flags, keys),
+        **surrogates,
+    )
+
+
+def _level_counts(trees: Trees, feature: np.ndarray) -> np.ndarray:
+    return trees.n_levels[np.maximum(feature + 1, 0)]
+
+
+def _read_tests(trees: Trees, schema: Schema, words: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The feature, threshold, flag and key of each of these nodes or surrogates."""
+    keys, low_halves = (words >> np.uint64(32)).astype(np.int64), words.astype(np.uint32).astype(np.intp)
+    inputs, flags = low_halves & ((1 << trees.input_bits) - 1), (low_halves >> trees.input_bits) & 1 == 1
+    feature = np.concatenate([[TREE_UNDEFINED], np.arange(trees.n_features), trees.fine_features])[inputs]
+    is_categorical, is_fine = _level_counts(trees, feature) > 0, inputs > trees.n_features
+    is_numeric = (inputs > 0) & ~is_categorical
+    is_coarse = is_numeric & ~is_fine
+    threshold = np.where(is_categorical, np.nan, float(TREE_UNDEFINED))
+    coarse = keys[is_coarse]
+    bits = np.where(coarse >= 0x80000000, coarse ^ 0x80000000, coarse ^ 0xFFFFFFFF).astype(np.uint32)
+    threshold[is_coarse] = bits.view(np.float32)
+    first_fine = trees.fine_start[inputs[is_fine] - trees.n_features - 1]
+    threshold[is_fine] = trees.fine_thresholds[first_fine + keys[is_fine]]
+    threshold[is_numeric] = _in_user_units(schema, feature[is_numeric], threshold[is_numeric])
+    return feature, threshold, flags, keys
+
+
+def _in_user_units(schema: Schema, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+    """Adding a column's origin must round down, or the value on the right of the split could pass the test."""
+    shifted = schema.to_user_units(feature, threshold)
+    rounded_up = shifted - schema.to_user_units(feature, 0.0) > threshold
+    shifted[rounded_up] = np.nextafter(shifted[rounded_up], -np.inf)
+    return shifted
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts)])
+
+
+def _read_lists(lists: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of the lists `[n, ... n entries]` that start at `heads`, and which list each is from."""
+    owners = np.repeat(np.arange(len(heads)), lists[heads])
+    return lists[(heads + 1 - _starts(lists[heads])[:-1])[owners] + np.arange(len(owners))], owners
+
+
+def _level_sets(trees: Trees, n_levels: np.ndarray, flags: np.ndarray, keys: np.ndarray) -> dict[str, Any]:
+    masked, listed = np.flatnonzero((n_levels > 0) & (n_levels <= MASK_LEVELS)), np.flatnonzero(n_levels > MASK_LEVELS)
+    unseen_left = flags & (n_levels > 0)
+    unseen_left[masked] = (keys[masked] >> (n_levels[masked] + 1)) & 1 == 0
+    goes_left = (keys[masked, None] >> np.arange(MASK_LEVELS + 1)) & 1 == 0
+    mask_owners, mask_levels = np.nonzero(goes_left != unseen_left[masked, None])
+    list_levels, list_owners = _read_lists(trees.lists, keys[listed])
+    nodes, levels = np.append(masked[mask_owners], listed[list_owners]), np.append(mask_levels, list_levels)
+    missing_left = np.where(n_levels > 0, unseen_left, flags)
+    missing_left[nodes[levels == n_levels[nodes]]] ^= True
+    real = levels < n_levels[nodes]
+    return {
+        "missing_go_to_left": missing_left.astype(np.uint8),
+        "is_categorical": n_levels > 0,
+        "unseen_go_to_left": unseen_left.astype(np.uint8),
+        "level_start": _starts(np.bincount(nodes[real], minlength=len(keys))),
+        "listed_levels": levels[real][np.argsort(nodes[real], kind="stable")],
+    }
+
+
+def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str, Any]:
+    words = np.zeros((len(is_split), trees.max_surrogates), np.uint64)
+    words[is_split] = trees.surrogates.reshape(np.count_nonzero(is_split), trees.max_surrogates)
+    feature, threshold, flags, keys = _read_tests(trees, schema, words)
+    listed = np.flatnonzero(_level_counts(trees, feature))
+    entries, owners = _read_lists(trees.surrogate_lists, keys.ravel()[listed])
+    return {
+        "surrogate_feature": feature,
+        "surrogate_threshold": threshold,
+        "surrogate_reversed": flags,
+        "surrogate_level_start": _starts(np.bincount(listed[owners], minlength=words.size)),
+        "surrogate_levels": entries >> 1,
+        "surrogate_levels_go_to_left": entries & 1 == 0,
+    }
+
+
+def _class_shares(trees: Trees, grown: Grown, task: Task, summary: Summary) -> np.ndarray:
+    # Each node's list is a pair of its length and weight, then a pair for each class.
+    heads = _starts(1 + summary.n_present)
+    pairs = np.empty((heads[-1], 2), np.int32)
+    summarise(grown, task, 2 * heads[:-1], pairs.reshape(-1))
+    classes, weights = np.delete(pairs, heads[:-1], axis=0).T
+    nodes = np.repeat(np.arange(len(grown.nodes)), summary.n_present)
+    outputs = np.searchsorted(trees.class_start, classes, side="right") - 1
+    shares = np.zeros((len(grown.nodes), trees.n_outputs, np.diff(trees.class_start).max()))
+    shares[nodes, outputs, classes - trees.class_start[outputs]] = weights / summary.weights[nodes]
+    return shares
