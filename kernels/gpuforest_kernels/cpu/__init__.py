@@ -8,5 +8,6 @@ from .bags import bags
 from .encode import encode
 from .grow import grow
 from .predict import leaves, vote_out_of_bag, votes
+from .surrogates import add_surrogates
 
-__all__ = ["bags", "encode", "grow", "leaves", "to_device", "to_host", "vote_out_of_bag", "votes", "xp"]
+__all__ = ["add_surrogates", "bags", "encode", "grow", "leaves", "to_device", "to_host", "vote_out_of_bag", "votes", "xp"]

@@ -1,0 +1,170 @@
+"""The host's part in adding surrogates to finished trees. Either back end supplies the arrays and runs the steps."""
+
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from ..rules.routing import distance_in, input_in
+from ..rules.surrogates import DEPTH, END, FEATURE, FIRST, MIDDLE, NO_SEAT, SPLIT_FIELDS, TREE, Search
+from ..tables import Array, Model, Sampling, Trees
+from .runtime import in_threads, kernel, read_only, spans
+
+
+class Steps(NamedTuple):
+    """A device's side of the search."""
+
+    xp: ModuleType
+    to_host: Callable[[Array], np.ndarray]
+    bags: Callable[[Sampling, int, range], Array]
+    # Each takes a step of the same name for every pair of indices that it has in a search.
+    find_leaves: Callable[[Search], None]
+    make_items: Callable[[Search], None]
+    visit_splits: Callable[[Search], None]
+    keep_best: Callable[[Search], None]
+
+
+@kernel
+def _lay_out(trees: Trees, first_tree: int, end_tree: int, leaf_rows: np.ndarray) -> tuple[np.ndarray, int]:
+    """The records of these trees' splits, and the seats that each tree is given."""
+    first_node, end_node = trees.node_start[first_tree], trees.node_start[end_tree]
+    nodes, roots = trees.nodes[first_node:end_node], trees.node_start[first_tree:end_tree] - first_node
+    sizes, leaf, tree_seats = np.empty(len(nodes), np.int32), (end_node + end_tree) >> 1, 0
+    for node in range(len(nodes) - 1, -1, -1):
+        left = node + distance_in(trees, np.int64(nodes[node]))
+        leaf -= left == node
+        sizes[node] = leaf_rows[leaf] if left == node else sizes[left] + sizes[left + 1]
+        tree_seats = max(tree_seats, sizes[node])
+    splits = np.empty(((len(nodes) - len(roots)) >> 1, SPLIT_FIELDS), np.int32)
+    firsts, depths, split, member = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32), 0, -1
+    for node in range(len(nodes)):
+        if member + 1 < len(roots) and node == roots[member + 1]:
+            member += 1
+            firsts[node], depths[node] = member * tree_seats, 0
+        word = np.int64(nodes[node])
+        left, feature = node + distance_in(trees, word), input_in(trees, word) - 1
+        if left == node:
+            continue
+        firsts[left], firsts[left + 1] = firsts[node], firsts[node] + sizes[left]
+        depths[left] = depths[left + 1] = depths[node] + 1
+        splits[split, FIRST], splits[split, MIDDLE] = firsts[node], firsts[left + 1]
+        splits[split, END], splits[split, TREE], splits[split, DEPTH] = firsts[node] + sizes[node], member, depths[node]
+        fine = feature - trees.n_features
+        splits[split, FEATURE] = feature if fine < 0 else trees.fine_features[fine]
+        split += 1
+    return splits, tree_seats
+
+
+def _seated(steps: Steps, search: Search, bags: Array, tree_seats: int) -> Search:
+    """The search with each tree's in-bag rows in their seats."""
+    xp = steps.xp
+    leaf_seats = xp.where(bags > 0, np.int32(0), np.int32(NO_SEAT))
+    steps.find_leaves(search._replace(leaf_seats=leaf_seats.reshape(-1)))
+    rows = xp.argsort(leaf_seats, axis=1)[:, :tree_seats]
+    return search._replace(rows=rows.astype(np.int32).ravel(), weights=xp.take_along_axis(bags, rows, axis=1).ravel())
+
+
+def _sweep(
+    steps: Steps, search: Search, features: np.ndarray, n_columns: int, tree_seats: int, cancelled: threading.Event
+) -> None:
+    """Take these features down the trees, a block at a time."""
+    xp = steps.xp
+    for first, end in spans(len(features), n_columns):
+        if cancelled.is_set():
+            return
+        block = search._replace(
+            n_columns=end - first,
+            features=xp.asarray(features[first:end].astype(np.int32)),
+            items=xp.empty(2 * (end - first) * search.n_seats, np.int64),
+            offers=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
+        )
+        steps.make_items(block)
+        block.items[: block.n_columns * block.n_seats].view(np.uint64).reshape(-1, tree_seats).sort(axis=1)
+        steps.visit_splits(block)
+        if not search.listing:
+            steps.keep_best(block)
+        del block  # before the next one is allocated
+
+
+def _place_lists(trees: Trees, words: np.ndarray, first_word: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn categorical surrogates' keys from lengths into offsets. Returns their features, and each tree's start."""
+    inputs = words & np.uint64((1 << trees.input_bits) - 1)
+    listed = np.flatnonzero(trees.n_levels[inputs])
+    heads = np.concatenate([[0], np.cumsum(words[listed] >> np.uint64(32), dtype=np.int64)])
+    first_listed = np.searchsorted(listed, first_word)
+    list_start = heads[first_listed]
+    if np.diff(list_start).max() >> 32:
+        raise ValueError("A tree's surrogates list over 2**32 levels. Lower max_surrogates or raise min_samples_leaf.")
+    offsets = heads[:-1] - np.repeat(list_start[:-1], np.diff(first_listed))
+    words[listed] = offsets.astype(np.uint64) << np.uint64(32) | inputs[listed]
+    return np.unique(inputs[listed]) - 1, list_start
+
+
+def search_surrogates(
+    steps: Steps,
+    model: Model,
+    sampling: Sampling,
+    seed: int,
+    numbers: range,
+    max_surrogates: int,
+    batch_cells: int,
+    n_threads: int,
+) -> Model:
+    """The model with surrogates. Each thread works on about `batch_cells` rows times features times trees at once."""
+    xp, trees = steps.xp, model.trees
+    n_kept = int(min(max_surrogates, trees.n_features - 1))
+    if n_kept == 0:
+        return model
+    leaf_rows = model.leaf_rows.unpack()
+    first_word = (trees.node_start - np.arange(trees.n_trees + 1)) // 2 * n_kept
+    surrogates = np.zeros(first_word[-1], np.uint64)
+    n_pairs = max(min(batch_cells, NO_SEAT) // sampling.n_rows, 1)
+    n_columns = min(n_pairs, trees.n_features)
+    no_ints, no_words = xp.zeros(1, np.int32), xp.zeros(1, np.int64)
+    cancelled = threading.Event()
+
+    def search_batch(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in the trees' words. Returns their lists, and the length of each tree's."""
+        first, end = span
+        words, lists = surrogates[first_word[first] : first_word[end]], np.zeros(0, np.int32)
+        if len(words) == 0:
+            return lists, np.zeros(end - first, np.int64)
+        splits, tree_seats = _lay_out(trees, first, end, read_only(leaf_rows))
+        search = Search(
+            *(int(seed), numbers[first], first, sampling.n_rows, (end - first) * tree_seats, len(splits), n_kept),
+            n_columns=0,
+            listing=False,
+            splits=xp.asarray(splits.reshape(-1)),
+            **dict.fromkeys(("leaf_seats", "rows", "weights", "features", "lists"), no_ints),
+            **dict.fromkeys(("items", "offers", "list_start"), no_words),
+            merits=xp.zeros(len(words), np.int64),
+            words=xp.zeros(len(words), np.int64),
+        )
+        search = _seated(steps, search, steps.bags(sampling, seed, numbers[first:end]), tree_seats)
+        _sweep(steps, search, np.arange(trees.n_features), n_columns, tree_seats, cancelled)
+        words[:] = steps.to_host(search.words).view(np.uint64)
+        if not trees.categorical:
+            return lists, np.zeros(end - first, np.int64)
+        features, list_start = _place_lists(trees, words, first_word[first : end + 1] - first_word[first])
+        search = search._replace(
+            listing=True,
+            words=xp.asarray(words.view(np.int64)),
+            lists=xp.empty(int(list_start[-1]), np.int32),
+            list_start=xp.asarray(list_start),
+        )
+        _sweep(steps, search, features, n_columns, tree_seats, cancelled)
+        return steps.to_host(search.lists), np.diff(list_start)
+
+    # A tree's seats and kept surrogates take about as much room as one more column each.
+    batches = spans(trees.n_trees, n_pairs // (n_columns + n_kept + 1), n_threads)
+    results = in_threads(search_batch, batches, n_threads, cancelled.set if n_threads > 1 else None)
+    lists, n_listed = zip(*results, strict=True)
+    trees = trees._replace(
+        surrogates=surrogates,
+        surrogate_lists=np.concatenate(lists),
+        surrogate_list_start=np.cumsum(np.concatenate([np.zeros(1, np.int64), *n_listed])),
+        max_surrogates=n_kept,
+    )
+    return Model(trees, model.leaf_rows, model.leaf_weights, model.leaf_spread)
