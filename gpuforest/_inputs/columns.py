@@ -108,19 +108,20 @@ def split_seconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def find_origin(column: Column) -> float:
-    """What to subtract from a column, so that float64 keeps its neighbouring values apart.
+    """What to subtract from a column, so that float64 keeps as many of its values apart as it can.
 
-    The median serves best, since a few far values, such as a zero among identifiers, do not move it.
+    The median of the distinct values is not moved by a code for "unknown", however far off or common that is.
     """
-    is_time = column.values.dtype.kind in "mM"
-    if not (is_time or (is_wide_integer(column.values.dtype) and exceeds_float64(column.values))):
+    values, is_time = column.values, column.values.dtype.kind in "mM"
+    if not (is_time or (is_wide_integer(values.dtype) and exceeds_float64(values))):
         return 0.0
-    present = column.values if column.codes is None else column.values[column.codes[column.codes >= 0]]
-    integers = split_seconds(present)[0] if is_time else present
-    if not (is_time or exceeds_float64(integers)):
-        return 0.0
-    median = int(np.partition(integers, len(integers) // 2)[len(integers) // 2])
-    return float(median if is_time else median & ~LOW_BITS)
+    distinct = np.sort(values if column.codes is None else column.used_values())
+    distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
+    middle = distinct[len(distinct) // 2 :][:1]
+    median = float(split_seconds(middle)[0][0] if is_time else int(middle[0]) & ~LOW_BITS)
+    # The first of equals wins. Times near their origin often fit float32, and integers without one need no work.
+    candidates = (median, 0.0) if is_time else (0.0, median)
+    return max(candidates, key=lambda origin: np.count_nonzero(np.diff(subtract_origin(distinct, origin))))
 
 
 def subtract_origin(values: Any, origin: Any) -> Any:

@@ -78,12 +78,14 @@ def open_table(X: Any) -> Table:
         return Table(GpuGrid(array), array.shape)
     if array.dtype.kind not in "biuf":
         return Table(array, array.shape)
-    mask = np.asarray(array.mask) if np.ma.is_masked(array) else None  # type: ignore[attr-defined]
+    mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     return Table(Grid(np.asarray(array), mask), array.shape)
 
 
 def to_host(data: Any) -> np.ndarray:
     """Targets or weights, in any container, as a NumPy array in which missing is NaN, NaT or None."""
+    if type(data) is np.ndarray:
+        return data
     if _is_sparse(data):
         raise ValueError("Sparse targets and weights are not supported. Convert them with .toarray().")
     if _may_be_frame(data):
@@ -129,6 +131,8 @@ def _as_array(data: Any) -> Any:
     """A CuPy array for data on a GPU, and otherwise a NumPy array, which may be masked. Memory is shared."""
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.MaskedArray(np.asarray(data), np.ma.getmask(data))
+    if isinstance(data, np.ndarray):
+        return np.asarray(data)
     if getattr(data, "requires_grad", False):
         data = data.detach()
     if str(getattr(data, "dtype", "")) == "torch.bfloat16":

@@ -53,6 +53,8 @@ def column_of_series(series: nw.Series[Any]) -> Column:
         return column_of(native.to_numpy())
     if is_pandas and hasattr(native.dtype, "pyarrow_dtype"):
         return column_of_series(_from_arrow(series.to_arrow()))
+    if is_pandas and native.dtype.name.startswith("period"):
+        return column_of(native.dt.to_timestamp().to_numpy())
     dtype = series.dtype
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         factorise = _factorise_polars if series.implementation.is_polars() else _factorise_arrow
@@ -80,11 +82,11 @@ def _from_arrow(array: Any) -> nw.Series[Any]:
 def _factorise_pandas(series: Any) -> tuple[Column, np.ndarray]:
     array = series.array
     codes, distinct = (array.codes, array.categories) if hasattr(array, "categories") else array.factorize()
-    if distinct.dtype.name.startswith(("interval", "period")):  # from `cut` and `to_period`
+    if distinct.dtype.name.startswith("interval"):  # from `pandas.cut`
         distinct = distinct.astype(str)
-    if isinstance(distinct.dtype, np.dtype) and distinct.dtype != object:
-        return column_of(distinct.to_numpy()), codes
-    return column_of_distinct(distinct.to_numpy(object)), codes
+    if distinct.dtype.name in ("object", "str", "string"):
+        return column_of_distinct(distinct.to_numpy(object)), codes
+    return column_of_series(nw.from_native(distinct.to_series(), series_only=True)), codes
 
 
 def _factorise_polars(series: Any) -> tuple[Column, np.ndarray]:
@@ -122,8 +124,9 @@ def to_numpy(data: Any) -> np.ndarray | None:
     return np.stack(vectors, axis=1)
 
 
-def _series_to_numpy(series: nw.Series[Any]) -> np.ndarray:
+def _series_to_numpy(series: Any) -> np.ndarray:
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
         series = _from_arrow(series.to_native().cast(series.to_native().type.value_type))
-    values = series.to_numpy()
+    # For Polars, narwhals would give fixed-width strings, beside which NumPy turns numbers into text.
+    values = (series.to_native() if series.implementation.is_polars() else series).to_numpy()
     return np.where(series.is_null().to_numpy(), np.array(None), values) if values.dtype == object else values

@@ -7,7 +7,9 @@ import numpy as np
 
 from .objects import as_objects
 
-FIXED_SIZE = re.compile(r"\|b1|\|[iu]1|[<>](?:[iu][248]|f[248]|f16|[mM]8(?:\[\d{0,9}(?:[YMWDhms]|[munpfa]s)\])?)")
+FIXED_SIZE = re.compile(
+    r"\|b1|\|[iu]1|[<>](?:[iu][248]|f[248]|f16|[mM]8(?:\[(?:[1-9]\d{0,8})?(?:[YMWDhms]|[munpfa]s)\])?)"
+)
 JSON_TYPES = {str, int, float, bool}
 # A string array may be wider than its longest label. A damaged width must not be able to fill the memory.
 SPARE_WIDTH = 256

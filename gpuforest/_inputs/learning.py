@@ -61,12 +61,13 @@ def learn(X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | N
 
 def _sorted_levels(column: Column, label: str) -> list[Any]:
     values = column.used_values()
-    keys = set(level_keys(values))
-    if len(keys) > MAX_LEVELS:
+    n_levels = len(set(values) if values.dtype == object else values)  # only text can repeat once factorised
+    if n_levels > MAX_LEVELS:
         raise ValueError(
-            f"X has {len(keys):,} levels in {label}, and at most {MAX_LEVELS:,} are supported. Drop the column if it "
+            f"X has {n_levels:,} levels in {label}, and at most {MAX_LEVELS:,} are supported. Drop the column if it "
             "is an identifier, merge its rare levels, or convert it to numbers."
         )
+    keys = set(level_keys(values))
     if values.dtype.kind in "bf":  # so that True, 1 and 1.0 give the same schema
         keys = {int(key) if key % 1 == 0 else key for key in keys}
     return sorted(keys)

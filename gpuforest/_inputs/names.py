@@ -45,7 +45,8 @@ def chosen_features(choice: Any, names: list[str] | None, n_features: int) -> se
         return None
     if choice is None:
         return set()
-    entries = list(choice) if np.iterable(choice) and not isinstance(choice, str | bytes | dict) else [None]
+    is_collection = np.iterable(choice) and not isinstance(choice, str | bytes | dict)
+    entries: list[Any] = list(choice) if is_collection else [None]
     types = set(map(type, entries))
     if not entries:
         return set()

@@ -82,7 +82,8 @@ def column_of_distinct(cells: np.ndarray) -> Column:
 
 
 def _convert(cells: np.ndarray) -> np.ndarray:
-    kinds = sorted(set(map(_kind_of, set(map(type, cells)))))
+    types = set(map(type, cells))
+    kinds = sorted(set(map(_kind_of, types)))
     if len(kinds) > 1:
         raise TypeError(f"it mixes {' and '.join(kind.name.lower() for kind in kinds)}. Convert it to one type.")
     if kinds == [Kind.TEXT]:
@@ -90,7 +91,8 @@ def _convert(cells: np.ndarray) -> np.ndarray:
     if kinds in ([Kind.DATES], [Kind.DURATIONS]):
         return np.array([_time(cell) for cell in cells])
     floats = cells.astype(np.float64)
-    if EXACT_INTEGERS <= np.abs(floats).max(initial=0) <= 2**64 and (floats == np.rint(floats)).all():
+    may_be_rounded = types != {float} and EXACT_INTEGERS <= np.abs(floats).max(initial=0) <= 2.0**64
+    if may_be_rounded and (floats == np.rint(floats)).all():
         integers = list(map(int, cells))
         for dtype in (np.int64, np.uint64):
             if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:

@@ -15,6 +15,7 @@ from .objects import as_objects
 
 PLAIN_TYPES = {np.dtype(code): float_type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
 TIME_CODES = {Kind.DATES: "M8", Kind.DURATIONS: "m8"}
+TIME_UNITS = {"D": 86400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # JSON has no infinities.
 INFINITIES = {"inf": np.inf, "-inf": -np.inf}
 
@@ -110,9 +111,7 @@ class Schema:
         keys, code = list(self._level_numbers.get(feature, ())), TIME_CODES.get(Kind(self._kinds[feature]))
         if code is None:
             return as_objects(keys)
-        # The coarsest exact unit reaches furthest, and prints best.
-        units = (("D", 86400 * 10**9), ("s", 10**9), ("us", 10**3), ("ns", 1))
-        unit, size = next((unit, size) for unit, size in units if not any(key % size for key in keys))
+        unit, size = _coarsest_unit(keys)
         return np.array([key // size for key in keys], np.int64).view(f"{code}[{unit}]")
 
     def to_user_units(self, feature: Any, thresholds: Any) -> Any:
@@ -149,6 +148,11 @@ class Schema:
         return cls(names, kinds, origins, levels)
 
 
+def _coarsest_unit(nanoseconds: list[int]) -> tuple[str, int]:
+    """The name and size of the exact unit that reaches furthest, and prints best."""
+    return next((unit, size) for unit, size in TIME_UNITS.items() if not any(time % size for time in nanoseconds))
+
+
 def _is_exact(narrow: np.ndarray, numbers: np.ndarray) -> bool:
     if float_type(numbers.dtype) == FLOAT32:
         return True
@@ -171,5 +175,6 @@ def _checked_levels(keys: Any, kind: Kind) -> list[Any]:
         keys = [INFINITIES.get(key, key) if isinstance(key, str) else key for key in keys]
     types: dict[Kind, set[type]] = {Kind.NUMBERS: {int, float}, Kind.TEXT: {str}, Kind.NOTHING: set()}
     _require(_is_list_of(keys, types.get(kind, {int})) and 0 < len(keys) <= MAX_LEVELS, "levels")
-    _require(keys[0] == keys[0] and all(map(operator.lt, keys, keys[1:])), "levels")
+    _require(all(map(operator.eq, keys, keys)) and all(map(operator.lt, keys, keys[1:])), "levels")
+    _require(kind not in TIME_CODES or max(-keys[0], keys[-1]) < 2**63 * _coarsest_unit(keys)[1], "levels")
     return keys
