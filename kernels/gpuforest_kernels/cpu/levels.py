@@ -1,10 +1,135 @@
-"""The order in which each tree sees the levels of categorical columns."""
+"""Ordering the levels of categorical columns on the CPU. `rules/levels.py` explains the order."""
+
+from typing import Any
 
 import numpy as np
 
-from ..tables import Coded, Growth, Sampling
+from ..rules import inlined
+from ..rules.draws import draw
+from ..rules.levels import (
+    BLUR,
+    LEVEL_BITS,
+    MARK_SUM,
+    N_SUMS,
+    PROJECTION,
+    SQUARED_MARK_SUM,
+    SQUARED_WEIGHT_SUM,
+    UNORDERED_LEVELS,
+    WEIGHT_SUM,
+    column_mean,
+    column_trust,
+    level_parts,
+    level_sort_key,
+    mark_of,
+    order_key,
+    projected,
+)
+from ..tables import NARROW_CODES, Coded, Growth, Sampling, is_regression
+from .bags import fill_bag
+from .lanes import offset, pointers
+from .runtime import kernel
+
+
+@inlined
+def mark_rows(
+    growth: Growth, key: int, regression: bool, targets: Any, n_rows: int, rows: Any, size: int, marks: Any, spare: Any
+) -> None:
+    for i in range(size):
+        spare[i] = 0.0
+    for output in range(growth.n_outputs):
+        for i in range(size):
+            spare[i] += projected(key, regression, output, targets[output * n_rows + rows[i]])
+    lowest = highest = spare[0]
+    for i in range(size):
+        lowest, highest = min(lowest, spare[i]), max(highest, spare[i])
+    for i in range(size):
+        marks[i] = mark_of(spare[i], lowest, highest)
+
+
+@inlined
+def add_levels(codes: Any, rows: Any, weights: Any, marks: Any, size: int, sums: Any) -> None:
+    for i in range(size):
+        level, weight, mark = offset(sums, N_SUMS * np.int64(codes[rows[i]])), np.int64(weights[i]), np.int64(marks[i])
+        level[WEIGHT_SUM] += weight
+        level[SQUARED_WEIGHT_SUM] += weight * weight
+        level[MARK_SUM] += weight * mark
+        level[SQUARED_MARK_SUM] += weight * mark * mark
+
+
+@inlined
+def fill_sort_keys(key: int, n_levels: int, sums: Any, sort_keys: Any) -> None:
+    weight = marks = squared_marks = between = by_chance = 0
+    for level in range(n_levels):
+        own = offset(sums, N_SUMS * level)
+        weight += own[WEIGHT_SUM]
+        marks += own[MARK_SUM]
+        squared_marks += own[SQUARED_MARK_SUM]
+    mean = column_mean(weight, marks)
+    for level in range(n_levels):
+        own = offset(sums, N_SUMS * level)
+        parts = level_parts(own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[MARK_SUM], mean)
+        between, by_chance = between + parts[0], by_chance + parts[1]
+    explained, blurred = column_trust(n_levels, weight, mean, squared_marks, between, by_chance)
+    for level in range(n_levels):
+        own = offset(sums, N_SUMS * level)
+        sort_keys[level] = level_sort_key(
+            key, level, own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[MARK_SUM], mean, explained, blurred
+        )
+
+
+@kernel
+def _rank_levels(
+    matrix: Coded,
+    targets: np.ndarray,
+    regression: bool,
+    sampling: Sampling,
+    growth: Growth,
+    first_tree: int,
+    ranks: np.ndarray,
+    integers: np.ndarray,
+    floats: np.ndarray,
+    level_sums: np.ndarray,
+    sort_keys: np.ndarray,
+) -> None:
+    coded, n_rows, sums = pointers(matrix), sampling.n_rows, pointers(level_sums)
+    rows, weights, marks = (
+        pointers(integers),
+        offset(pointers(integers), n_rows),
+        offset(pointers(integers), 2 * n_rows),
+    )
+    for index in range(len(ranks)):
+        tree, size = first_tree + index, 0
+        fill_bag(pointers(sampling), growth.seed, tree, weights)
+        for row in range(n_rows):
+            weight = weights[row]
+            rows[size], weights[size] = row, weight
+            size += weight > 0
+        key = order_key(growth.seed, tree, PROJECTION)
+        mark_rows(growth, key, regression, pointers(targets), n_rows, rows, size, marks, pointers(floats))
+        for feature in range(growth.n_features):
+            if coded.level_start[feature] < 0:
+                continue
+            n_levels, n_codes = np.int64(coded.missing_code[feature]), coded.n_codes[feature]
+            for entry in range(N_SUMS * n_codes):
+                sums[entry] = 0
+            if n_codes > NARROW_CODES:
+                add_levels(offset(coded.wide, feature * coded.stride), rows, weights, marks, size, sums)
+            elif n_levels > UNORDERED_LEVELS:
+                add_levels(offset(coded.narrow, 2 * feature * coded.stride), rows, weights, marks, size, sums)
+            fill_sort_keys(draw(order_key(growth.seed, tree, BLUR), feature), n_levels, sums, pointers(sort_keys))
+            sort_keys[:n_levels].sort()
+            column = offset(pointers(ranks), index * coded.n_ranks + coded.level_start[feature])
+            column[n_codes - 1] = n_levels
+            for rank in range(n_levels):
+                column[sort_keys[rank] & ((1 << LEVEL_BITS) - 1)] = rank
 
 
 def level_ranks(coded: Coded, targets: np.ndarray, sampling: Sampling, growth: Growth, numbers: range) -> np.ndarray:
-    ranks = [np.arange(n_codes) for n_codes in coded.n_codes[coded.level_start >= 0]]
-    return np.tile(np.concatenate([[], *ranks]).astype(np.uint16), len(numbers))
+    """uint16 (trees, n_ranks), flat: the rank of each level in each of these trees. The missing code keeps its own."""
+    ranks = np.empty((len(numbers), coded.n_ranks), np.uint16)
+    if coded.n_ranks:
+        most_codes = int(coded.n_codes[coded.level_start >= 0].max())
+        by_row = np.empty(3 * sampling.n_rows, np.int32), np.empty(sampling.n_rows)
+        by_level = np.empty(N_SUMS * most_codes, np.int64), np.empty(most_codes, np.int64)
+        _rank_levels(coded, targets, is_regression(targets), sampling, growth, numbers.start, ranks, *by_row, *by_level)
+    return ranks.reshape(-1)
