@@ -1,5 +1,6 @@
 """Breiman's random forest as CUDA kernels, with a fast CPU path that grows the same trees."""
 
-from ._forest import RandomForestClassifier, RandomForestRegressor
+from ._classifiers import ExtraTreesClassifier, RandomForestClassifier
+from ._regressors import ExtraTreesRegressor, RandomForestRegressor
 
-__all__ = ["RandomForestClassifier", "RandomForestRegressor"]
+__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"]

@@ -1,85 +1,212 @@
-"""The estimators."""
+"""What classifiers and regressors share."""
 
-from typing import Any
+import operator
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from gpuforest_kernels import cpu, plan, timing
-from gpuforest_kernels.model import ModelBuilder
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.exceptions import NotFittedError
+
+from ._fitting import fit_forest
+from ._history import drawn_rows
+from ._inputs import to_host
+from ._parameters import Rule
+from ._predicting import leaf_ids, mean_votes
 
 
-class _Forest(BaseEstimator):
-    def __init__(
-        self,
-        n_estimators=100,
-        *,
-        criterion="gini",
-        max_depth=None,
-        max_features="default",
-        min_samples_leaf=1,
-        bootstrap=True,
-        random_state=0,
-        n_jobs=2,
-        device="cpu",
-        random_cuts=False,
-    ):
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+class Forest(MultiOutputMixin, BaseEstimator):
+    # What is worked out from the model on demand lives in a slot, apart from the attributes that are saved.
+    __slots__ = ("_derived",)
+    _derived: tuple[Any, dict[str, Any]]
 
-    def _back_end(self):
-        if self.device == "cpu":
-            return cpu
-        from gpuforest_kernels import cuda
+    _classifies: ClassVar[bool]
+    _random_cuts: ClassVar[bool]
+    _rules: ClassVar[dict[str, Rule]]
 
-        return cuda
+    n_estimators: int
+    criterion: str
+    max_depth: int | None
+    min_samples_split: float
+    min_samples_leaf: float
+    min_weight_fraction_leaf: float
+    max_features: str | float | None
+    max_leaf_nodes: int | None
+    min_impurity_decrease: float
+    bootstrap: bool
+    oob_score: bool | Callable[..., float]
+    n_jobs: int | None
+    random_state: Any
+    verbose: int
+    warm_start: bool
+    ccp_alpha: float
+    max_samples: float | None
+    device: str
+    categorical_features: Any
+    max_surrogates: int
 
-    def fit(self, X: Any, y: Any) -> Any:
-        back_end, (n_rows, n_features) = self._back_end(), X.shape
-        exponent, classes = 0, np.zeros(1, int)
-        if isinstance(self, ClassifierMixin):
-            self.classes_, labels = np.unique(y, return_inverse=True)
-            targets, classes[0], default = labels.astype(np.int32)[None], len(self.classes_), int(n_features**0.5)
-        else:
-            (targets, exponent), default = plan.scale_targets(np.asarray(y, np.float64)[None]), n_features
-        sampling, _ = plan.plan_sampling(n_rows, n_rows if self.bootstrap else 0, None)
-        growth = plan.plan_growth(
-            sampling,
-            seed=self.random_state,
-            n_features=n_features,
-            n_outputs=1,
-            n_classes=int(classes.sum()),
-            target_exponent=exponent,
-            entropy=self.criterion == "entropy",
-            random_cuts=self.random_cuts,
-            max_features=self.max_features if isinstance(self.max_features, int) else default,
-            max_depth=self.max_depth,
-            min_samples_split=2,
-            min_samples_leaf=self.min_samples_leaf,
-            min_weight_fraction_leaf=0.0,
-            min_impurity_decrease=0.0,
-            regression_accuracy=0.0,
-        )
-        with timing.stage("encode"):
-            coded = back_end.encode(X, X.dtype, np.zeros(n_features, bool), self.n_jobs)
-        builder = ModelBuilder(np.zeros(n_features, int), classes)
-        with timing.stage("grow"):
-            for grown in back_end.grow(coded, targets, sampling, growth, range(self.n_estimators), self.n_jobs):
-                builder.add(grown, coded, back_end.to_host)
-        self._model, self._exponent = builder.build(), exponent
-        self.n_nodes_ = len(self._model.trees.nodes)
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            On the host or on a GPU. It is never modified.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Class labels or numbers, with none missing.
+        sample_weight : array-like of shape (n_samples,), optional
+            Biases the bootstrap, or without one weighs the rows. Rows of zero weight are dropped.
+
+        Returns
+        -------
+        self
+        """
+        fitted = fit_forest(self, X, y, sample_weight)
+        others = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = others | fitted
+        self._derived = None, {}
         return self
 
-    def _mean_votes(self, X):
-        return self._back_end().votes(self._model, X, X.dtype, False, self.n_jobs) / self.n_estimators
+    def apply(self, X: Any) -> Any:
+        """The leaf that each row reaches in each tree.
 
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
 
-class RandomForestClassifier(ClassifierMixin, _Forest):
-    def predict_proba(self, X):
-        return self._mean_votes(X)
+        Returns
+        -------
+        int32 array of shape (n_samples, n_estimators)
+            Node numbers, as in each tree's `tree_` arrays.
+        """
+        return leaf_ids(self._state(), X)
 
-    def predict(self, X):
-        return self.classes_[self._mean_votes(X).argmax(1)]
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The nodes that each row passes through.
 
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
 
-class RandomForestRegressor(RegressorMixin, _Forest):
-    def predict(self, X):
-        return np.ldexp(self._mean_votes(X)[:, 0], self._exponent)
+        Returns
+        -------
+        indicator : CSR matrix of shape (n_samples, n_nodes_)
+        n_nodes_ptr : array of shape (n_estimators + 1,)
+            The column at which each tree's nodes start.
+        """
+        from . import _tree
+
+        return _tree.decision_path(self, leaf_ids(self._state(), X, on_host=True))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        from sklearn.metrics import accuracy_score, r2_score
+
+        truth, guess = to_host(y), to_host(self.predict(X))
+        weights = None if sample_weight is None else to_host(sample_weight)
+        if self._classifies and guess.ndim == 2 and truth.shape == guess.shape:
+            # scikit-learn's accuracy refuses several outputs of more than two classes.
+            return float(np.average((truth == guess).all(axis=1), weights=weights))
+        return float((accuracy_score if self._classifies else r2_score)(truth, guess, sample_weight=weights))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the forest to one file, which `gpuforest.load` opens on any machine.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        from . import _model_file
+
+        _model_file.save(self, path)
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The trees, read-only."""
+        return list(self._trees())
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the decrease in impurity."""
+        from ._importance import feature_importances
+
+        return self._derive("importances", lambda state: feature_importances(state["_model"], state["_entropy"])).copy()
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each tree drew, ascending, with repeats. They are drawn again at each access."""
+        return drawn_rows(self._state())
+
+    def __len__(self) -> int:
+        return self._state()["_model"].trees.n_trees
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._trees()[index if isinstance(index, slice) else operator.index(index)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._trees())
+
+    def __bool__(self) -> bool:
+        """True even before a fit, when `len` has no answer."""
+        return True
+
+    def __getstate__(self) -> Any:
+        from . import _model_file
+
+        return _model_file.get_state(self)
+
+    def __setstate__(self, state: Any) -> None:
+        from . import _model_file
+
+        _model_file.set_state(self, state)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        if self._classifies:
+            tags.classifier_tags.multi_label = True
+        return tags
+
+    def _state(self) -> dict[str, Any]:
+        state = self.__dict__
+        if "_model" not in state:
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return state
+
+    def _mean_votes(self, X: Any) -> Any:
+        """float64 (rows, classes or outputs), in units of 2**_target_exponent."""
+        state = self._state()
+        return mean_votes(state, X, state.get("voting") == "hard")
+
+    def _trees(self) -> list[Any]:
+        from . import _tree
+
+        return self._derive("trees", lambda _: [_tree.Tree(self, index) for index in range(len(self))])
+
+    def _derive(self, name: str, compute: Callable[[dict[str, Any]], Any]) -> Any:
+        state = self._state()
+        model, known = getattr(self, "_derived", (None, {}))
+        if model is not state["_model"]:
+            known = {}
+            self._derived = state["_model"], known
+        if name not in known:
+            known[name] = compute(state)
+        return known[name]

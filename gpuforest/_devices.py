@@ -1,0 +1,112 @@
+"""Where a job runs: on which device, and on how many threads."""
+
+import os
+import re
+import threading
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import joblib
+from gpuforest_kernels import cpu
+
+from ._inputs import to_host
+
+DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
+INSTALL = (
+    'In a clone of gpuforest, run `pip install ".[cuda13]"`, or `pip install ".[cuda12]"` if nvidia-smi shows CUDA 12.'
+)
+
+# A job's work is rows x trees, and in a fit also x the features that a node tries. From this much work for each CPU
+# thread, "auto" takes a GPU. The first job must also pay for starting CUDA.
+FIRST_GPU_WORK = 50_000_000
+GPU_WORK = 1_000_000
+
+# The process in which a GPU was first used. A child that is forked after that cannot use CUDA.
+_gpu_process: int | None = None
+
+
+class Place(NamedTuple):
+    back_end: ModuleType
+    gpu: int | None
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+    def entered(self) -> AbstractContextManager:
+        return nullcontext() if self.gpu is None else self.back_end.use_device(self.gpu)
+
+    def take(self, values: Any, held_on: int | None) -> Any:
+        """A matrix that this place can read. Back ends fetch host matrices themselves, a part at a time."""
+        if held_on is None or held_on == self.gpu:
+            return values
+        return to_host(values) if self.gpu is None else self.back_end.xp.asarray(values)
+
+
+class NoGpuError(RuntimeError):
+    """A GPU was asked for and cannot be used."""
+
+
+def _open_gpu(number: int | None) -> tuple[ModuleType, int]:
+    """The CUDA back end and a usable device, by default CuPy's current one."""
+    global _gpu_process
+    if _gpu_process not in (None, os.getpid()):
+        raise NoGpuError("this process was forked after CUDA started. Start workers with 'spawn', or with joblib.")
+    try:
+        from gpuforest_kernels import cuda
+    except ImportError as error:
+        raise NoGpuError(f"the GPU libraries did not load ({error}). {INSTALL}") from error
+    if problem := cuda.problem(number or 0):
+        raise NoGpuError(f"{problem.rstrip('.')}. gpuforest needs an NVIDIA GPU, its driver and an extra. {INSTALL}")
+    _gpu_process = os.getpid()
+    return cuda, cuda.xp.cuda.Device().id if number is None else number
+
+
+def choose_place(device: str, held_on: int | None, work_per_thread: float, *, fitting: bool) -> Place:
+    """`held_on` is the GPU that holds the input, if one does."""
+    if device == "cpu":
+        return Place(cpu, None, "it was asked for")
+    if device != "auto":
+        reason = "it was asked for"
+    elif held_on is not None:
+        reason = "the input is there"
+    elif work_per_thread >= (FIRST_GPU_WORK if _gpu_process is None else GPU_WORK):
+        reason = "the job is big enough to gain"
+    else:
+        return Place(cpu, None, "the job is too small to gain from a GPU")
+    number = device.partition(":")[2]
+    try:
+        return Place(*_open_gpu(int(number) if number else held_on), reason)
+    except NoGpuError as error:
+        if device != "auto":
+            if fitting:
+                raise RuntimeError(f"Cannot use device={device!r}: {error} Or pass device='cpu'.") from error.__cause__
+            warnings.warn(
+                f"Predicting on the CPU, with the same results. Cannot use device={device!r}: {error} "
+                "Call set_params(device='auto') to silence this.",
+                stacklevel=2,
+            )
+        return Place(cpu, None, f"no GPU is usable: {error}")
+
+
+# Counting reads the container's quota from files, which takes longer than a small fit.
+_usable_cores = cache(joblib.cpu_count)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    if n_jobs is None:
+        pool, n_jobs = joblib.parallel.get_active_backend()
+        # joblib and Dask tell each worker process its share of the cores through this variable.
+        share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+        has_share = share.isdecimal() and int(share) > 0
+        if pool.nesting_level and not (has_share and threading.current_thread() is threading.main_thread()):
+            return 1
+        if pool.nesting_level or n_jobs is None:
+            return min(int(share), _usable_cores()) if has_share else _usable_cores()
+    return int(n_jobs) if n_jobs > 0 else max(_usable_cores() + 1 + int(n_jobs), 1)

@@ -1,0 +1,74 @@
+"""The parts of the estimators' docstrings that they share."""
+
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
+
+Estimator = TypeVar("Estimator", bound=type)
+
+# Each parameter's type and meaning. Its default comes from the signature.
+PARAMETERS = {
+    "n_estimators": ("int", "The number of trees."),
+    "criterion": ("str", 'What a split lowers: "gini", "entropy" or "log_loss"; in regression "squared_error".'),
+    "max_depth": ("int or None", "The most splits on the way to a leaf."),
+    "min_samples_split": ("int or float", "The fewest distinct rows in a node that is split. A float is a fraction."),
+    "min_samples_leaf": ("int or float", "The fewest distinct rows in a leaf. A float is a fraction."),
+    "min_weight_fraction_leaf": ("float", "The smallest share of a tree's weight in a leaf."),
+    "max_features": ('"sqrt", "log2", int, float or None', "How many features that vary in a node it tries."),
+    "max_leaf_nodes": ("int or None", "The most leaves in a tree. The splits that gain most are kept."),
+    "min_impurity_decrease": ("float", "The least that a split must gain, weighted by its node's share of the tree."),
+    "bootstrap": ("bool", "Whether each tree draws its rows with replacement, or takes them all."),
+    "oob_score": ("bool or callable", "Score the rows that trees left out, by `oob_score(y_true, y_pred)` if given."),
+    "n_jobs": ("int or None", "CPU threads. None uses every core, or a worker's share inside joblib."),
+    "random_state": ("int, RandomState, Generator or None", "One seed gives one forest, on any device."),
+    "verbose": ("int", "Above 0, show a progress bar."),
+    "warm_start": ("bool", "Whether `fit` keeps the fitted trees and adds more, up to `n_estimators`."),
+    "class_weight": (
+        'dict, list of dicts, "balanced", "balanced_subsample" or None',
+        "With a bootstrap, lighter classes are drawn less. Without one, the weights enter the sums.",
+    ),
+    "ccp_alpha": ("float", "The cost of a leaf in minimal cost-complexity pruning."),
+    "max_samples": ("int, float or None", "Draws in a bootstrap. A float is a multiple of the rows, and None is 1.0."),
+    "monotonic_cst": ("None", "Monotonic constraints are not offered."),
+    "device": ('"auto", "cpu", "cuda" or "cuda:N"', '"auto" takes a usable GPU for big jobs and for input held there.'),
+    "categorical_features": (
+        '"from_dtype", or names, indices or a mask',
+        "The columns to split on subsets of their levels. By default: string, category and enum columns.",
+    ),
+    "max_surrogates": ("int", "Surrogate splits kept in a node, for rows that lack its feature."),
+    "voting": ('"soft" or "hard"', "Whether a tree gives its leaf's class shares, or one vote."),
+    "regression_accuracy": ("float", "A node whose targets all lie this close to their mean is a leaf."),
+}
+
+ATTRIBUTES = """\
+estimators_ : list of trees
+    Read-only. `len(forest)` and `forest[i]` reach them too.
+estimators_samples_ : list of arrays
+    The rows that each tree drew.
+feature_importances_ : array of shape (n_features,)
+    Each feature's share of the decrease in impurity.
+n_features_in_, n_outputs_ : int
+feature_names_in_ : array of shape (n_features,)
+    If `X` had column names.
+n_nodes_ : int
+    The nodes of all trees.
+device_ : str
+    Where the forest was fitted: "cpu" or "cuda:N".
+oob_score_ : float
+    With `oob_score`: the accuracy or R² on the rows that some tree left out.
+oob_error_curve_ : array of shape (n_estimators,)
+    With `oob_score`: the error rate or mean squared error after each tree."""
+
+
+def documented(own_attributes: str) -> Callable[[Estimator], Estimator]:
+    """Append the sections on parameters and attributes to a class's docstring."""
+
+    def append(estimator: Estimator) -> Estimator:
+        lines = [inspect.cleandoc(estimator.__doc__ or ""), "", "Parameters", "----------"]
+        for name, parameter in inspect.signature(estimator).parameters.items():
+            kind, meaning = PARAMETERS[name]
+            lines += [f"{name} : {kind}, default={parameter.default!r}", f"    {meaning}"]
+        estimator.__doc__ = "\n".join([*lines, "", "Attributes", "----------", own_attributes, ATTRIBUTES])
+        return estimator
+
+    return append

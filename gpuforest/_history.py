@@ -1,0 +1,86 @@
+"""What a forest remembers of its fits: enough to redraw any tree's bag, and to add trees in a warm start."""
+
+import dataclasses
+import zlib
+from typing import Any
+
+import numpy as np
+from gpuforest_kernels import cpu, plan
+from gpuforest_kernels.tables import Model
+
+from ._inputs import Schema
+from ._targets import Targets
+from ._weights import Bagging
+
+# A round is a run of trees that drew from the same rows in the same way. `_rounds` has these columns, and
+# `_round_weights` has for each round the weight of every row, or an empty array if no weights were given.
+FIRST_TREE, N_ROWS, N_DRAWS, TARGET_CHECKSUM = range(4)
+
+
+def record_round(earlier: dict[str, Any] | None, targets: Targets, bagging: Bagging) -> dict[str, Any]:
+    """The attributes `_rounds` and `_round_weights` once the trees of this fit are added to `earlier`'s."""
+    weights = np.zeros(0) if bagging.weights is None else bagging.weights
+    if bagging.keep is not None:
+        weights = np.zeros(len(bagging.keep))
+        weights[bagging.keep] = bagging.weights
+    checksum = zlib.crc32(np.ascontiguousarray(targets.values).data)
+    entry = np.array([[0, targets.values.shape[1], bagging.n_draws, checksum]], np.int64)
+    if earlier is None:
+        return {"_rounds": entry, "_round_weights": [weights]}
+    rounds, all_weights = earlier["_rounds"], earlier["_round_weights"]
+    if np.array_equal(rounds[-1, N_ROWS:], entry[0, N_ROWS:]) and np.array_equal(all_weights[-1], weights):
+        return {"_rounds": rounds, "_round_weights": all_weights}
+    entry[0, FIRST_TREE] = earlier["_model"].trees.n_trees
+    return {"_rounds": np.concatenate([rounds, entry]), "_round_weights": [*all_weights, weights]}
+
+
+def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
+    """For each tree, the rows in its bag, ascending, each as often as it was drawn."""
+    rounds, drawn = state["_rounds"].tolist(), []
+    ends = [entry[FIRST_TREE] for entry in rounds[1:]] + [state["_model"].trees.n_trees]
+    for (first, n_rows, n_draws, _), end, weights in zip(rounds, ends, state["_round_weights"], strict=True):
+        # These numbers may come from a file, and they steer a kernel.
+        usable = len(weights) == 0 or (np.isfinite(weights).all() and weights.min() >= 0 and weights.any())
+        if not (usable and n_rows > 0 and n_draws >= 0 and 0 <= first <= end <= ends[-1]):
+            raise ValueError("The forest's record of its bootstraps is damaged.")
+        rows = (np.flatnonzero(weights) if len(weights) else np.arange(n_rows)).astype(np.int32)
+        sampling, _ = plan.plan_sampling(len(rows), n_draws, weights[rows] if len(weights) else None)
+        for tree in range(first, end):
+            drawn.append(rows.repeat(cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0] if n_draws else 1))
+    return drawn
+
+
+def check_same_problem(earlier: dict[str, Any], schema: Schema, targets: Targets) -> None:
+    """Refuse a warm start whose new trees would read rows or number classes differently from the old ones."""
+    if change := _change_of_targets(earlier, targets) or _change_of_features(earlier["_schema"], schema):
+        raise ValueError(f"warm_start cannot add trees, because {change}. Fit with warm_start=False to start afresh.")
+
+
+def _change_of_targets(earlier: dict[str, Any], targets: Targets) -> str | None:
+    n_outputs = earlier["n_outputs_"]
+    if len(targets.values) != n_outputs:
+        return f"y has {len(targets.values)} outputs and the forest has {n_outputs}"
+    for output, labels in enumerate(targets.classes):
+        known = earlier["classes_"] if n_outputs == 1 else earlier["classes_"][output]
+        if labels.tolist() != known.tolist():
+            return f"y has the classes {labels} and the forest has {known}"
+    return None
+
+
+def _change_of_features(old: Schema, new: Schema) -> str | None:
+    if new.n_features != old.n_features:
+        return f"X has {new.n_features} features and the forest has {old.n_features}"
+    if not np.array_equal(old.names, new.names):
+        return "the features of X have other names, or another order"
+    for feature in np.flatnonzero(old.n_levels | new.n_levels):
+        if old.n_levels[feature] != new.n_levels[feature] or list(old.levels(feature)) != list(new.levels(feature)):
+            return f"the feature {int(feature) if old.names is None else old.names[feature]!r} has other levels"
+    return None
+
+
+def rescale_leaves(model: Model, shift: int) -> Model:
+    """The model with its regression values multiplied by 2**shift."""
+    if shift == 0:
+        return model
+    trees = model.trees._replace(leaf_values=np.ldexp(model.trees.leaf_values, shift))
+    return dataclasses.replace(model, trees=trees, leaf_spread=np.ldexp(model.leaf_spread, shift), resident={})

@@ -1,0 +1,154 @@
+"""What each parameter may be, the limits on a job, and parameters turned into counts."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gpuforest_kernels.tables import MAX_WEIGHT
+
+from ._devices import DEVICE_NAME
+
+LIMITS = {
+    "rows": MAX_WEIGHT,
+    "draws a tree": MAX_WEIGHT,
+    "classes": 2**16 - 1,
+    "outputs": 2**16 - 1,
+    "trees": 2**24 - 1,
+}
+NOT_OFFERED = ("absolute_error", "poisson")
+
+
+def check_limit(what: str, count: int) -> None:
+    if count > LIMITS[what]:
+        raise ValueError(f"{count:,} {what} are over gpuforest's limit of {LIMITS[what]:,}.")
+
+
+class Rule(NamedTuple):
+    wording: str
+    allows: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(f"{self.wording} or {other.wording}", lambda value: self.allows(value) or other.allows(value))
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, (float, np.floating))
+
+
+def _integer(lowest: int) -> Rule:
+    return Rule(f"an integer of at least {lowest}", lambda value: is_integer(value) and value >= lowest)
+
+
+def _number(wording: str, highest: float) -> Rule:
+    return Rule(wording, lambda value: (_is_float(value) or is_integer(value)) and 0 <= value <= highest)
+
+
+def _one_of(*options: str) -> Rule:
+    return Rule(" or ".join(map(repr, options)), lambda value: isinstance(value, str) and value in options)
+
+
+_NONE = Rule("None", lambda value: value is None)
+_FLAG = Rule("True or False", lambda value: isinstance(value, (bool, np.bool_)))
+_FRACTION = Rule("a float in (0, 1]", lambda value: _is_float(value) and 0 < value <= 1)
+_AMOUNT = _number("a finite number of at least 0", np.finfo(float).max.item())
+
+_SHARED_RULES = {
+    "n_estimators": _integer(1),
+    "max_depth": _NONE | _integer(1),
+    "min_samples_split": _integer(2) | _FRACTION,
+    "min_samples_leaf": _integer(1) | Rule("a float in (0, 1)", lambda value: _is_float(value) and 0 < value < 1),
+    "min_weight_fraction_leaf": _number("a number from 0 to 0.5", 0.5),
+    "max_features": _one_of("sqrt", "log2") | _FRACTION | _integer(1) | _NONE,
+    "max_leaf_nodes": _NONE | _integer(2),
+    "min_impurity_decrease": _AMOUNT,
+    "bootstrap": _FLAG,
+    "oob_score": _FLAG | Rule("a callable", callable),
+    "n_jobs": _NONE | Rule("an integer other than 0", lambda value: is_integer(value) and value != 0),
+    "random_state": _NONE
+    | Rule("an integer from 0 to 2**63 - 1", lambda value: is_integer(value) and 0 <= int(value) < 2**63)
+    | Rule("a RandomState or Generator", lambda value: isinstance(value, (np.random.RandomState, np.random.Generator))),
+    "verbose": _integer(0) | _FLAG,
+    "warm_start": _FLAG,
+    "ccp_alpha": _AMOUNT,
+    "max_samples": _NONE
+    | _integer(1)
+    | Rule("a finite float above 0", lambda value: _is_float(value) and 0 < value < math.inf),
+    "monotonic_cst": Rule("None (gpuforest has no monotonic constraints)", _NONE.allows),
+    "device": Rule(
+        "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda value: isinstance(value, str) and bool(DEVICE_NAME.fullmatch(value))
+    ),
+    "max_surrogates": _integer(0),
+}
+CLASSIFIER_RULES = {
+    **_SHARED_RULES,
+    "criterion": _one_of("gini", "entropy", "log_loss"),
+    "class_weight": _NONE
+    | _one_of("balanced", "balanced_subsample")
+    | Rule("a dict or a list of dicts", lambda value: isinstance(value, (dict, list))),
+    "voting": _one_of("soft", "hard"),
+}
+REGRESSOR_RULES = {
+    **_SHARED_RULES,
+    "criterion": _one_of("squared_error", "friedman_mse"),
+    "regression_accuracy": _AMOUNT,
+}
+
+
+def check_parameter(rules: dict[str, Rule], name: str, value: Any) -> None:
+    if not rules[name].allows(value):
+        if name == "criterion" and isinstance(value, str) and value in NOT_OFFERED:
+            raise ValueError(f"gpuforest does not offer criterion={value!r}. Use {rules[name].wording}.")
+        raise ValueError(f"The {name!r} parameter must be {rules[name].wording}. Got {value!r} instead.")
+
+
+def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
+    for name in rules:
+        check_parameter(rules, name, values[name])
+    check_limit("trees", values["n_estimators"])
+    if not values["bootstrap"]:
+        if values["max_samples"] is not None:
+            raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
+        if values["oob_score"]:
+            raise ValueError("Out of bag estimation is only available if bootstrap=True.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """An integer is the seed itself. None draws one from NumPy's global state, as scikit-learn does."""
+    if is_integer(random_state):
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    return int((random_state or np.random).randint(2**63, dtype=np.int64))
+
+
+def count_features(max_features: Any, n_features: int) -> int:
+    if max_features is None:
+        return n_features
+    if isinstance(max_features, str):
+        return math.isqrt(n_features) if max_features == "sqrt" else max(n_features.bit_length() - 1, 1)
+    return min(int(max_features) if is_integer(max_features) else max(int(max_features * n_features), 1), n_features)
+
+
+def count_rows(setting: Any, n_rows: int) -> int:
+    """A number of rows, given as such or as a fraction."""
+    return int(setting) if is_integer(setting) else math.ceil(setting * n_rows)
+
+
+def count_draws(max_samples: Any, n_rows: int) -> int:
+    if max_samples is None:
+        return n_rows
+    n_draws = int(max_samples) if is_integer(max_samples) else max(int(min(float(max_samples) * n_rows, 2**63)), 1)
+    check_limit("draws a tree", n_draws)
+    return n_draws
+
+
+def depth_limit(max_depth: int | None, max_leaf_nodes: int | None) -> int | None:
+    """A tree with k leaves is less than k deep, so anything deeper would only be pruned again."""
+    if max_leaf_nodes is None:
+        return max_depth
+    return min(int(max_leaf_nodes) - 1, int(max_depth or max_leaf_nodes))

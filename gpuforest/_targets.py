@@ -1,0 +1,115 @@
+"""Reading y: class labels become numbers, and regression targets become floats."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from ._inputs import to_host
+from ._parameters import check_limit
+
+# Integer labels below this are counted, which is much faster than sorting them.
+SMALL_LABELS = 1 << 16
+MISSING_TARGET = "Input y contains NaN, infinity or another missing value. Drop those rows."
+
+
+class Targets(NamedTuple):
+    values: np.ndarray  # (outputs, rows): float64, or int32 classes numbered through all outputs
+    classes: list[np.ndarray]  # the sorted labels of each output; empty for regression
+
+
+def read_targets(y: Any, classify: bool) -> Targets:
+    columns = _as_columns(y)
+    if not classify:
+        return Targets(_as_numbers(columns), [])
+    values, classes, n_classes = np.empty(columns.shape, np.int32), [], 0
+    for output, column in enumerate(columns):
+        labels, positions = _number_labels(column)
+        np.add(positions, n_classes, out=values[output], casting="unsafe")
+        classes.append(labels)
+        n_classes += len(labels)
+    check_limit("classes", n_classes)
+    return Targets(values, classes)
+
+
+def _as_columns(y: Any) -> np.ndarray:
+    """(outputs, rows)"""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    array = to_host(y)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(f"y should be a 1d array, or 2d with a column for each output. Its shape is {array.shape}.")
+    if len(array) == 0:
+        raise ValueError("Found y with 0 sample(s) while a minimum of 1 is required.")
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    check_limit("rows", len(array))
+    if array.ndim == 1:
+        return array[None]
+    check_limit("outputs", array.shape[1])
+    if array.shape[1] == 1:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Use y.ravel() to silence this.",
+            DataConversionWarning,
+            stacklevel=5,
+        )
+    return array.T
+
+
+def _as_numbers(columns: np.ndarray) -> np.ndarray:
+    if columns.dtype.kind in "mM":
+        raise ValueError(f"A regressor needs numbers in y, not {columns.dtype}. Convert them to a unit such as days.")
+    try:
+        values = columns.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A regressor needs numbers in y, with none missing: {error}") from None
+    if not np.isfinite(values).all():
+        raise ValueError(MISSING_TARGET)
+    return values
+
+
+def _number_labels(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's position among them."""
+    kind = column.dtype.kind
+    if kind in "biu" and column.min() >= 0 and column.max() < SMALL_LABELS:
+        small = column.astype(np.intp, copy=False)
+        present = np.bincount(small) > 0
+        return present.nonzero()[0].astype(column.dtype), (present.cumsum() - 1)[small]
+    if kind in "OT":
+        items = column.tolist()
+        ordered = _sorted_labels(items)
+        position = {label: number for number, label in enumerate(ordered)}
+        positions = np.fromiter(map(position.__getitem__, items), np.int32, len(items))
+        if isinstance(ordered[0], (str, bytes)):
+            return np.fromiter(ordered, object, len(ordered)), positions
+        # Numbers that were held as objects become a plain array, which scikit-learn's metrics need.
+        labels = np.array(ordered)
+        if labels.ndim != 1:
+            raise ValueError("Unknown label type: the labels in y must be scalars, not sequences.")
+    else:
+        labels = np.unique(column)
+        positions = np.searchsorted(labels, column)
+    if labels.dtype.kind in "fmM" and not np.isfinite(labels).all():
+        raise ValueError(MISSING_TARGET)
+    if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
+        raise ValueError(
+            "Unknown label type: continuous. A classifier needs discrete labels; did you mean a regressor?"
+        )
+    return labels, positions
+
+
+def _sorted_labels(items: list) -> list:
+    try:
+        distinct = set(items)
+        if any(map(_is_missing, distinct)):
+            raise ValueError(MISSING_TARGET)
+        return sorted(distinct)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type: the labels in y must be scalars of one kind ({error}).") from None
+
+
+def _is_missing(label: Any) -> bool:
+    """NaN and NaT differ from themselves, and pandas' NA gives no plain answer."""
+    same = label == label
+    return label is None or not (isinstance(same, (bool, np.bool_)) and same)
