@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from gpuforest_kernels import plan
 from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.prune import prune
 from gpuforest_kernels.tables import Grown, Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
@@ -189,9 +190,9 @@ def _grow_model(forest: "Forest", job: Job, schema: Schema, targets: Targets, nu
                 break
             with stage("assemble"):
                 if forest.max_leaf_nodes is not None or forest.ccp_alpha > 0:
-                    from gpuforest_kernels.prune import prune
-
-                    grown = prune(grown, job.growth, forest.max_leaf_nodes, forest.ccp_alpha, job.target_exponent, schema.n_levels)
+                    grown = prune(
+                        grown, job.growth, forest.max_leaf_nodes, forest.ccp_alpha, job.target_exponent, schema.n_levels
+                    )
                 builder.add(grown, coded, back_end.to_host)
             if advance is not None:
                 advance(len(grown.n_nodes))

@@ -9,8 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 
+from . import _model_file, _tree
 from ._fitting import fit_forest
 from ._history import drawn_rows
+from ._importance import feature_importances
 from ._inputs import to_host
 from ._parameters import Rule
 from ._predicting import leaf_ids, mean_votes
@@ -98,8 +100,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
         n_nodes_ptr : array of shape (n_estimators + 1,)
             The column at which each tree's nodes start.
         """
-        from . import _tree
-
         return _tree.decision_path(self, leaf_ids(self._state(), X, on_host=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -131,20 +131,16 @@ class Forest(MultiOutputMixin, BaseEstimator):
         ----------
         path : str or path-like
         """
-        from . import _model_file
-
         _model_file.save(self, path)
 
     @property
-    def estimators_(self) -> list[Any]:
+    def estimators_(self) -> list[_tree.Tree]:
         """The trees, read-only."""
         return list(self._trees())
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity."""
-        from ._importance import feature_importances
-
         return self._derive("importances", lambda state: feature_importances(state["_model"], state["_entropy"])).copy()
 
     @property
@@ -158,7 +154,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
     def __getitem__(self, index: int | slice) -> Any:
         return self._trees()[index if isinstance(index, slice) else operator.index(index)]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[_tree.Tree]:
         return iter(self._trees())
 
     def __bool__(self) -> bool:
@@ -166,13 +162,9 @@ class Forest(MultiOutputMixin, BaseEstimator):
         return True
 
     def __getstate__(self) -> Any:
-        from . import _model_file
-
         return _model_file.get_state(self)
 
     def __setstate__(self, state: Any) -> None:
-        from . import _model_file
-
         _model_file.set_state(self, state)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -196,9 +188,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
         state = self._state()
         return mean_votes(state, X, state.get("voting") == "hard")
 
-    def _trees(self) -> list[Any]:
-        from . import _tree
-
+    def _trees(self) -> list[_tree.Tree]:
         return self._derive("trees", lambda _: [_tree.Tree(self, index) for index in range(len(self))])
 
     def _derive(self, name: str, compute: Callable[[dict[str, Any]], Any]) -> Any:
