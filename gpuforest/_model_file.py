@@ -11,24 +11,26 @@ from gpuforest_kernels.model_check import checked_model, model_arrays, require
 from sklearn.utils.validation import check_is_fitted
 
 from ._inputs import Schema
+from ._model_file_fitted import STORED, check_fitted, implied_attributes
 from ._model_file_storage import FORMAT, check_format, damaged, read_arrays, write_arrays
 from ._model_file_values import Arrays, decode_value, encode_value, under_prefix, with_prefix
+from ._parameters import check_parameter
 
 ESTIMATORS = ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
 
 
 def _estimator_class(name: str) -> Any:
     # The estimators import this module.
-    from . import _forest
+    import gpuforest
 
     require(name in ESTIMATORS, "it names an unknown estimator")
-    return getattr(_forest, name)
+    return getattr(gpuforest, name)
 
 
-def _take_apart(forest: Any) -> tuple[Any, Arrays]:
+def _take_apart(attributes: dict[str, Any]) -> tuple[Any, Arrays]:
     """The trees and columns, as files and pickles both hold them."""
-    columns, column_arrays = forest._schema.to_state()
-    return columns, with_prefix(model_arrays(forest._model), "trees") | with_prefix(column_arrays, "columns")
+    columns, column_arrays = attributes["_schema"].to_state()
+    return columns, with_prefix(model_arrays(attributes["_model"]), "trees") | with_prefix(column_arrays, "columns")
 
 
 def _put_together(columns: Any, arrays: Arrays) -> dict[str, Any]:
@@ -49,16 +51,29 @@ def _reading(source: object) -> Iterator[None]:
         raise damaged(source, f"its description is malformed ({error!r})") from error
 
 
+def _check_parameters(estimator: Any, parameters: dict[str, Any]) -> None:
+    for name in parameters.keys() & estimator._rules:
+        check_parameter(estimator._rules, name, parameters[name])
+
+
 def save(forest: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted forest as the gpuforest estimator that it is, or that it derives from."""
     check_is_fitted(forest)
+    attributes = vars(forest)
     name = next(name for name in ESTIMATORS if isinstance(forest, _estimator_class(name)))
-    parameters = {key: getattr(forest, key) for key in _estimator_class(name)._get_param_names()}
-    fitted = {key: value for key, value in vars(forest).items() if key not in (*parameters, "_model", "_schema")}
-    columns, arrays = _take_apart(forest)
+    estimator = _estimator_class(name)
+    parameters = {key: attributes[key] for key in estimator._get_param_names() if not callable(attributes[key])}
+    fitted = {key: attributes[key] for key in STORED if key in attributes}
+    # Whatever was set since the fit, an old file must not give way to one that `load` would refuse.
+    _check_parameters(estimator, parameters)
+    try:
+        check_fitted(fitted, attributes["_model"].trees, estimator._classifies)
+    except ValueError as error:
+        raise ValueError(f"This forest was changed after its fit, and cannot be saved: {error}.") from None
+    columns, arrays = _take_apart(attributes)
     description = {
         "estimator": name,
-        "parameters": {key: encode_value(v, key, arrays) for key, v in parameters.items() if not callable(v)},
+        "parameters": {key: encode_value(value, key, arrays) for key, value in parameters.items()},
         "fitted": {key: encode_value(value, key, arrays) for key, value in fitted.items()},
         "columns": columns,
     }
@@ -67,16 +82,35 @@ def save(forest: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a forest that `save` wrote."""
+    """Read a forest that its `save` method wrote. This runs no code from the file, and needs no GPU.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    forest : fitted estimator
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, truncated, or of a newer format.
+    """
     arrays = read_arrays(path)
     with _reading(path):
         description = json.loads(arrays["description"].tobytes())
+        estimator = _estimator_class(description["estimator"])
         parameters, fitted = (
             {key: decode_value(data, key, arrays) for key, data in dict(description[part]).items()}
             for part in ("parameters", "fitted")
         )
-        forest = _estimator_class(description["estimator"])(**parameters)
-        vars(forest).update(fitted, **_put_together(description["columns"], arrays))
+        _check_parameters(estimator, parameters)
+        forest = estimator(**parameters)
+        parts = _put_together(description["columns"], arrays)
+        trees = parts["_model"].trees
+        check_fitted(fitted, trees, estimator._classifies)
+    vars(forest).update(fitted | parts | implied_attributes(trees, parts["_schema"]))
     return forest
 
 
@@ -85,7 +119,7 @@ def get_state(forest: Any) -> dict[str, Any]:
     attributes = dict(vars(forest))
     state = {"format": FORMAT, "attributes": attributes}
     if "_model" in attributes:
-        state["columns"], state["arrays"] = _take_apart(forest)
+        state["columns"], state["arrays"] = _take_apart(attributes)
         del attributes["_model"], attributes["_schema"]
     return state
 

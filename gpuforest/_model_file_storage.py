@@ -70,7 +70,7 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         with safe_open(os.fspath(path), framework="np") as file:
             seal = _read_seal(path, file.metadata() or {})
             try:
-                arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
             except (TypeError, ValueError, AttributeError) as error:
                 raise damaged(path, "it holds an array that NumPy cannot represent") from error
     except SafetensorError as error:

@@ -1,7 +1,7 @@
 """Parameters and fitted attributes as JSON data and arrays. Reading them back builds only the types listed here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,17 @@ def encode_value(value: Any, name: str, arrays: Arrays) -> Any:
             return {"tuple": each(value)}
         case Mapping():
             return {"pairs": each(map(list, value.items()))}
-        case np.random.RandomState() if value.get_state(legacy=False)["bit_generator"] in BIT_GENERATORS:
-            return {"random_state": encode_value(value.get_state(legacy=False), name, arrays)}
-        case set() | frozenset() | range():
+        case bytes():
+            return {"bytes": value.hex()}
+        case np.random.RandomState() if (state := value.get_state(legacy=False))["bit_generator"] in BIT_GENERATORS:
+            return {"random_state": encode_value(state, name, arrays)}
+        case np.random.Generator() if value.bit_generator.state["bit_generator"] in BIT_GENERATORS:
+            return {"generator": encode_value(value.bit_generator.state, name, arrays)}
+        case Set() | range():
             return each(sorted(value))
         case _ if hasattr(value, "__array__") and np.ndim(value) == 1:
             return encode_value(np.asarray(value), name, arrays)
-    raise TypeError(f"{name} is a {type(value).__name__}, which a model file cannot hold. Pickle can.")
+    raise TypeError(f"{name} is of type {type(value).__name__}, which a model file cannot hold. Pickle can.")
 
 
 def decode_value(data: Any, name: str, arrays: Arrays) -> Any:
@@ -87,15 +91,22 @@ def decode_value(data: Any, name: str, arrays: Arrays) -> Any:
         case {"pairs": list(pairs)}:
             return dict(each(pairs))
         case {"random_state": inner}:
-            return _random_state(decode_value(inner, name, arrays))
+            state = decode_value(inner, name, arrays)
+            random_state = np.random.RandomState(_bit_generator(state))
+            random_state.set_state(state)
+            return random_state
+        case {"generator": inner}:
+            return np.random.Generator(_bit_generator(decode_value(inner, name, arrays)))
+        case {"bytes": str(digits)}:
+            return bytes.fromhex(digits)
     raise ValueError(f"{name} has no valid value")
 
 
-def _random_state(state: Any) -> np.random.RandomState:
-    generator = np.random.RandomState(BIT_GENERATORS[state["bit_generator"]](0))
-    generator.set_state(state)
+def _bit_generator(state: Any) -> np.random.BitGenerator:
+    generator: Any = BIT_GENERATORS[state["bit_generator"]](0)
+    generator.state = state
     # NumPy takes these two positions on trust, and reads its buffers at them.
-    state = generator.get_state(legacy=False)
+    state = generator.state
     if not (0 <= state["state"].get("pos", 0) <= MT_WORDS and 0 <= state.get("buffer_pos", 0) <= PHILOX_WORDS):
         raise ValueError("the position of random_state is out of range")
     return generator

@@ -9,28 +9,30 @@ import numpy as np
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.paths import parents_and_depths, paths
 from scipy.sparse import csr_matrix
-from sklearn.base import is_classifier
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
 
 from ._importance import feature_importances
-from ._inputs import to_host
+from ._predicting import leaf_ids
 from ._tree_arrays import TreeArrays, describe_tree
 from ._tree_text import tree_text
 
+# No tree needs these, and a pickled one should not carry them.
+PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights")
 
-def decision_path(forest: Any, leaf_ids: Any) -> tuple[csr_matrix, np.ndarray]:
+
+def decision_path(forest: Any, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
     """From each row's leaf in each tree: the nodes that it passes, and the column at which each tree's nodes start."""
     trees = forest._model.trees
-    passed, starts = paths(trees, to_host(leaf_ids))
-    indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaf_ids), len(trees.nodes)))
+    passed, starts = paths(trees, leaves)
+    indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaves), len(trees.nodes)))
     return indicator, trees.node_start.copy()
 
 
 class Tree:
     """One read-only tree of a forest. It stays as it is when the forest is fitted again.
 
-    It takes the same tables as its forest, and predicts the same labels, with the forest's `voting` and `device`.
+    It takes the same tables as its forest, and predicts the same labels.
 
     Parameters
     ----------
@@ -40,9 +42,12 @@ class Tree:
 
     def __init__(self, forest: Any, index: int) -> None:
         index = range(forest._model.trees.n_trees)[index]
-        # A forest of this tree alone reads tables, picks a device and votes just as the whole one does.
+        # A forest of this tree alone reads tables, picks a device and finds labels just as the whole one does.
         self._forest = object.__new__(type(forest))
-        vars(self._forest).update(vars(forest), _model=select(forest._model, index, index + 1))
+        attributes = vars(self._forest)
+        attributes.update(vars(forest), _model=select(forest._model, index, index + 1), voting="soft")
+        for name in PER_ROW:
+            attributes.pop(name, None)
 
     def __repr__(self) -> str:
         return f"Tree(depth={self.get_depth()}, n_leaves={self.get_n_leaves()})"
@@ -51,16 +56,14 @@ class Tree:
     def tree_(self) -> TreeArrays:
         """The nodes as arrays, under scikit-learn's names and in the units of X and y."""
         forest = self._forest
-        return describe_tree(forest._model, forest._schema, self._entropy, forest._target_exponent, forest._weight_unit)
-
-    @property
-    def _entropy(self) -> bool:
-        return self._forest.criterion in ("entropy", "log_loss")
+        return describe_tree(
+            forest._model, forest._schema, forest._entropy, forest._target_exponent, forest._weight_unit
+        )
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the tree's decrease in impurity."""
-        return feature_importances(self._forest._model, self._entropy)
+        return feature_importances(self._forest._model, self._forest._entropy)
 
     @property
     def classes_(self) -> Any:
@@ -86,7 +89,7 @@ class Tree:
         """The tree's label or value for each row."""
         return self._forest.predict(X)
 
-    @available_if(lambda self: is_classifier(self._forest))
+    @available_if(lambda self: self._forest._classifies)
     def predict_proba(self, X: Any) -> Any:
         """The class shares in each row's leaf."""
         return self._forest.predict_proba(X)
@@ -97,7 +100,7 @@ class Tree:
 
     def decision_path(self, X: Any) -> csr_matrix:
         """A sparse (rows, nodes) matrix that has a 1 for each node that a row passes."""
-        return decision_path(self._forest, self._forest.apply(X))[0]
+        return decision_path(self._forest, leaf_ids(vars(self._forest), X, on_host=True))[0]
 
     def get_depth(self) -> int:
         """The number of splits on the longest path."""

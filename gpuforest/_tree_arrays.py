@@ -1,13 +1,15 @@
 """One tree as plain arrays in the user's units: the description that printing and exports start from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from gpuforest_kernels.parts import unpack
 from gpuforest_kernels.paths import parents_and_depths
-from gpuforest_kernels.summary import Summary, Task, summarise
-from gpuforest_kernels.tables import MASK_LEVELS, Grown, Model, Trees
+from gpuforest_kernels.summary import Task, summarise
+from gpuforest_kernels.tables import MASK_LEVELS, Model, Trees
 
 from ._inputs import Schema
 
@@ -66,7 +68,6 @@ class TreeArrays:
     n_node_samples: np.ndarray
     weighted_n_node_samples: np.ndarray
     impurity: np.ndarray
-    value: np.ndarray
     is_categorical: np.ndarray
     unseen_go_to_left: np.ndarray
     level_start: np.ndarray
@@ -78,6 +79,7 @@ class TreeArrays:
     surrogate_level_start: np.ndarray
     surrogate_levels: np.ndarray
     surrogate_levels_go_to_left: np.ndarray
+    _find_value: Callable[[], np.ndarray]
 
     def __post_init__(self) -> None:
         for array in (*vars(self).values(), *self.levels.values()):
@@ -87,10 +89,17 @@ class TreeArrays:
     def __repr__(self) -> str:
         return f"TreeArrays(node_count={self.node_count}, max_depth={self.max_depth})"
 
+    @cached_property
+    def value(self) -> np.ndarray:
+        """Made on first use, because with many classes it is far larger than the rest."""
+        value = self._find_value()
+        value.flags.writeable = False
+        return value
+
     @property
     def max_n_classes(self) -> int:
         """The length of the last axis of `value`."""
-        return self.value.shape[2]
+        return int(self.n_classes.max())
 
     def left_levels(self, node: int) -> np.ndarray:
         """The levels that a categorical split sends left. All others of ``levels[feature[node]]`` go right."""
@@ -106,8 +115,7 @@ class TreeArrays:
 def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: int, weight_unit: float) -> TreeArrays:
     """Describe the only tree of `model`."""
     trees, grown = model.trees, unpack(model)
-    task = Task(trees.n_outputs, trees.n_classes, entropy)
-    summary = summarise(grown, task)
+    summary = summarise(grown, Task(trees.n_outputs, trees.n_classes, entropy))
     feature, threshold, flags, keys = _read_tests(trees, schema, trees.nodes)
     is_split = feature != TREE_UNDEFINED
     left = np.where(is_split, 2 * np.cumsum(is_split) - 1, TREE_LEAF)
@@ -115,10 +123,6 @@ def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: 
     used = np.unique(np.append(feature, surrogates["surrogate_feature"]))
     with np.errstate(over="ignore"):
         impurity = np.ldexp(summary.losses / summary.weights / trees.n_outputs, 2 * target_exponent)
-        if trees.n_classes:
-            value = _class_shares(trees, grown, task, summary)
-        else:
-            value = np.ldexp(summary.means, target_exponent).reshape(len(left), -1, 1)
     return TreeArrays(
         node_count=len(left),
         n_leaves=len(grown.leaf_rows),
@@ -133,7 +137,7 @@ def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: 
         n_node_samples=summary.rows.astype(np.intp),
         weighted_n_node_samples=summary.weights * float(weight_unit),
         impurity=impurity,
-        value=value,
+        _find_value=partial(_node_values, model, target_exponent),
         levels={index: schema.levels(index) for index in used[_level_counts(trees, used) > 0].tolist()},
         **_level_sets(trees, _level_counts(trees, feature), flags, keys),
         **surrogates,
@@ -216,7 +220,12 @@ def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str,
     }
 
 
-def _class_shares(trees: Trees, grown: Grown, task: Task, summary: Summary) -> np.ndarray:
+def _node_values(model: Model, target_exponent: int) -> np.ndarray:
+    trees, grown = model.trees, unpack(model)
+    task = Task(trees.n_outputs, trees.n_classes, entropy=False)
+    summary = summarise(grown, task)
+    if trees.n_classes == 0:
+        return np.ldexp(summary.means, target_exponent).reshape(-1, trees.n_outputs, 1)
     # Each node's list is a pair of its length and weight, then a pair for each class.
     heads = _starts(1 + summary.n_present)
     pairs = np.empty((heads[-1], 2), np.int32)

@@ -1,0 +1,95 @@
+"""Which fitted attributes a model file holds, and whether they agree with its trees."""
+
+from typing import Any
+
+import numpy as np
+from gpuforest_kernels.model_check import is_vector, require
+from gpuforest_kernels.tables import MAX_WEIGHT, Trees
+
+from ._history import FIRST_TREE, N_DRAWS, N_ROWS, TARGET_CHECKSUM
+from ._inputs import Schema
+
+# A file sets no attribute but these, so it cannot shadow a method.
+ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", "_rounds", "_round_weights", "device_")
+CLASSIFIER = ("classes_",)
+REGRESSOR = ("_lowest_target", "_highest_target")
+OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_")
+STORED = ALWAYS + CLASSIFIER + REGRESSOR + OUT_OF_BAG
+
+# The exponents of the smallest and the largest float64.
+LOWEST_EXPONENT, HIGHEST_EXPONENT = -1073, 1024
+
+
+def implied_attributes(trees: Trees, schema: Schema) -> dict[str, Any]:
+    """The attributes that a file leaves out, because they follow from the rest."""
+    implied: dict[str, Any] = {
+        "n_features_in_": trees.n_features,
+        "n_outputs_": trees.n_outputs,
+        "n_nodes_": len(trees.nodes),
+    }
+    if schema.names is not None:
+        implied["feature_names_in_"] = schema.names
+    if trees.n_classes:
+        implied["n_classes_"] = trees.n_classes if trees.n_outputs == 1 else np.diff(trees.class_start).tolist()
+    return implied
+
+
+def check_fitted(fitted: dict[str, Any], trees: Trees, classifies: bool) -> None:
+    """Raise a ValueError unless a fit that grew `trees` could have left these attributes."""
+    require(classifies == (trees.n_classes > 0), "its trees are for another kind of estimator")
+    expected = {*ALWAYS, *(CLASSIFIER if classifies else REGRESSOR)}
+    require(fitted.keys() - OUT_OF_BAG == expected, "its fitted attributes are not the expected ones")
+    seed, exponent, unit = fitted["_seed"], fitted["_target_exponent"], fitted["_weight_unit"]
+    require(type(seed) is int and 0 <= seed < 2**63, "its seed is out of range")
+    require(type(fitted["_entropy"]) is bool and type(fitted["device_"]) is str, "its criterion or device is not valid")
+    require(isinstance(unit, float) and 0 <= unit < np.inf, "its unit of weight is out of range")
+    require(
+        type(exponent) is int and (exponent == 0 if classifies else LOWEST_EXPONENT <= exponent <= HIGHEST_EXPONENT),
+        "its scale of targets is out of range",
+    )
+    if classifies:
+        _check_labels(fitted["classes_"], trees)
+    else:
+        _check_range(fitted["_lowest_target"], fitted["_highest_target"], trees)
+    _check_rounds(fitted["_rounds"], fitted["_round_weights"], trees)
+    _check_out_of_bag(fitted, trees)
+
+
+def _check_labels(classes: Any, trees: Trees) -> None:
+    by_output = [classes] if trees.n_outputs == 1 else classes
+    require(isinstance(by_output, list), "its labels do not match its outputs")
+    shapes = [labels.shape if isinstance(labels, np.ndarray) else None for labels in by_output]
+    require(shapes == [(count,) for count in np.diff(trees.class_start)], "its labels do not match its trees")
+
+
+def _check_range(lowest: Any, highest: Any, trees: Trees) -> None:
+    for bound in (lowest, highest):
+        require(is_vector(bound, np.float64) and len(bound) == trees.n_outputs, "its targets do not match its outputs")
+    require(np.isfinite([lowest, highest]).all() and (lowest <= highest).all(), "its range of targets is not valid")
+
+
+def _check_rounds(rounds: Any, all_weights: Any, trees: Trees) -> None:
+    """These steer the kernel that draws a tree's rows again."""
+    fault = "its record of the bootstraps is not valid"
+    require(isinstance(rounds, np.ndarray) and rounds.dtype == np.int64 and isinstance(all_weights, list), fault)
+    require(all_weights and rounds.shape == (len(all_weights), TARGET_CHECKSUM + 1), fault)
+    firsts, sizes = rounds[:, FIRST_TREE], rounds[:, [N_ROWS, N_DRAWS]]
+    require(firsts[0] == 0 and (firsts[:-1] < firsts[1:]).all() and firsts[-1] < trees.n_trees, fault)
+    require((sizes >= [1, 0]).all() and sizes.max() <= MAX_WEIGHT, fault)
+    for n_rows, weights in zip(rounds[:, N_ROWS], all_weights, strict=True):
+        require(is_vector(weights, np.float64) and len(weights) in (0, n_rows), fault)
+        require(len(weights) == 0 or (weights.min() >= 0 and 0 < weights.max() < np.inf), fault)
+
+
+def _check_out_of_bag(fitted: dict[str, Any], trees: Trees) -> None:
+    if not (present := fitted.keys() & OUT_OF_BAG):
+        return
+    name, shape = "oob_prediction_", [fitted["_rounds"][0, N_ROWS]]
+    if trees.n_classes:
+        name, shape = "oob_decision_function_", [*shape, np.diff(trees.class_start).max()]
+    if trees.n_outputs > 1:
+        shape.append(trees.n_outputs)
+    fault = "its out-of-bag results do not match its trees"
+    require(present == {"oob_score_", "oob_error_curve_", name}, fault)
+    for array, expected in ((fitted["oob_error_curve_"], (trees.n_trees,)), (fitted[name], tuple(shape))):
+        require(isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == expected, fault)
