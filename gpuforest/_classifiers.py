@@ -70,6 +70,11 @@ class ForestClassifier(ClassifierMixin, Forest):
         with np.errstate(divide="ignore"):
             return self._vote(X, lambda state, means, xp: _shares(state, xp.log(means), xp))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def _vote(self, X: Any, finish: Finish) -> Any:
         state = self._state()
         hard = state["voting"] != "soft"

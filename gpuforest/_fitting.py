@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """All the fitted attributes."""
-    settings = vars(forest)
+    settings = forest.__dict__
     check_parameters(forest._rules, settings)
     earlier = settings if forest.warm_start and "_model" in settings else None
     numbers = _new_tree_numbers(forest, earlier)

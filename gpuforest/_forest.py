@@ -1,6 +1,5 @@
 """What classifiers and regressors share."""
 
-import operator
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
@@ -9,19 +8,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 
-from . import _model_file, _tree
+from . import _model_file
 from ._fitting import fit_forest
 from ._history import drawn_rows
 from ._importance import feature_importances
 from ._inputs import to_host
 from ._parameters import Rule
 from ._predicting import leaf_ids, mean_votes
+from ._tree import Tree, decision_path
 
 
 class Forest(MultiOutputMixin, BaseEstimator):
     # What is worked out from the model on demand lives in a slot, apart from the attributes that are saved.
     __slots__ = ("_derived",)
-    _derived: tuple[Any, dict[str, Any]]
+    _derived: tuple[Any, dict[str | int, Any]]
 
     _classifies: ClassVar[bool]
     _random_cuts: ClassVar[bool]
@@ -49,7 +49,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
     max_surrogates: int
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
@@ -69,7 +69,8 @@ class Forest(MultiOutputMixin, BaseEstimator):
         """
         fitted = fit_forest(self, X, y, sample_weight)
         others = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = others | fitted
+        # One assignment, which neither Ctrl-C nor another thread can find half done.
+        self.__dict__ = others | fitted  # type: ignore[misc]
         self._derived = None, {}
         return self
 
@@ -100,7 +101,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
         n_nodes_ptr : array of shape (n_estimators + 1,)
             The column at which each tree's nodes start.
         """
-        return _tree.decision_path(self, leaf_ids(self._state(), X, on_host=True))
+        return decision_path(self, leaf_ids(self._state(), X, on_host=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or the R² of a regressor.
@@ -131,12 +132,13 @@ class Forest(MultiOutputMixin, BaseEstimator):
         ----------
         path : str or path-like
         """
+        self._state()
         _model_file.save(self, path)
 
     @property
-    def estimators_(self) -> list[_tree.Tree]:
+    def estimators_(self) -> list[Tree]:
         """The trees, read-only."""
-        return list(self._trees())
+        return list(self)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -152,10 +154,11 @@ class Forest(MultiOutputMixin, BaseEstimator):
         return self._state()["_model"].trees.n_trees
 
     def __getitem__(self, index: int | slice) -> Any:
-        return self._trees()[index if isinstance(index, slice) else operator.index(index)]
+        chosen = range(len(self))[index]
+        return self._tree(chosen) if isinstance(chosen, int) else [self._tree(number) for number in chosen]
 
-    def __iter__(self) -> Iterator[_tree.Tree]:
-        return iter(self._trees())
+    def __iter__(self) -> Iterator[Tree]:
+        return map(self._tree, range(len(self)))
 
     def __bool__(self) -> bool:
         """True even before a fit, when `len` has no answer."""
@@ -173,8 +176,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        if self._classifies:
-            tags.classifier_tags.multi_label = True
         return tags
 
     def _state(self) -> dict[str, Any]:
@@ -188,11 +189,12 @@ class Forest(MultiOutputMixin, BaseEstimator):
         state = self._state()
         return mean_votes(state, X, state.get("voting") == "hard")
 
-    def _trees(self) -> list[_tree.Tree]:
-        return self._derive("trees", lambda _: [_tree.Tree(self, index) for index in range(len(self))])
+    def _tree(self, number: int) -> Tree:
+        return self._derive(number, lambda _: Tree(self, number))
 
-    def _derive(self, name: str, compute: Callable[[dict[str, Any]], Any]) -> Any:
+    def _derive(self, name: str | int, compute: Callable[[dict[str, Any]], Any]) -> Any:
         state = self._state()
+        known: dict[str | int, Any]
         model, known = getattr(self, "_derived", (None, {}))
         if model is not state["_model"]:
             known = {}

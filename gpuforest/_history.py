@@ -39,10 +39,6 @@ def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
     rounds, drawn = state["_rounds"].tolist(), []
     ends = [entry[FIRST_TREE] for entry in rounds[1:]] + [state["_model"].trees.n_trees]
     for (first, n_rows, n_draws, _), end, weights in zip(rounds, ends, state["_round_weights"], strict=True):
-        # These numbers may come from a file, and they steer a kernel.
-        usable = len(weights) == 0 or (np.isfinite(weights).all() and weights.min() >= 0 and weights.any())
-        if not (usable and n_rows > 0 and n_draws >= 0 and 0 <= first <= end <= ends[-1]):
-            raise ValueError("The forest's record of its bootstraps is damaged.")
         rows = (np.flatnonzero(weights) if len(weights) else np.arange(n_rows)).astype(np.int32)
         sampling, _ = plan.plan_sampling(len(rows), n_draws, weights[rows] if len(weights) else None)
         for tree in range(first, end):
@@ -70,11 +66,11 @@ def _change_of_targets(earlier: dict[str, Any], targets: Targets) -> str | None:
 def _change_of_features(old: Schema, new: Schema) -> str | None:
     if new.n_features != old.n_features:
         return f"X has {new.n_features} features and the forest has {old.n_features}"
-    if not np.array_equal(old.names, new.names):
+    if np.asarray(old.names).tolist() != np.asarray(new.names).tolist():
         return "the features of X have other names, or another order"
-    for feature in np.flatnonzero(old.n_levels | new.n_levels):
+    for feature in np.flatnonzero(old.n_levels | new.n_levels).tolist():
         if old.n_levels[feature] != new.n_levels[feature] or list(old.levels(feature)) != list(new.levels(feature)):
-            return f"the feature {int(feature) if old.names is None else old.names[feature]!r} has other levels"
+            return f"the feature {feature if old.names is None else old.names[feature]!r} has other levels"
     return None
 
 

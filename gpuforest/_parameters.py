@@ -1,6 +1,7 @@
 """What each parameter may be, the limits on a job, and parameters turned into counts."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,15 @@ LIMITS = {
     "trees": 2**24 - 1,
 }
 NOT_OFFERED = ("absolute_error", "poisson")
+FULL_GROWTH = {
+    "max_depth": None,
+    "min_samples_split": 2,
+    "min_samples_leaf": 1,
+    "min_weight_fraction_leaf": 0,
+    "max_leaf_nodes": None,
+    "min_impurity_decrease": 0,
+    "ccp_alpha": 0,
+}
 
 
 def check_limit(what: str, count: int) -> None:
@@ -40,12 +50,17 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, (float, np.floating))
 
 
+def _plain(number: Any) -> Any:
+    """A NumPy scalar would cast whatever it is compared with to its own narrow type."""
+    return number.item() if isinstance(number, np.generic) else number
+
+
 def _integer(lowest: int) -> Rule:
     return Rule(f"an integer of at least {lowest}", lambda value: is_integer(value) and value >= lowest)
 
 
 def _number(wording: str, highest: float) -> Rule:
-    return Rule(wording, lambda value: (_is_float(value) or is_integer(value)) and 0 <= value <= highest)
+    return Rule(wording, lambda value: (_is_float(value) or is_integer(value)) and 0 <= _plain(value) <= highest)
 
 
 def _one_of(*options: str) -> Rule:
@@ -115,6 +130,12 @@ def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
         if values["oob_score"]:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")
+        if values.get("class_weight") is not None and all(values[name] == off for name, off in FULL_GROWTH.items()):
+            warnings.warn(
+                "class_weight hardly changes the predictions of fully grown trees without a bootstrap, because their "
+                "leaves are pure. Set bootstrap=True, or raise min_samples_leaf.",
+                stacklevel=4,
+            )
 
 
 def draw_seed(random_state: Any) -> int:
@@ -131,12 +152,14 @@ def count_features(max_features: Any, n_features: int) -> int:
         return n_features
     if isinstance(max_features, str):
         return math.isqrt(n_features) if max_features == "sqrt" else max(n_features.bit_length() - 1, 1)
-    return min(int(max_features) if is_integer(max_features) else max(int(max_features * n_features), 1), n_features)
+    return min(
+        int(max_features) if is_integer(max_features) else max(int(float(max_features) * n_features), 1), n_features
+    )
 
 
 def count_rows(setting: Any, n_rows: int) -> int:
     """A number of rows, given as such or as a fraction."""
-    return int(setting) if is_integer(setting) else math.ceil(setting * n_rows)
+    return int(setting) if is_integer(setting) else math.ceil(float(setting) * n_rows)
 
 
 def count_draws(max_samples: Any, n_rows: int) -> int:

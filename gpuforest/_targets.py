@@ -72,6 +72,7 @@ def _as_numbers(columns: np.ndarray) -> np.ndarray:
 def _number_labels(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and each row's position among them."""
     kind = column.dtype.kind
+    positions: np.ndarray
     if kind in "biu" and column.min() >= 0 and column.max() < SMALL_LABELS:
         small = column.astype(np.intp, copy=False)
         present = np.bincount(small) > 0

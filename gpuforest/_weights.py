@@ -45,8 +45,10 @@ def plan_bagging(targets: Targets, sample_weight: Any, class_weight: Any, bootst
 
 
 def _checked(weights: Any, name: str) -> np.ndarray:
+    if np.iscomplexobj(weights):
+        raise ValueError(f"{name} must hold real numbers.")
     try:
-        values = np.asarray(weights).astype(np.float64, casting="unsafe", copy=False)
+        values = np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
     if not np.isfinite(values).all():

@@ -1,0 +1,112 @@
+"""Failed and interrupted fits, threads, forks and read-only installs."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from gpuforest_kernels.model import ModelBuilder
+from numpy.testing import assert_array_equal
+
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from tests.problems import make, table
+
+
+def growing_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("gpuforest")]
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_a_fit_that_fails_at_the_very_end_changes_nothing(device, warm_start):
+    X, y = table()
+    forest = make(RandomForestClassifier, device, warm_start=warm_start).fit(X, y)
+    expected = forest.predict_proba(X)
+    before = dict(vars(forest.set_params(n_estimators=6, oob_score=lambda *_: 1 / 0)))
+    with pytest.raises(ZeroDivisionError):
+        forest.fit(X, y) if warm_start else forest.fit(X[:, :2], y.astype(str))
+    assert vars(forest).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(forest).items())
+    assert_array_equal(forest.predict_proba(X), expected)
+
+
+def test_ctrl_c_stops_the_threads_and_keeps_the_old_forest(monkeypatch):
+    X, y = table(RandomForestRegressor, 5000)
+    forest = make(RandomForestRegressor, n_jobs=2).fit(X, y)
+    expected, busy = forest.predict(X), []
+
+    def interrupt(*_):
+        busy.extend(growing_threads())
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(ModelBuilder, "add", interrupt)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as held_traceback:
+            forest.set_params(n_estimators=20_000).fit(X, -y)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert held_traceback and busy and not growing_threads()
+    assert_array_equal(forest.predict(X), expected)
+
+
+def test_predictions_during_refits_see_one_whole_forest():
+    X, y = table(RandomForestRegressor)
+    forest = make(RandomForestRegressor)
+    expected = {forest.fit(X, scale * y).predict(X).tobytes() for scale in (1, 1000)}
+    done = threading.Event()
+
+    def predict():
+        seen = {forest.predict(X).tobytes()}
+        while not done.is_set():
+            seen.add(forest.predict(X).tobytes())
+        return seen
+
+    with ThreadPoolExecutor(1) as pool:
+        seen = pool.submit(predict)
+        try:
+            for scale in (1, 1000) * 10:
+                forest.fit(X, scale * y)
+        finally:
+            done.set()
+    assert seen.result() <= expected
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_fits_and_predicts():
+    X, y = table(n_rows=2000)
+    forest = make(RandomForestClassifier, "auto", 40, n_jobs=2).fit(X, y)
+    expected = forest.predict_proba(X)
+
+    def child():
+        assert_array_equal(forest.predict_proba(X), expected)
+        assert_array_equal(forest.fit(X, y).predict_proba(X), expected)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+def test_a_read_only_install_predicts(tmp_path):
+    X, y = table()
+    forest = make(RandomForestClassifier).fit(X, y)
+    forest.save(tmp_path / "model")
+    # Permissions do not bind root, so the probe by which Numba finds a writable folder is made to fail.
+    script = """
+import sys, numba.core.caching
+def refuse(self):
+    raise PermissionError("read-only file system")
+numba.core.caching._CacheLocator.ensure_cache_path = refuse
+import gpuforest
+print(gpuforest.load(sys.argv[1]).predict_proba([[0.0] * 5]).tolist())
+"""
+    result = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, text=True)
+    assert "compiling kernels" in result.stderr
+    assert result.stdout == f"{forest.predict_proba(np.zeros((1, 5))).tolist()}\n", result.stderr

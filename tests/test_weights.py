@@ -1,0 +1,151 @@
+"""Sample weights and class weights."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
+
+from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from tests.problems import CLASSIFIERS, ESTIMATORS, make, outputs, same_trees, table
+
+
+def draws_by_class(counts, **parameters):
+    """A tree's mean draws from each class, given the classes' rows."""
+    y = np.repeat(np.arange(len(counts)), counts)
+    forest = make(RandomForestClassifier, n_estimators=300, max_depth=1, **parameters).fit(np.zeros((len(y), 1)), y)
+    return np.bincount(y[np.concatenate(forest.estimators_samples_)], minlength=len(counts)) / len(forest)
+
+
+def test_weights_bias_the_draws(device):
+    X, y = table(RandomForestRegressor, 200)
+    weights = np.where(np.arange(200) < 100, 3.0, 1.0)
+    forest = make(RandomForestRegressor, device, 10).fit(X, y, weights)
+    assert np.mean(np.concatenate(forest.estimators_samples_) < 100) == pytest.approx(0.75, abs=0.03)
+    for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
+        assert tree.tree_.value[0].item() == pytest.approx(y[rows].mean())
+
+
+def test_weights_without_a_bootstrap_give_weighted_leaves(device):
+    X, y, weights = np.zeros((3, 1)), np.array([0.0, 1.0, 5.0]), np.array([0.1, np.pi, 2.0])
+    forest = make(RandomForestRegressor, device, 1, bootstrap=False).fit(X, y, weights)
+    assert_allclose(forest.predict(X), np.average(y, weights=weights), rtol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_equal_weights_change_nothing(kind):
+    X, y = table(kind)
+    plain = make(kind).fit(X, y)
+    assert same_trees(plain, make(kind).fit(X, y, 0.3))
+    assert same_trees(plain, make(kind).fit(X, y, [7] * len(y)))
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_equal_class_weights_change_nothing(kind):
+    X, y = table(n_rows=40)
+    weighted = make(kind, max_depth=5, class_weight={0: 2, 1: 2, 2: 2}).fit(X, y)
+    assert same_trees(weighted, make(kind, max_depth=5).fit(X, y))
+
+
+def test_class_weights_that_cannot_act_give_a_warning():
+    with pytest.warns(UserWarning, match="class_weight hardly changes"):
+        make(ExtraTreesClassifier, class_weight="balanced").fit(*table())
+
+
+@pytest.mark.parametrize(
+    ("counts", "class_weight", "expected"),
+    [
+        ([1960, 100], "balanced", [100, 100]),
+        ([1960, 100], "balanced_subsample", [100, 100]),
+        ([1000, 1000], {0: 1, 1: 4}, [250, 1000]),
+        ([1000, 1000], {1: 0.5}, [1000, 500]),
+        ([400, 400, 2], "balanced", [32, 32, 4]),
+        ([9990, 10], "balanced", [100, 20]),
+        ([10, 10], "balanced", [10, 10]),
+    ],
+)
+def test_class_weights_thin_the_lighter_classes(counts, class_weight, expected):
+    assert_allclose(draws_by_class(counts, class_weight=class_weight), expected, rtol=0.08)
+
+
+def test_max_samples_scales_the_thinned_draws():
+    assert_allclose(draws_by_class([2000, 200], class_weight="balanced", max_samples=0.5), [100, 100], rtol=0.05)
+
+
+def test_balanced_counts_sample_weights():
+    y, X = np.repeat([0, 1], 500), np.zeros((1000, 1))
+    forest = make(RandomForestClassifier, n_estimators=50, class_weight="balanced").fit(X, y, 1 + 4 * y)
+    assert_allclose(forest.predict_proba(X[:1]), 0.5, atol=0.03)
+
+
+def test_a_heavier_class_is_predicted_more_often(device):
+    (X, y), (new, _) = table(n_rows=300), table(n_rows=300, seed=1)
+    shares = [
+        np.mean(make(RandomForestClassifier, device, 8, class_weight={1: weight}).fit(X, y).predict(new) == 1)
+        for weight in (0.1, 1, 10)
+    ]
+    assert shares[0] + 0.1 < shares[1] < shares[2] - 0.1
+
+
+def test_a_class_of_two_rows_does_not_starve_the_trees():
+    X, y = load_digits(return_X_y=True)
+    train = np.setdiff1d(np.arange(1200), np.flatnonzero(y == 9)[2:])
+    test = 1200 + np.flatnonzero(y[1200:] != 9)
+    forest = make(RandomForestClassifier, n_estimators=100, class_weight="balanced", oob_score=True)
+    assert forest.fit(X[train], y[train]).score(X[test], y[test]) > 0.91
+    assert not np.isnan(forest.oob_decision_function_).any()
+
+
+def test_class_weights_without_a_bootstrap_are_row_weights(device):
+    X, y = table()
+    settings = {"bootstrap": False, "max_depth": 3}
+    by_class = make(RandomForestClassifier, device, class_weight={0: 5}, **settings).fit(X, y)
+    assert same_trees(by_class, make(RandomForestClassifier, **settings).fit(X, y, np.where(y == 0, 5, 1)))
+    assert not same_trees(by_class, make(RandomForestClassifier, **settings).fit(X, y))
+
+
+def test_class_weights_multiply_through_outputs():
+    Y = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], 400, axis=0)
+    forest = make(RandomForestClassifier, n_estimators=100, class_weight=[{1: 2}, {1: 4}]).fit(np.zeros((1600, 1)), Y)
+    assert_allclose(
+        np.bincount(np.concatenate(forest.estimators_samples_) // 400) / 100, [50, 200, 100, 400], rtol=0.05
+    )
+
+
+def test_a_class_of_zero_weight_keeps_its_column():
+    X, y = table()
+    forest = make(RandomForestClassifier, class_weight={0: 0}).fit(X, y)
+    assert_array_equal(forest.classes_, [0, 1, 2])
+    assert_array_equal(outputs(forest, X).any(axis=0), [False, True, True])
+
+
+def test_the_forest_keeps_its_own_copy_of_the_weights():
+    X, y = table()
+    weights = np.linspace(1, 2, len(y))
+    forest = make(RandomForestClassifier).fit(X, y, weights)
+    before = forest.estimators_samples_
+    weights[:60] = 100
+    assert_array_equal(forest.estimators_samples_, before)
+
+
+@pytest.mark.parametrize(
+    ("sample_weight", "class_weight", "message"),
+    [
+        ([1, 1, -1, 1], None, "Negative"),
+        ([1, np.nan, 1, 1], None, "NaN"),
+        ([1, np.inf, 1, 1], None, "infinity"),
+        ([1, None, 1, 1], None, "missing"),
+        ([1, 1, 1], None, "shape"),
+        ([[1, 1]] * 4, None, "shape"),
+        ([0, 0, 0, 0], None, "all zero"),
+        (list("abcd"), None, "must hold numbers"),
+        ([1j, 1, 1, 1], None, "real numbers"),
+        (None, {0: -1}, "Negative"),
+        (None, {0: 0, 1: 0}, "weight of zero"),
+        ([1, 1, 0, 0], {0: 0}, "weight of zero"),
+        (None, {"1": 2}, "which y lacks"),
+        (None, [{0: 1}, {0: 1}], "one dict for each"),
+    ],
+)
+def test_bad_weights_are_refused(sample_weight, class_weight, message):
+    with pytest.raises(ValueError, match=message):
+        RandomForestClassifier(class_weight=class_weight).fit(np.eye(4), [0, 0, 1, 1], sample_weight)
