@@ -10,4 +10,15 @@ from .grow import grow
 from .predict import leaves, vote_out_of_bag, votes
 from .surrogates import add_surrogates
 
-__all__ = ["add_surrogates", "bags", "encode", "grow", "leaves", "to_device", "to_host", "vote_out_of_bag", "votes", "xp"]
+__all__ = [
+    "add_surrogates",
+    "bags",
+    "encode",
+    "grow",
+    "leaves",
+    "to_device",
+    "to_host",
+    "vote_out_of_bag",
+    "votes",
+    "xp",
+]

@@ -85,7 +85,7 @@ def finish_level_set(work: Workspace, coded: Coded, out: Grown, node: int, n_lis
     """Set a categorical split's key from the levels in its lighter child. Returns the new length of the lists."""
     record = offset(work.sketch, node * FIELDS)
     feature = np.int64(record[TEST] >> FLAG_BITS)
-    heavier_left = left_is_heavier(work.sketch, node)
+    heavier_left = left_is_heavier(work.sketch, 0, node * FIELDS)
     lighter = offset(work.sketch, (record[CHILD] + choose(heavier_left, 1, 0)) * FIELDS)
     for position in range(lighter[START], lighter[START] + lighter[SIZE]):
         level = stored_code(coded, feature, np.int64(work.rows[position]))
@@ -136,7 +136,7 @@ def finish_tree(work: Workspace, coded: Coded, growth: Growth, out: Grown, n_nod
         if coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
             n_listed = finish_level_set(work, coded, out, node, n_listed)
         distance = 2 * (place - n_leaves) + 1 - place
-        out.nodes[place] = split_word(coded, growth.n_features, work.sketch, node, distance)
+        out.nodes[place] = split_word(coded, growth.n_features, work.sketch, 0, node * FIELDS, distance)
         out.flags[ANY_FINE] |= record[TEST] & FINE
         out.flags[TOO_WIDE] |= not distance_fits(growth.n_features, distance)
     return n_listed

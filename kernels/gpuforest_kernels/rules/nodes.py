@@ -85,21 +85,22 @@ def split_test(feature: int, any_missing: bool, missing_left: bool, fine: int) -
 
 
 @rule
-def left_is_heavier(sketch: Array, node: int) -> bool:
-    child = np.int64(sketch[node * FIELDS + CHILD])
-    return sketch[child * FIELDS + WEIGHT] >= sketch[(child + 1) * FIELDS + WEIGHT]
+def left_is_heavier(sketch: Array, root: int, record: int) -> bool:
+    """For the split at `sketch[record:]`, in the tree that starts at `sketch[root:]`."""
+    left = root + np.int64(sketch[record + CHILD]) * FIELDS
+    return sketch[left + WEIGHT] >= sketch[left + FIELDS + WEIGHT]
 
 
 @rule
-def split_word(coded: Coded, n_features: int, sketch: Array, node: int, distance: int) -> int:
+def split_word(coded: Coded, n_features: int, sketch: Array, root: int, record: int, distance: int) -> int:
     """The finished node, as a signed number, for a split whose left child is `distance` nodes further on."""
-    test = np.int64(sketch[node * FIELDS + TEST])
+    test = np.int64(sketch[record + TEST])
     feature = test >> FLAG_BITS
     learned = (test & SAW_MISSING != 0) & (coded.level_start[feature] < 0)
-    left = choose(learned, test & MISSING_LEFT != 0, left_is_heavier(sketch, node))
+    left = choose(learned, test & MISSING_LEFT != 0, left_is_heavier(sketch, root, record))
     n_bits = bit_length(2 * n_features)
     low_half = (distance << 1 | choose(left, 1, 0)) << n_bits | (1 + feature + choose(test & FINE != 0, n_features, 0))
-    return np.int64(sketch[node * FIELDS + KEY]) << 32 | low_half
+    return np.int64(sketch[record + KEY]) << 32 | low_half
 
 
 @rule

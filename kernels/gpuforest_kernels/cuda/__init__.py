@@ -1,0 +1,23 @@
+"""The CUDA back end: CuPy arrays, and kernels that numba-cuda-mlir compiles. It offers the functions of `cpu`."""
+
+import cupy as xp
+
+from .bags import bags
+from .encode import encode
+from .grow import grow
+from .predict import leaves, vote_out_of_bag, votes
+from .runtime import problem, to_device, to_host, use_device
+
+__all__ = [
+    "bags",
+    "encode",
+    "grow",
+    "leaves",
+    "problem",
+    "to_device",
+    "to_host",
+    "use_device",
+    "vote_out_of_bag",
+    "votes",
+    "xp",
+]

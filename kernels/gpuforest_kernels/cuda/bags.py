@@ -1,0 +1,35 @@
+"""Each tree's weights on the rows, recomputed from the seed whenever they are needed."""
+
+import cupy
+import numpy as np
+from numba_cuda_mlir import cuda
+
+from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
+from ..tables import Array, Sampling
+from .runtime import bundle_to_device, kernel
+from .threads import atomically, block_number, thread_number
+
+THREADS = 256
+# Draws or rows that one block takes.
+SPAN = 8 * THREADS
+
+
+@kernel(THREADS)
+def draw_bags(sampling: Sampling, seed: int, first_tree: int, blocks_per_tree: int, out: Array) -> None:
+    """A block owns a span of one tree's draws, or of its rows if there is no bootstrap; a thread every 256th."""
+    index = block_number() // blocks_per_tree
+    key = tree_key(seed, first_tree + index, BOOTSTRAP)
+    first = (block_number() - index * blocks_per_tree) * SPAN + thread_number()
+    for item in range(first, first + SPAN, THREADS):
+        if item < sampling.n_draws:
+            cuda.atomic.add(atomically(out), index * sampling.n_rows + drawn_row(sampling, key, item), np.int32(1))
+        elif sampling.n_draws == 0 and item < sampling.n_rows:
+            out[index * sampling.n_rows + item] = undrawn_weight(sampling, item)
+
+
+def bags(sampling: Sampling, seed: int, trees: range) -> Array:
+    """int32 (trees, rows): how often each tree drew each row, or the row's weight if there is no bootstrap."""
+    out = cupy.zeros((len(trees), sampling.n_rows), np.int32)
+    blocks_per_tree = -(-(sampling.n_draws or sampling.n_rows) // SPAN)
+    draw_bags(len(trees) * blocks_per_tree, bundle_to_device(sampling), seed, trees.start, blocks_per_tree, out)
+    return out

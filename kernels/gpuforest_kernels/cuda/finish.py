@@ -1,0 +1,296 @@
+"""From a batch of sketches to finished trees: breadth-first order, packed splits and summed-up leaves."""
+
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from numba_cuda_mlir import cuda
+
+from ..rules.codes import stored_code
+from ..rules.nodes import (
+    distance_fits,
+    leaf_mean,
+    leaf_moments,
+    leaf_scales,
+    left_is_heavier,
+    right_going_mask,
+    split_word,
+)
+from ..rules.primitives import bit_length, choose, product
+from ..tables import (
+    ANY_FINE,
+    CHILD,
+    FIELDS,
+    FINE,
+    FLAG_BITS,
+    KEY,
+    MASK_LEVELS,
+    MAX_CODES,
+    PURE,
+    SIZE,
+    START,
+    TEST,
+    TOO_WIDE,
+    WEIGHT,
+    Array,
+    Coded,
+    Grown,
+    Growth,
+)
+from .batch import Batch, position, record_of, target_at, value_of
+from .compiler import device
+from .runtime import kernel
+from .threads import (
+    HUGE,
+    WARP,
+    ballot,
+    block_number,
+    count_bits,
+    from_lane,
+    lane_number,
+    lanes_before,
+    thread_number,
+    warp_max,
+    warp_sum,
+)
+
+THREADS = 512
+# Passes over the nodes: bring all rows to the first buffer, measure the lists, write everything.
+COLLECT, MEASURE, WRITE = range(3)
+
+
+class Ordered(NamedTuple):
+    """The batch's nodes in their final order."""
+
+    node_start: Array  # int64 (trees + 1,)
+    nodes: Array  # int32: the sketch's number for each place
+    splits_before: Array  # int32: the tree's splits at earlier places
+    list_ends: Array  # int64 (1 + nodes,): 0, then each node's list length, and later their running sums
+    warps_per_tree: int
+
+
+@kernel(THREADS)
+def order_nodes(batch: Batch, ordered: Ordered) -> None:
+    """A block owns a tree, and goes along its queue up to 512 nodes at a time; a thread owns one of them."""
+    by_warp = cuda.shared.array(THREADS // WARP, np.int32)
+    tree, warp = block_number(), thread_number() >> 5
+    first = ordered.node_start[tree]
+    if thread_number() == 0:
+        ordered.nodes[first] = 0
+    cuda.syncthreads()
+    done, n_splits = 0, 0
+    while done <= 2 * n_splits:
+        place, end, child = done + thread_number(), min(done + THREADS, 2 * n_splits + 1), 0
+        if place < end:
+            child = np.int64(batch.sketch[record_of(batch, tree, np.int64(ordered.nodes[first + place])) + CHILD])
+        splits = ballot(child != 0)
+        if lane_number() == 0:
+            by_warp[warp] = count_bits(splits)
+        cuda.syncthreads()
+        before = n_splits + lanes_before(splits)
+        for other in range(THREADS // WARP):
+            before += choose(other < warp, np.int64(by_warp[other]), 0)
+            n_splits += by_warp[other]
+        if place < end:
+            ordered.splits_before[first + place] = before
+        if child != 0:
+            ordered.nodes[first + 2 * before + 1] = child
+            ordered.nodes[first + 2 * before + 2] = child + 1
+        done = end
+        cuda.syncthreads()
+
+
+@device
+def list_classes(growth: Growth, batch: Batch, at: int, size: int, lists: Array, entry: int) -> int:
+    """The warp lists a leaf's classes and weights at `entry`, unless that is -1. Returns the list's length."""
+    length = 2
+    for output in range(growth.n_outputs):
+        label = -1
+        while label != HUGE:
+            total, following = 0, HUGE
+            for place in range(at + lane_number(), at + size, WARP):
+                other = target_at(batch, output, place)
+                total += choose(other == label, np.int64(batch.weights[place]), 0)
+                following = min(following, choose(other > label, other, HUGE))
+            total = np.int64(warp_sum(np.int32(total)))
+            if total > 0 and entry >= 0 and lane_number() == 0:
+                lists[entry + length] = label
+                lists[entry + length + 1] = total
+            length += choose(total > 0, 2, 0)
+            label = -warp_max(-following)
+    return length
+
+
+@device
+def average_values(growth: Growth, batch: Batch, at: int, size: int, weight: int, out: Grown, leaf: int) -> None:
+    """The warp writes a regression leaf's means and spread."""
+    variance = 0.0
+    for output in range(growth.n_outputs):
+        least, most = HUGE, -HUGE
+        for place in range(at + lane_number(), at + size, WARP):
+            least, most = min(least, target_at(batch, output, place)), max(most, target_at(batch, output, place))
+        lowest = value_of(-warp_max(-least))
+        unit, fine = leaf_scales(value_of(warp_max(most)) - lowest, weight)
+        total = squares = 0
+        for place in range(at + lane_number(), at + size, WARP):
+            value = value_of(target_at(batch, output, place))
+            first, second = leaf_moments(value, np.int64(batch.weights[place]), lowest, unit, fine)
+            total, squares = total + first, squares + second
+        mean, deviation = leaf_mean(warp_sum(total), warp_sum(squares), weight, lowest, unit, fine)
+        variance += product(deviation, deviation)
+        if lane_number() == 0:
+            out.leaf_values[leaf * growth.n_outputs + output] = mean
+    if lane_number() == 0:
+        out.leaf_spread[leaf] = np.sqrt(variance / growth.n_outputs)
+
+
+@device
+def list_levels(
+    coded: Coded, batch: Batch, marks: Any, tree: int, record: int, lists: Array, entry: int
+) -> tuple[int, int]:
+    """The warp finds the levels in a split's lighter child. Returns the mask and 0, or 0 and the list's length."""
+    feature, left = (
+        np.int64(batch.sketch[record + TEST]) >> FLAG_BITS,
+        record_of(batch, tree, np.int64(batch.sketch[record + CHILD])),
+    )
+    heavier_left = left_is_heavier(batch.sketch, record_of(batch, tree, 0), record)
+    lighter = left + choose(heavier_left, FIELDS, 0)
+    n_words = (np.int64(coded.missing_code[feature]) >> 5) + 1
+    cuda.syncwarp()
+    for index in range(lane_number(), n_words, WARP):
+        marks[index] = 0
+    cuda.syncwarp()
+    at = position(batch, tree, 0, np.int64(batch.sketch[lighter + START]))
+    for place in range(at + lane_number(), at + np.int64(batch.sketch[lighter + SIZE]), WARP):
+        level = stored_code(coded, feature, np.int64(batch.rows[place]))
+        cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
+    cuda.syncwarp()
+    if coded.missing_code[feature] <= MASK_LEVELS:
+        return right_going_mask(np.int64(marks[0]), heavier_left), 0
+    length = 1
+    for index in range(n_words):
+        marked = np.int64(marks[index]) & 0xFFFFFFFF
+        if entry >= 0 and marked >> lane_number() & 1 != 0:
+            lists[entry + length + lanes_before(marked)] = index * WARP + lane_number()
+        length += count_bits(marked)
+    if entry >= 0 and lane_number() == 0:
+        lists[entry] = length - 1
+    return 0, length
+
+
+@kernel(WARP)
+def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, out: Grown, step: int) -> None:
+    """A block of one warp owns 32 places of a tree, and a lane one. The whole warp reads a node's rows when needed."""
+    marks = cuda.shared.array(0, np.int32)
+    tree = block_number() // ordered.warps_per_tree
+    first = ordered.node_start[tree]
+    place = (block_number() - tree * ordered.warps_per_tree) * WARP + lane_number()
+    exists = first + place < ordered.node_start[tree + 1]
+    node = np.int64(ordered.nodes[first + place]) if exists else 0
+    record = record_of(batch, tree, node)
+    is_leaf, test = batch.sketch[record + CHILD] == 0, np.int64(batch.sketch[record + TEST])
+    n_splits = np.int64(ordered.splits_before[first + place]) if exists else 0
+    leaf = ((first + tree) >> 1) + place - n_splits
+    if step == COLLECT:
+        reads_rows = is_leaf and test & 1 != 0
+    elif not is_leaf:
+        reads_rows = coded.level_start[test >> FLAG_BITS] >= 0
+    else:
+        reads_rows = test & PURE == 0 or (growth.n_outputs > 1 and not batch.regression)
+
+    key = 0
+    waiting = ballot(exists and reads_rows)
+    while waiting != 0:
+        owner = bit_length(waiting) - 1
+        waiting ^= 1 << owner
+        other, number = from_lane(record, owner), first + place - lane_number() + owner
+        size, weight = np.int64(batch.sketch[other + SIZE]), np.int64(batch.sketch[other + WEIGHT])
+        at = position(batch, tree, np.int64(batch.sketch[other + TEST]), np.int64(batch.sketch[other + START]))
+        entry = ordered.list_ends[number] if step == WRITE else -1
+        mask = length = 0
+        if step == COLLECT:
+            for source in range(at + lane_number(), at + size, WARP):
+                batch.rows[source - batch.buffer_length] = batch.rows[source]
+        elif batch.sketch[other + CHILD] != 0:
+            mask, length = list_levels(coded, batch, marks, tree, other, out.lists, entry)
+        elif not batch.regression:
+            length = list_classes(growth, batch, at, size, out.lists, entry)
+            if step == WRITE and lane_number() == 0:
+                out.lists[entry], out.lists[entry + 1] = length // 2 - 1, weight
+        elif step == WRITE:
+            average_values(growth, batch, at, size, weight, out, from_lane(leaf, owner))
+        if lane_number() == owner:
+            if step == MEASURE:
+                ordered.list_ends[number + 1] = length
+            elif step == WRITE:
+                key = entry - ordered.list_ends[first] if length > 0 else mask
+    if step != WRITE or not exists:
+        return
+
+    if is_leaf:
+        at = position(batch, tree, test, np.int64(batch.sketch[record + START]))
+        if batch.regression:
+            key = place - n_splits
+            for output in range(choose(reads_rows, 0, growth.n_outputs)):
+                out.leaf_values[leaf * growth.n_outputs + output] = value_of(target_at(batch, output, at))
+                out.leaf_spread[leaf] = 0.0
+        else:
+            key = growth.n_channels + key if reads_rows else target_at(batch, 0, at)
+        out.nodes[first + place] = key << 32
+        out.leaf_rows[leaf], out.leaf_weights[leaf] = batch.sketch[record + SIZE], batch.sketch[record + WEIGHT]
+        return
+    if reads_rows:
+        batch.sketch[record + KEY] = key
+    distance = 2 * n_splits + 1 - place
+    out.nodes[first + place] = split_word(
+        coded, growth.n_features, batch.sketch, record_of(batch, tree, 0), record, distance
+    )
+    if test & FINE != 0:
+        out.flags[ANY_FINE] = FINE
+    if not distance_fits(growth.n_features, distance):
+        out.flags[TOO_WIDE] = 1
+
+
+def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
+    """The batch's trees, on the host."""
+    n_nodes = batch.n_nodes.get().astype(np.int64)
+    node_start = np.concatenate([[0], np.cumsum(n_nodes)])
+    total, n_trees = int(node_start[-1]), len(n_nodes)
+    n_leaves = (total + n_trees) // 2
+    n_values = n_leaves if batch.regression else 0
+    ordered = Ordered(
+        node_start=cupy.asarray(node_start),
+        nodes=cupy.empty(total, np.int32),
+        splits_before=cupy.empty(total, np.int32),
+        list_ends=cupy.zeros(total + 1, np.int64),
+        warps_per_tree=-(-int(n_nodes.max()) // WARP),
+    )
+    out = Grown(
+        nodes=cupy.empty(total, np.int64),
+        n_nodes=0,
+        lists=cupy.empty(0, np.int32),
+        n_listed=0,
+        leaf_values=cupy.empty(n_values * growth.n_outputs, np.float64),
+        leaf_spread=cupy.empty(n_values, np.float32),
+        leaf_rows=cupy.empty(n_leaves, np.int32),
+        leaf_weights=cupy.empty(n_leaves, np.int32),
+        flags=cupy.zeros(2, np.int64),
+    )
+
+    def run(step: int) -> None:
+        mark_bytes = 4 * (min(coded.n_ranks, MAX_CODES) // WARP + 1)
+        finish_nodes(
+            n_trees * ordered.warps_per_tree, coded, growth, batch, ordered, out, step, shared_bytes=mark_bytes
+        )
+
+    order_nodes(n_trees, batch, ordered)
+    if coded.n_ranks:
+        run(COLLECT)
+    if coded.n_ranks or not batch.regression:
+        run(MEASURE)
+        ordered = ordered._replace(list_ends=cupy.cumsum(ordered.list_ends))
+    list_start = ordered.list_ends[ordered.node_start].get()
+    out = out._replace(lists=cupy.empty(int(list_start[-1]), np.int32))
+    run(WRITE)
+    out = out._replace(nodes=out.nodes.view(np.uint64), n_nodes=n_nodes, n_listed=np.diff(list_start))
+    return Grown(*map(cupy.asnumpy, out))

@@ -1,0 +1,98 @@
+"""Launching kernels through CuPy. A kernel sees each array as a bare pointer, and runs on CuPy's current stream."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+
+from ..tables import Array
+from . import compiler
+
+Bundle = TypeVar("Bundle")
+
+OLDEST_CAPABILITY = 75
+_SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
+
+KERNELS: list["Kernel"] = []
+
+
+def _flatten(value: Any, words: list[Any]) -> compiler.Kind:
+    """Append what the kernel receives for `value`, and return its kind."""
+    if isinstance(value, tuple):
+        return (type(value), *(_flatten(field, words) for field in value))
+    if isinstance(value, cupy.ndarray):
+        if not value.flags.c_contiguous:
+            raise ValueError("kernels take contiguous arrays")
+        words.append(value)
+        return value.dtype
+    words.append(_SCALARS[type(value)](value))
+    return type(value)
+
+
+class Kernel:
+    """Call as `kernel(blocks, *arguments)`. It is built on first use for each device and set of argument types."""
+
+    def __init__(self, function: Callable[..., Any], threads: int) -> None:
+        self.function, self.threads = function, threads
+        self.loaded: dict[tuple[int, tuple[compiler.Kind, ...]], Any] = {}
+        KERNELS.append(self)
+
+    def __call__(self, blocks: int, *arguments: Any, threads: int | None = None, shared_bytes: int = 0) -> None:
+        if blocks == 0:
+            return
+        words: list[Any] = []
+        kinds = tuple(_flatten(argument, words) for argument in arguments)
+        gpu = cupy.cuda.Device()
+        if (gpu.id, kinds) not in self.loaded:
+            path = compiler.build(self.function, kinds, gpu.compute_capability, self.threads)
+            self.loaded[gpu.id, kinds] = cupy.RawModule(path=str(path)).get_function(self.function.__name__)
+        self.loaded[gpu.id, kinds]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
+
+    def over(self, count: int, *arguments: Any) -> None:
+        """Launch at least `count` threads."""
+        self(-(-count // self.threads), *arguments)
+
+
+def kernel(threads: int) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel whose blocks have at most `threads` threads."""
+    return lambda function: Kernel(function, threads)
+
+
+def problem(number: int) -> str | None:
+    """Why GPU `number` cannot be used, or None if it can."""
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"CUDA found no GPU with a working NVIDIA driver ({error})"
+    if number >= count:
+        return f"there is no GPU {number}: CUDA sees {count}"
+    capability = cupy.cuda.Device(number).compute_capability
+    if int(capability) < OLDEST_CAPABILITY:
+        return f"GPU {number} has compute capability {int(capability) / 10}, and {OLDEST_CAPABILITY / 10} is needed"
+    return None
+
+
+def use_device(number: int) -> Any:
+    """A context in which the back end works on GPU `number`."""
+    return cupy.cuda.Device(number)
+
+
+def to_device(array: Array) -> Array:
+    return cupy.asarray(array)
+
+
+def to_host(array: Array) -> np.ndarray:
+    return cupy.asnumpy(array)
+
+
+def bundle_to_device(bundle: Bundle) -> Bundle:
+    fields = [cupy.asarray(field) if isinstance(field, np.ndarray) else field for field in bundle]  # type: ignore[attr-defined]
+    return type(bundle)(*fields)
+
+
+def free_bytes() -> int:
+    """What an allocation can still get: the device's free memory and the pool's idle blocks, within the pool's limit."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)

@@ -1,0 +1,272 @@
+"""Finishing the subtree under a node of at most 32 rows in one warp.
+
+Lane i owns position i. The warp takes a whole level of the subtree at once: each lane works for the node that holds its
+position, so lanes stay busy however tiny the nodes get. A lane scores the cut just above its own code, by comparing
+that code with those of the other lanes of its node, `first..end`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba_cuda_mlir import cuda
+
+from ..rules.draws import LEFT, RIGHT, draw, features_wanted, ring_walk, search_goes_on
+from ..rules.nodes import NO_CODE
+from ..rules.primitives import choose
+from ..rules.scores import (
+    NO_CUT,
+    channel_score,
+    cut_merit,
+    may_split,
+    packed_target,
+    target_scale,
+    within_accuracy,
+    worth_splitting,
+)
+from ..rules.slots import goes_left, last_left_code, slot_layout
+from ..tables import Coded, Growth
+from .batch import (
+    SMALL,
+    Batch,
+    Queues,
+    code_of,
+    mark_pure,
+    may_vary,
+    move_row,
+    other_buffer,
+    queued_node,
+    record_split,
+    target_at,
+    value_of,
+)
+from .compiler import device
+from .runtime import kernel
+from .threads import HUGE, WARP, ballot, block_number, count_bits, from_lane, lane_number, lanes_before
+
+NO_CLASS = 2**31 - 1
+
+
+@device
+def target_bounds(batch: Batch, output: int, at: int, first: int, end: int) -> tuple[int, int]:
+    least, most = HUGE, -HUGE
+    for lane in range(first, end):
+        target = target_at(batch, output, at + lane)
+        least, most = min(least, target), max(most, target)
+    return least, most
+
+
+@device
+def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int) -> float:
+    """Write this lane's entries of `shares`. Returns the node's fixed-point scale, or 0 if it is pure."""
+    lane, pure, widest = lane_number(), True, 0.0
+    least = most = 0
+    for output in range(growth.n_outputs):
+        least, most = target_bounds(batch, output, at, first, end)
+        pure = pure and least == most
+        if batch.regression:
+            widest = max(widest, value_of(most) - value_of(least))
+    if pure:
+        return 0.0
+    scale = target_scale(widest, weight) if batch.regression else 1.0
+    for output in range(growth.n_outputs):
+        share = target_at(batch, output, at + lane)
+        if batch.regression:
+            if growth.n_outputs > 1:
+                least = target_bounds(batch, output, at, first, end)[0]
+            share = packed_target(value_of(share), batch.weights[at + lane], value_of(least), scale, 32) >> 32
+        batch.shares[output * batch.buffer_length + share_at + lane] = share
+    return scale
+
+
+@device
+def settled(
+    growth: Growth, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int, scale: float
+) -> bool:
+    for output in range(growth.n_outputs):
+        least, most = target_bounds(batch, output, at, first, end)
+        total = 0
+        for lane in range(first, end):
+            total += batch.shares[output * batch.buffer_length + share_at + lane]
+        if not within_accuracy(growth, value_of(most) - value_of(least), total, weight, scale):
+            return False
+    return True
+
+
+@device
+def survey(codes: Any, batch: Batch, at: int, first: int, end: int, cut: Any) -> tuple[int, int, int, int]:
+    """The lanes on the left of a cut and their weight, the highest code there and the lowest on the right."""
+    limit, missing_code, missing_left = cut
+    left_lanes, left_weight, last_left, first_right = 0, 0, 0, NO_CODE
+    for lane in range(first, end):
+        code = np.int64(codes[np.uint32(lane)])
+        if goes_left(code, limit, missing_code, missing_left != 0):
+            left_lanes |= 1 << lane
+            left_weight += batch.weights[at + lane]
+        last_left = max(last_left, choose(code <= limit, code, 0))
+        first_right = min(first_right, choose(code > limit and code != missing_code, code, NO_CODE))
+    return left_lanes, left_weight, last_left, first_right
+
+
+@device
+def merit_of(
+    growth: Growth,
+    batch: Batch,
+    at: int,
+    share_at: int,
+    first: int,
+    end: int,
+    weight: int,
+    left_lanes: int,
+    left_weight: int,
+) -> int:
+    score = np.float32(0)
+    for output in range(growth.n_outputs):
+        shares = output * batch.buffer_length + share_at
+        if batch.regression:
+            left = total = 0
+            for lane in range(first, end):
+                share = np.int64(batch.shares[shares + lane])
+                left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
+            score += channel_score(growth.entropy, left, total, left_weight, weight)
+            continue
+        # Each pass sums one class and finds the next one up.
+        label = -1
+        while label != NO_CLASS:
+            left, total, following = 0, 0, NO_CLASS
+            for lane in range(first, end):
+                other = np.int64(batch.shares[shares + lane])
+                share = choose(other == label, np.int64(batch.weights[at + lane]), 0)
+                left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
+                following = min(following, choose(other > label, other, NO_CLASS))
+            if total > 0:
+                score += channel_score(growth.entropy, left, total, left_weight, weight)
+            label = following
+    return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first))
+
+
+@device
+def code_range(codes: Any, first: int, end: int, missing_code: int) -> tuple[int, int]:
+    low, high = NO_CODE, 0
+    for lane in range(first, end):
+        code = np.int64(codes[np.uint32(lane)])
+        low, high = min(low, code), max(high, choose(code == missing_code, 0, code))
+    return low, high
+
+
+@device
+def search(
+    coded: Coded,
+    growth: Growth,
+    batch: Batch,
+    codes: Any,
+    tree: int,
+    key: int,
+    at: int,
+    share_at: int,
+    first: int,
+    end: int,
+    weight: int,
+    active: bool,
+) -> tuple[int, int, int]:
+    """The best of this lane's own cuts: its rank (merit, then earliness, then side), its feature and its last code."""
+    lane, members = lane_number(), (1 << end) - (1 << first)
+    best_rank, best_feature, best_limit = NO_CUT << 32, 0, 0
+    row = np.int64(batch.rows[at + lane]) if active else 0
+    place, step = ring_walk(growth, key)
+    n_drawn, n_found = 0, 0
+    while True:
+        feature = -1
+        while active and feature < 0 and search_goes_on(growth, n_drawn, n_found, features_wanted(growth, end - first)):
+            drawn = np.int64(batch.order[tree * growth.ring + place])
+            place += step - choose(place + step >= growth.ring, growth.ring, 0)
+            n_drawn += 1
+            feature = choose(may_vary(coded, growth, drawn), drawn, -1)
+        if ballot(feature >= 0) == 0:
+            return best_rank, best_feature, best_limit
+        code, missing_code = 0, -1
+        if feature >= 0:
+            code, missing_code = code_of(coded, batch, tree, feature, row), np.int64(coded.missing_code[feature])
+        cuda.syncwarp()
+        codes[np.uint32(lane)] = code
+        cuda.syncwarp()
+        varies = ballot(code != codes[np.uint32(first)]) & members != 0
+        any_missing = ballot(code == missing_code) & members != 0
+        if feature >= 0 and varies:
+            n_found += 1
+            limit = code
+            if growth.random_cuts:
+                low, high = code_range(codes, first, end, missing_code)
+                base, shift = slot_layout(coded, growth, key, end - first, feature, low, high, any_missing)
+                limit = last_left_code(base, shift, high, (code - base) >> shift)
+            for side in range(choose(code == missing_code, 0, choose(any_missing, 2, 1))):
+                left_lanes, left_weight, _, _ = survey(codes, batch, at, first, end, (limit, missing_code, side))
+                merit = merit_of(growth, batch, at, share_at, first, end, weight, left_lanes, left_weight)
+                rank = merit << 32 | (0xFFFFFFFF - 2 * n_found - side)
+                if rank > best_rank:
+                    best_rank, best_feature, best_limit = rank, feature, limit
+
+
+@kernel(WARP)
+def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> None:
+    """A block of one warp owns a subtree; a lane owns a position."""
+    codes, ranks = cuda.shared.array(WARP, np.int32), cuda.shared.array(WARP, np.int64)
+    tree, node, key, at, end, weight = queued_node(batch, level, SMALL, block_number())
+    lane, first, depth = lane_number(), 0, level.depth
+    share_at = min(at, other_buffer(batch, at))
+    active = lane < end
+    while ballot(active) != 0:
+        scale = share_targets(growth, batch, at, share_at, first, end, weight) if active else 1.0
+        if scale == 0.0:
+            active = False
+            if lane == first:
+                mark_pure(batch, tree, node, depth)
+        cuda.syncwarp()
+        if active and growth.accuracy > 0.0:
+            active = not settled(growth, batch, at, share_at, first, end, weight, scale)
+        rank, feature, limit = search(coded, growth, batch, codes, tree, key, at, share_at, first, end, weight, active)
+
+        cuda.syncwarp()
+        ranks[lane], codes[lane] = rank, limit
+        cuda.syncwarp()
+        winner = lane
+        for other in range(first, choose(active, end, first)):
+            if ranks[other] > rank or (ranks[other] == rank and codes[other] < limit):
+                winner, rank, limit = other, ranks[other], np.int64(codes[other])
+        feature = from_lane(feature, winner)
+        active = active and worth_splitting(growth, rank >> 32, weight, scale)
+
+        code, missing_code = 0, -1
+        if active:
+            code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at + lane]))
+            missing_code = np.int64(coded.missing_code[feature])
+        cuda.syncwarp()
+        codes[lane] = code
+        cuda.syncwarp()
+        members = (1 << end) - (1 << first)
+        any_missing = ballot(code == missing_code) & members != 0
+        child = n_left = left_weight = 0
+        if active:
+            side = ~rank & 1
+            left_lanes, left_weight, last_left, first_right = survey(
+                codes, batch, at, first, end, (limit, missing_code, side)
+            )
+            n_left = count_bits(left_lanes)
+            place = choose(
+                left_lanes >> lane & 1 != 0, lanes_before(left_lanes), n_left + lanes_before(members ^ left_lanes)
+            )
+            move_row(batch, growth, at + lane, other_buffer(batch, at) + first + place)
+            if lane == first:
+                low, high = code_range(codes, first, choose(growth.random_cuts, end, first), missing_code)
+                cut = feature, low, high, limit, choose(any_missing, missing_code, -1), side
+                child = record_split(
+                    coded, growth, batch, tree, node, depth, key, cut, (n_left, left_weight, last_left, first_right)
+                )
+        child = from_lane(child, first)
+        at, depth = other_buffer(batch, at), depth + 1
+        if active:
+            if lane < first + n_left:
+                node, key, end, weight = child, draw(key, LEFT), first + n_left, left_weight
+            else:
+                node, key, first, weight = child + 1, draw(key, RIGHT), first + n_left, weight - left_weight
+            active = may_split(growth, depth, end - first, weight)
+        cuda.syncwarp()
