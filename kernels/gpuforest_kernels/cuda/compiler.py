@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 from unittest import mock
 
 import numba_cuda_mlir
 import numpy as np
-from numba_cuda_mlir import compiler, cuda, extending, tools
+from numba_cuda_mlir import compiler, cuda, tools
 from numba_cuda_mlir.cuda import libdevice
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
@@ -23,47 +24,70 @@ from ..sources import fingerprint
 # A kernel's parameter: a pointer's dtype, a scalar's Python type, or a bundle's class followed by its fields' kinds.
 Kind = Any
 
-_DEVICE_FUNCTIONS: list[Callable[..., Any]] = []
-_registered: set[Callable[..., Any]] = set()
+_DEVICE_FUNCTIONS: set[Callable[..., Any]] = set()
 _lock = threading.Lock()
 
 
 def device(function: Function) -> Function:
     """Let kernels call `function`."""
-    _DEVICE_FUNCTIONS.append(function)
+    _DEVICE_FUNCTIONS.add(function)
     return function
 
 
-def _by_width(narrow: Callable[..., Any], wide: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *kinds: narrow if all(kind == types.float32 for kind in kinds) else wide
+def _product(a: Any, b: Any) -> Any:
+    # An explicitly rounded product is the one form that neither NVVM nor ptxas may fuse with a sum.
+    if isinstance(a, np.float32):
+        return libdevice.fmul_rn(a, b)
+    return libdevice.dmul_rn(a, b)
 
 
-# An explicitly rounded product is the one form that neither NVVM nor ptxas may fuse with a sum.
-_product = _by_width(lambda a, b: libdevice.fmul_rn(a, b), lambda a, b: libdevice.dmul_rn(a, b))
-_float_bits = _by_width(lambda value: libdevice.float_as_int(value), lambda value: libdevice.double_as_longlong(value))
+def _float_bits(value: Any) -> Any:
+    if isinstance(value, np.float32):
+        return libdevice.float_as_int(value)
+    return libdevice.double_as_longlong(value)
+
+
 _PRIMITIVES: dict[Any, Any] = {
-    primitives.product: lambda a, b: _product(a, b),
-    primitives.float_bits: lambda value: _float_bits(value),
-    primitives.choose: lambda condition, a, b: lambda condition, a, b: a if condition else b,
-    primitives.to_float32: lambda value: lambda value: np.float32(np.int32(value)),
-    primitives.to_float64: lambda value: lambda value: np.float64(value),
-    primitives.to_int64: lambda value: lambda value: np.int64(value),
-    primitives.float32_from_bits: lambda bits: lambda bits: libdevice.int_as_float(np.int32(bits)),
-    primitives.float64_from_bits: lambda bits: lambda bits: libdevice.longlong_as_double(np.int64(bits)),
-    primitives.bit_length: lambda value: lambda value: 64 - np.int64(libdevice.clzll(np.int64(value))),
+    primitives.product: _product,
+    primitives.float_bits: _float_bits,
+    primitives.choose: primitives.choose,
+    primitives.to_float32: lambda value: np.float32(np.int32(value)),
+    primitives.to_float64: primitives.to_float64,
+    primitives.to_int64: primitives.to_int64,
+    primitives.float32_from_bits: lambda bits: libdevice.int_as_float(np.int32(bits)),
+    primitives.float64_from_bits: lambda bits: libdevice.longlong_as_double(np.int64(bits)),
+    primitives.bit_length: lambda value: 64 - np.int64(libdevice.clzll(np.int64(value))),
 }
 
 
-def _register_functions() -> None:
-    """Left until a kernel must be built, because each registration refreshes the compiler's tables."""
-    for function in (*_PRIMITIVES, *RULES, *_DEVICE_FUNCTIONS):
-        if function in _registered:
-            continue
-        _registered.add(function)
-        if function in _PRIMITIVES:
-            extending.overload(function, strict=False, typing_registry=extending.typing_registry)(_PRIMITIVES[function])
-        else:
-            extending.register_jitable(typing_registry=extending.typing_registry)(function)
+@cache
+def _device_function(function: Callable[..., Any]) -> Any:
+    twin = _rebound(_PRIMITIVES.get(function, function))
+    # The compiler names symbols after functions, and ours repeat between modules.
+    twin.__qualname__ = f"{function.__module__.removeprefix('gpuforest_kernels.')}.{function.__name__}"
+    # MLIR inlines every call later, much faster than the Python front end would.
+    return cuda.jit(twin, device=True, inline=lambda *_: False)
+
+
+def _rebound(function: Any) -> Any:
+    """A copy of `function` whose globals name device functions in place of rules and other plain Python functions.
+
+    The compiler's own `register_jitable` rebuilds a function at every call site, down to a cubin. For nested rules that
+    takes minutes a kernel. A device function is compiled once.
+    """
+
+    def translated(namespace: dict[str, Any]) -> dict[str, Any]:
+        result = dict(namespace)
+        for name in set(function.__code__.co_names) & set(namespace):
+            value = namespace[name]
+            if isinstance(value, ModuleType) and value.__name__.startswith("gpuforest_kernels."):
+                result[name] = ModuleType(value.__name__)
+                vars(result[name]).update(translated(vars(value)))
+            elif isinstance(value, FunctionType) and any(value in kind for kind in (_PRIMITIVES, RULES, _DEVICE_FUNCTIONS)):
+                result[name] = _device_function(value)
+        return result
+
+    return FunctionType(function.__code__, translated(function.__globals__), function.__name__)
 
 
 def _compiler_type(kind: Kind) -> Any:
@@ -105,8 +129,7 @@ def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str
         with mock.patch.object(
             tools, "get_gpu_compute_capability", lambda kind=str: version if kind is tuple else chip
         ):
-            _register_functions()
-            kernel = cuda.jit(function, chip=chip, capi=True, lto=False, launch_bounds=threads)
+            kernel = cuda.jit(_rebound(function), chip=chip, capi=True, lto=False, launch_bounds=threads)
             built = compiler.compile_result(kernel, tuple(map(_compiler_type, kinds))).metadata
         _write_whole(path.with_suffix(".ptx"), built["ptx"].rstrip("\0").encode())
         _write_whole(path, bytes(built["cubin"]))

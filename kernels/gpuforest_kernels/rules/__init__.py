@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The CUDA compiler is imported only when a kernel must be built, and registers these then.
+# The CUDA back end makes its own compiled copies of these, so that CPU users never import its compiler.
 RULES: list[Callable[..., Any]] = []
 
 
