@@ -83,7 +83,7 @@ def decode_value(data: Any, name: str, arrays: Arrays) -> Any:
         case {"float": "inf" | "-inf" | "nan" as text}:
             return float(text)
         case {"tensor": None} if name in arrays:
-            return np.require(arrays[name], requirements="CAW")
+            return np.require(arrays[name], requirements=("C", "A", "W"))
         case {"labels": header}:
             return decode_labels(header, {"labels": arrays[key]} if (key := f"{name}/labels") in arrays else {})
         case {"tuple": list(items)}:

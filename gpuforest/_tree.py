@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from gpuforest_kernels.parts import select
-from gpuforest_kernels.paths import parents_and_depths, paths
+from gpuforest_kernels.paths import depth, paths
 from scipy.sparse import csr_matrix
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
@@ -24,7 +24,7 @@ PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights")
 def decision_path(forest: Any, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
     """From each row's leaf in each tree: the nodes that it passes, and the column at which each tree's nodes start."""
     trees = forest._model.trees
-    passed, starts = paths(trees, leaves)
+    passed, starts = paths(forest._model, leaves)
     indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaves), len(trees.nodes)))
     return indicator, trees.node_start.copy()
 
@@ -104,7 +104,7 @@ class Tree:
 
     def get_depth(self) -> int:
         """The number of splits on the longest path."""
-        return int(parents_and_depths(self._forest._model.trees, 0)[1][-1])
+        return depth(self._forest._model)
 
     def get_n_leaves(self) -> int:
         """The number of leaves."""
@@ -138,5 +138,5 @@ class Tree:
         if len(names) != schema.n_features:
             raise ValueError(f"feature_names has {len(names)} names, but the tree has {schema.n_features} features.")
         classes = getattr(self, "classes_", [])
-        depth = self.tree_.max_depth if max_depth is None else max_depth
-        return tree_text(self.tree_, schema, names, classes if isinstance(classes, list) else [classes], depth, digits)
+        shown = self.tree_.max_depth if max_depth is None else max_depth
+        return tree_text(self.tree_, schema, names, classes if isinstance(classes, list) else [classes], shown, digits)

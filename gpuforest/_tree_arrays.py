@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from gpuforest_kernels.parts import unpack
-from gpuforest_kernels.paths import parents_and_depths
+from gpuforest_kernels.paths import depth
 from gpuforest_kernels.summary import Task, summarise
 from gpuforest_kernels.tables import MASK_LEVELS, Model, Trees
 
@@ -126,7 +126,7 @@ def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: 
     return TreeArrays(
         node_count=len(left),
         n_leaves=len(grown.leaf_rows),
-        max_depth=int(parents_and_depths(trees, 0)[1][-1]),
+        max_depth=depth(model),
         n_features=trees.n_features,
         n_outputs=trees.n_outputs,
         n_classes=np.maximum(np.diff(trees.class_start), 1).astype(np.intp),

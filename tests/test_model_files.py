@@ -100,8 +100,11 @@ def test_targets_of_any_size_survive(scale, path):
 
 @pytest.mark.parametrize(
     "labels",
-    [[False, True], [-3, 2**40], [1.0, 4.0], ["", "naïve\n"], [b"a", b"\xff"], np.array(["a", "b"], object)]
-    + [np.array(["2020-01-01", "2021-01-01"], "M8[D]"), np.array([1, 2], ">i4")],
+    [
+        *([False, True], [-3, 2**40], [1.0, 4.0], ["", "naïve\n"], [b"a", b"\xff"], np.array(["a", "b"], object)),
+        np.array(["2020-01-01", "2021-01-01"], "M8[D]"),
+        np.array([1, 2], ">i4"),
+    ],
 )
 def test_labels_keep_their_type(labels, path):
     forest = RandomForestClassifier(2).fit(X, np.asarray(labels)[Y])

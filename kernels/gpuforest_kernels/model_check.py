@@ -182,7 +182,7 @@ def _check_leaves(model: Model) -> None:
         require(small.min() > 0 and large.min(initial=ESCAPE) >= ESCAPE, "a leaf's count is out of range")
     regression = trees.n_classes == 0
     require(len(values) == regression * n_leaves * trees.n_outputs, "the values do not match the leaves")
-    require(values.min(initial=0) >= -1 and values.max(initial=0) <= 1, "a leaf's value is out of range")
+    require(values.min(initial=0) > -1 and values.max(initial=0) < 1, "a leaf's value is out of range")
     n_spreads = np.count_nonzero(model.leaf_rows.small > 1) if regression else 0
     require(len(spread) == n_spreads, "the spreads do not match the leaves")
     require(spread.min(initial=0) >= 0 and spread.max(initial=0) <= 2, "a leaf's spread is out of range")
@@ -203,7 +203,7 @@ def checked_model(arrays: dict[str, np.ndarray]) -> Model:
         require(is_vector(arrays[name], dtype), f"{name} is not a vector of {np.dtype(dtype)}")
     require(len(arrays["class_start"]) and len(arrays["max_surrogates"]) == 1, "an array has the wrong length")
     # Numba would compile every kernel again for arrays that are read-only, as joblib's memory maps are.
-    arrays = {name: np.require(array, requirements="CAWE") for name, array in arrays.items()}
+    arrays = {name: np.require(array, requirements=("C", "A", "W", "E")) for name, array in arrays.items()}
     trees = bundle_trees(**{name: arrays[name] for name in TREE_ARRAYS}, max_surrogates=arrays["max_surrogates"].item())
     rows, large_rows, weights, large_weights, spread = (arrays[name] for name in LEAF_ARRAYS)
     model = Model(trees, Counts(rows, large_rows), Counts(weights, large_weights), spread)

@@ -1,51 +1,57 @@
 """The way from a node up to its root. The k-th split of a tree is the parent of its nodes 2k + 1 and 2k + 2."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from .cpu.runtime import kernel, read_only
+from .cpu.runtime import kernel
 from .summary import is_leaf
-from .tables import Trees
+from .tables import Model
+
+# Kept with each model, so that one row's paths cost their length and not a pass over the forest.
+_splits: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
 
 
 @kernel
-def _link(nodes: np.ndarray, parents: np.ndarray, depths: np.ndarray) -> None:
-    parents[0], depths[0], child = -1, 0, 1
-    for node in range(len(nodes)):
-        if not is_leaf(nodes[node]):
-            parents[child] = parents[child + 1] = node
-            depths[child] = depths[child + 1] = depths[node] + 1
-            child += 2
-
-
-def parents_and_depths(trees: Trees, tree: int) -> tuple[np.ndarray, np.ndarray]:
-    nodes = trees.nodes[trees.node_start[tree] : trees.node_start[tree + 1]]
-    parents, depths = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32)
-    _link(nodes, parents, depths)
-    return parents, depths
+def _find_splits(nodes: np.ndarray, node_start: np.ndarray) -> np.ndarray:
+    """Each split's number among the nodes of its tree."""
+    splits, count = np.empty((len(nodes) - len(node_start) + 1) // 2, np.int32), 0
+    for tree in range(len(node_start) - 1):
+        for node in range(node_start[tree], node_start[tree + 1]):
+            if not is_leaf(nodes[node]):
+                splits[count] = node - node_start[tree]
+                count += 1
+    return splits
 
 
 @kernel
-def _write_paths(
-    parents: np.ndarray, depths: np.ndarray, root: int, leaves: np.ndarray, filled: np.ndarray, out: np.ndarray
-) -> None:
-    for row, node in enumerate(leaves):
-        first = filled[row]
-        filled[row] += depths[node] + 1
-        for place in range(filled[row] - 1, first - 1, -1):
-            out[place] = root + node
-            node = parents[node]
+def _climb(splits: np.ndarray, node_start: np.ndarray, leaves: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Lower each row's place by one for each node that it passes, and write the node there unless `out` is empty."""
+    for tree in range(len(node_start) - 2, -1, -1):
+        root, first_split = node_start[tree], (node_start[tree] - tree) // 2
+        for row in range(len(leaves)):
+            node = leaves[row, tree]
+            while node >= 0:
+                places[row] -= 1
+                if len(out):
+                    out[places[row]] = root + node
+                node = splits[first_split + (node - 1) // 2] if node else -1
 
 
-def paths(trees: Trees, leaf_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes that each row passes, numbered through all trees and ascending, and where each row's start."""
-    by_tree = read_only(np.ascontiguousarray(leaf_ids.T))
-    starts = np.zeros(len(leaf_ids) + 1, np.int64)
-    for tree, leaves in enumerate(by_tree):
-        starts[1:] += parents_and_depths(trees, tree)[1][leaves] + 1
-    starts = np.cumsum(starts)
+def paths(model: Model, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From int32 (rows, trees) leaves: the nodes that each row passes, numbered through all trees, and their starts."""
+    trees = model.trees
+    if (splits := _splits.get(model)) is None:
+        splits = _splits[model] = _find_splits(trees.nodes, trees.node_start)
+    places = np.zeros(len(leaves) + 1, np.int64)
+    _climb(splits, trees.node_start, leaves, places[1:], np.empty(0, np.int32))
+    starts = np.cumsum(-places)
     # SciPy keeps 32-bit indices when they suffice, and would copy wider ones.
-    dtype = np.int32 if max(starts[-1], len(trees.nodes)) < 2**31 else np.int64
-    passed, filled = np.empty(starts[-1], dtype), starts[:-1].copy()
-    for tree, leaves in enumerate(by_tree):
-        _write_paths(*parents_and_depths(trees, tree), trees.node_start[tree], leaves, filled, passed)
-    return passed, starts.astype(dtype)
+    passed = np.empty(starts[-1], np.int32 if max(starts[-1], len(trees.nodes)) < 2**31 else np.int64)
+    _climb(splits, trees.node_start, leaves, starts[1:].copy(), passed)
+    return passed, starts.astype(passed.dtype)
+
+
+def depth(tree: Model) -> int:
+    """The depth of a model's only tree, whose last node is among its deepest."""
+    return len(paths(tree, np.array([[len(tree.trees.nodes) - 1]], np.int32))[0]) - 1
