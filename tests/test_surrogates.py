@@ -13,6 +13,9 @@ from gpuforest_kernels.surrogate_check import check_surrogates
 from gpuforest_kernels.tables import MASK_LEVELS
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_digits
+
+from gpuforest import ExtraTreesRegressor, RandomForestClassifier
 
 SEED = 7
 
@@ -254,6 +257,32 @@ def test_only_blocks_with_a_missing_value_take_the_general_step():
     assert not make_keys(on.trees, X, X.dtype).general
     X[30, 0] = np.nan
     assert make_keys(on.trees, X, X.dtype).general and not make_keys(off.trees, X, X.dtype).general
+
+
+def test_surrogates_gain_on_values_missing_only_at_predict_time():
+    X, y = load_digits(return_X_y=True)
+    holes = np.where(np.random.default_rng(0).random(X.shape) < 0.6, np.nan, X)[1::2]
+    forests = [RandomForestClassifier(30, max_surrogates=k, random_state=0, n_jobs=1) for k in (0, 1, 5)]
+    none, one, five = (forest.fit(X[::2], y[::2]).score(holes, y[1::2]) for forest in forests)
+    assert one > none + 0.08 and five > one + 0.03
+
+
+def test_a_twin_column_stands_in_exactly_in_pruned_random_trees():
+    x = np.random.default_rng(0).integers(50, size=300).astype(float)
+    X = np.column_stack([x, -x])
+    forest = ExtraTreesRegressor(5, max_leaf_nodes=12, max_surrogates=1, random_state=0, n_jobs=1).fit(X, np.sin(x))
+    for column in (0, 1):
+        np.testing.assert_array_equal(forest.apply(changed(X, np.s_[:, column], np.nan)), forest.apply(X))
+
+
+def test_a_gpu_short_of_memory_takes_smaller_batches_then_says_what_it_needs(machine, monkeypatch):
+    table = mixed_table(1, 300)
+    # Memory that another process takes after it was counted.
+    monkeypatch.setattr("gpuforest_kernels.cuda.surrogates.free_bytes", lambda: 1 << 30)
+    machine.capacity = machine.live_bytes + 150_000
+    assert_same_trees(grow(table, 3, range(8), device="cuda").trees, grow(table, 3, range(8)).trees)
+    with pytest.raises(MemoryError, match=r"surrogates takes up to [\d,]+ bytes"):
+        grow(table, 3, range(300), device="cuda")
 
 
 def joined(table, *models):

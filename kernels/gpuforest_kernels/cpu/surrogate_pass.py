@@ -133,7 +133,13 @@ def search_surrogates(
             return lists, np.zeros(end - first, np.int64)
         splits, tree_seats = _lay_out(trees, first, end, read_only(leaf_rows))
         search = Search(
-            *(int(seed), numbers[first], first, sampling.n_rows, (end - first) * tree_seats, len(splits), n_kept),
+            seed=int(seed),
+            first_number=numbers[first],
+            first_tree=first,
+            n_rows=sampling.n_rows,
+            n_seats=(end - first) * tree_seats,
+            n_splits=len(splits),
+            n_kept=n_kept,
             n_columns=0,
             listing=False,
             splits=xp.asarray(splits.reshape(-1)),

@@ -7,8 +7,10 @@ from .encode import encode
 from .grow import grow
 from .predict import leaves, vote_out_of_bag, votes
 from .runtime import problem, to_device, to_host, use_device
+from .surrogates import add_surrogates
 
 __all__ = [
+    "add_surrogates",
     "bags",
     "encode",
     "grow",

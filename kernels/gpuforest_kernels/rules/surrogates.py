@@ -22,6 +22,11 @@ FIRST, MIDDLE, END, TREE, DEPTH, FEATURE, SPLIT_FIELDS = range(7)
 NO_SEAT = 2**31 - 1
 # What the tree's key is drawn on for, apart from the purposes in `draws`.
 SURROGATE_TIES = 64
+NO_LIST = -1
+
+# What a scan of a split's items finds: the agreement, the keys around the cut or the length of the list of levels, 1 if
+# the cut is reversed, and the summed lean and weight of all the items.
+Finding = tuple[int, int, int, int, int]
 
 
 class Search(NamedTuple):
@@ -43,7 +48,7 @@ class Search(NamedTuple):
     features: Array  # int32 (columns,)
     items: Array  # int64 (2, columns, seats): for splits at even and at odd depths
     offers: Array  # int64 (columns, splits, 2): the merit, or 0, and the word of the column's best surrogate
-    merits: Array  # int64 (splits, kept): agreement in the high half, and in the low a draw that settles ties
+    merits: Array  # int64 (splits, kept): agreement (32) | a draw for ties (31) | right is the heavier side (1)
     words: Array  # int64 (splits, kept). Until the second pass, a categorical one's key is the length of its list.
     lists: Array  # int32
     list_start: Array  # int64 (trees,)
@@ -101,6 +106,25 @@ def field_of(search: Search, split: int, field: int) -> int:
 
 
 @rule
+def seats_of(search: Search, split: int) -> tuple[int, int, int]:
+    return field_of(search, split, FIRST), field_of(search, split, MIDDLE), field_of(search, split, END)
+
+
+@rule
+def split_feature(coded: Coded, search: Search, split: int) -> tuple[int, bool]:
+    """The split's feature, and whether any training row lacks it."""
+    feature = field_of(search, split, FEATURE)
+    return feature, coded.n_codes[feature] > coded.missing_code[feature]
+
+
+@rule
+def buffers_of(search: Search, column: int, split: int) -> tuple[int, int]:
+    """Where the column's items start in the buffer that the split reads, and in the one that its children read."""
+    odd = field_of(search, split, DEPTH) & 1
+    return (odd * search.n_columns + column) * search.n_seats, ((1 - odd) * search.n_columns + column) * search.n_seats
+
+
+@rule
 def lean_of(coded: Coded, search: Search, feature: int, any_missing: bool, middle: int, item: int) -> int:
     """The row's weight if it went left, minus that if it went right, and 0 if it lacks the split's `feature`."""
     seat = item & 0xFFFFFFFF
@@ -111,44 +135,39 @@ def lean_of(coded: Coded, search: Search, feature: int, any_missing: bool, middl
 
 
 @rule
-def sum_run(coded: Coded, search: Search, split: int, source: int, place: int, last_key: int) -> tuple[int, int, int]:
-    """The summed lean and weight of the split's items from `place` while keys are up to `last_key`; and their end."""
-    feature, middle, end = (
-        field_of(search, split, FEATURE),
-        field_of(search, split, MIDDLE),
-        field_of(search, split, END),
-    )
-    any_missing = coded.n_codes[feature] > coded.missing_code[feature]
+def magnitude(lean: int) -> int:
+    return max(lean, -lean)
+
+
+@rule
+def sum_run(coded: Coded, search: Search, split: int, source: int, place: int, key: int) -> tuple[int, int, int]:
+    """The summed lean and weight of the split's items that have `key`, from `place` on; and where they end."""
+    feature, any_missing = split_feature(coded, search, split)
+    _, middle, end = seats_of(search, split)
     lean, weight = np.int64(0), np.int64(0)
-    while place < end and key_in(search.items[source + place]) <= last_key:
+    while place < end and key_in(search.items[source + place]) == key:
         share = lean_of(coded, search, feature, any_missing, middle, search.items[source + place])
-        lean, weight, place = lean + share, weight + max(share, -share), place + 1
+        lean, weight, place = lean + share, weight + magnitude(share), place + 1
     return lean, weight, place
 
 
 @rule
-def beats_heavier_child(
-    coded: Coded, search: Search, split: int, source: int, place: int, lean: int, weight: int, agreement: int
-) -> bool:
-    """`lean` and `weight` are sums over the items before `place`. The rest lack the column, and count against it."""
-    more_lean, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
-    return 2 * agreement > weight + more_weight + max(lean + more_lean, -lean - more_lean)
+def better_direction(lean: int, weight: int, highest: int, lowest: int) -> tuple[int, int]:
+    """The best agreement of a cut through items with this summed lean and weight, and 1 if it takes reversing.
+
+    A cut agrees on the right's weight plus the lean below the cut, and its reverse on the left's weight minus that
+    lean. So a scan need only track the highest and the lowest lean below any cut.
+    """
+    forward, reverse = ((weight - lean) >> 1) + highest, ((weight + lean) >> 1) - lowest
+    return max(forward, reverse), np.int64(choose(reverse > forward, 1, 0))
 
 
 @rule
-def best_threshold(coded: Coded, search: Search, split: int, source: int) -> tuple[int, int, int]:
-    """The agreement, or 0, the key and the flag of the lowest cut that agrees best, unreversed if that does as well.
-
-    With `lean` summed below a cut, the cut agrees on `right weight + lean`, and its reverse on `left weight - lean`.
-    So it is enough to track the highest and the lowest lean.
-    """
-    feature, middle, end = (
-        field_of(search, split, FEATURE),
-        field_of(search, split, MIDDLE),
-        field_of(search, split, END),
-    )
-    any_missing = coded.n_codes[feature] > coded.missing_code[feature]
-    place, zero = field_of(search, split, FIRST), np.int64(0)
+def scan_numbers(coded: Coded, search: Search, split: int, source: int) -> Finding:
+    """Of cuts that agree equally well, the lowest is taken."""
+    feature, any_missing = split_feature(coded, search, split)
+    place, middle, end = seats_of(search, split)
+    zero = np.int64(0)
     lean, weight, previous = zero, zero, zero
     highest, highest_gap, lowest, lowest_gap = zero, zero, zero, zero
     while place < end and key_in(search.items[source + place]) != MISSING_KEY:
@@ -158,86 +177,101 @@ def best_threshold(coded: Coded, search: Search, split: int, source: int) -> tup
             at_cut, gap = choose(key != previous, lean, zero), previous << 32 | key
             highest_gap, highest = choose(at_cut > highest, gap, highest_gap), max(highest, at_cut)
             lowest_gap, lowest = choose(at_cut < lowest, gap, lowest_gap), min(lowest, at_cut)
-            lean, weight, previous = lean + share, weight + max(share, -share), key
+            lean, weight, previous = lean + share, weight + magnitude(share), key
         place += 1
-    forward, reverse = ((weight - lean) >> 1) + highest, ((weight + lean) >> 1) - lowest
-    if not beats_heavier_child(coded, search, split, source, place, lean, weight, max(forward, reverse)):
-        return zero, zero, zero
-    gap = choose(reverse > forward, lowest_gap, highest_gap)
-    below, above = key_in(gap), gap & 0xFFFFFFFF
-    key = min(key_of(midway(value_of_key(below), value_of_key(above))), above - 1)
-    key = max(key - choose(key == MINUS_ZERO_KEY, 1, 0), below)
-    return max(forward, reverse), key, choose(reverse > forward, zero + 1, zero)
+    agreement, flag = better_direction(lean, weight, highest, lowest)
+    more_lean, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
+    return agreement, choose(flag == 1, lowest_gap, highest_gap), flag, lean + more_lean, weight + more_weight
 
 
 @rule
-def best_levels(coded: Coded, search: Search, split: int, source: int) -> tuple[int, int, int]:
-    """As `best_threshold`, when each level goes to its majority's side. The key is the length of their list."""
-    place, end, zero = field_of(search, split, FIRST), field_of(search, split, END), np.int64(0)
-    lean, weight, agreement, length = zero, zero, zero, zero + 1
-    while place < end and key_in(search.items[source + place]) != MISSING_KEY:
-        level = key_in(search.items[source + place])
-        level_lean, level_weight, place = sum_run(coded, search, split, source, place, level)
-        lean, weight, length = lean + level_lean, weight + level_weight, length + min(level_weight, 1)
-        agreement += (level_weight + max(level_lean, -level_lean)) >> 1
-    if not beats_heavier_child(coded, search, split, source, place, lean, weight, agreement):
-        return zero, zero, zero
-    return agreement, length, zero
+def level_entry(search: Search, split: int, level: int, lean: int) -> int:
+    """A level goes with its majority, or if it is evenly divided to the heavier side."""
+    return 2 * level + choose(lean == 0, search.merits[split * search.n_kept] & 1, np.int64(choose(lean < 0, 1, 0)))
 
 
 @rule
-def list_levels(coded: Coded, search: Search, split: int, source: int, head: int) -> None:
-    """Write the list at `lists[head:]`. A level that is evenly divided follows the heavier child."""
-    place, end = field_of(search, split, FIRST), field_of(search, split, END)
-    lean, _, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
-    count = np.int64(0)
+def scan_levels(coded: Coded, search: Search, split: int, source: int, head: int) -> Finding:
+    """Also writes the list at `lists[head:]`, unless `head` is NO_LIST."""
+    place, _, end = seats_of(search, split)
+    zero = np.int64(0)
+    lean, weight, margins, count = zero, zero, zero, zero
     while place < end and key_in(search.items[source + place]) != MISSING_KEY:
         level = key_in(search.items[source + place])
         level_lean, level_weight, place = sum_run(coded, search, split, source, place, level)
         if level_weight > 0:
+            lean, weight, margins = lean + level_lean, weight + level_weight, margins + magnitude(level_lean)
             count += 1
-            search.lists[head + count] = 2 * level + choose(choose(level_lean == 0, lean, level_lean) < 0, 1, 0)
-    search.lists[head] = count
+            if head != NO_LIST:
+                search.lists[head], search.lists[head + count] = count, level_entry(search, split, level, level_lean)
+    more_lean, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
+    return (weight + margins) >> 1, 1 + count, zero, lean + more_lean, weight + more_weight
 
 
 @rule
-def make_offer(coded: Coded, trees: Trees, search: Search, column: int, split: int, source: int) -> None:
+def is_categorical(trees: Trees, search: Search, column: int) -> bool:
+    return trees.n_levels[1 + np.int64(search.features[column])] > 0
+
+
+@rule
+def make_offer(trees: Trees, search: Search, column: int, split: int, finding: Finding) -> None:
+    """Offer what a scan found, if it beats sending every row to the heavier side."""
+    agreement, key, flag, lean, weight = finding
+    if 2 * agreement <= weight + magnitude(lean):
+        return
+    if not is_categorical(trees, search, column):
+        below, above = key_in(key), key & 0xFFFFFFFF
+        key = min(key_of(midway(value_of_key(below), value_of_key(above))), above - 1)
+        key = max(key - choose(key == MINUS_ZERO_KEY, 1, 0), below)
+    feature, member = np.int64(search.features[column]), field_of(search, split, TREE)
+    number = split + splits_before(trees, search.first_tree) - splits_before(trees, search.first_tree + member)
+    tie = draw(draw(tree_key(search.seed, search.first_number + member, SURROGATE_TIES), number), feature)
+    offer = 2 * (column * search.n_splits + split)
+    search.offers[offer] = agreement << 32 | (tie & 0xFFFFFFFE) | choose(lean < 0, 1, 0)
+    search.offers[offer + 1] = key << 32 | flag << trees.input_bits | (1 + feature)
+
+
+@rule
+def scan_wanted(trees: Trees, search: Search, column: int, split: int) -> tuple[bool, int]:
+    """Whether this pass scans the column at the split, and where its list goes."""
     feature = np.int64(search.features[column])
-    if trees.n_levels[1 + feature] > 0:
-        agreement, key, flag = best_levels(coded, search, split, source)
-    else:
-        agreement, key, flag = best_threshold(coded, search, split, source)
-    if agreement > 0:
-        member = field_of(search, split, TREE)
-        number = split + splits_before(trees, search.first_tree) - splits_before(trees, search.first_tree + member)
-        tie = draw(draw(tree_key(search.seed, search.first_number + member, SURROGATE_TIES), number), feature)
-        offer = 2 * (column * search.n_splits + split)
-        search.offers[offer] = agreement << 32 | (tie & 0xFFFFFFFF)
-        search.offers[offer + 1] = key << 32 | flag << trees.input_bits | (1 + feature)
+    if not search.listing:
+        return feature != field_of(search, split, FEATURE), np.int64(NO_LIST)
+    head = np.int64(NO_LIST)
+    for place in range(split * search.n_kept, (split + 1) * search.n_kept):
+        if input_in(trees, search.words[place]) == 1 + feature:
+            head = search.list_start[field_of(search, split, TREE)] + key_in(search.words[place])
+    return head != NO_LIST, head
+
+
+@rule
+def pass_on_constant(search: Search, column: int, split: int) -> bool:
+    """Whether the column is constant in the node. Its children then get only the items that tell them so too."""
+    first, middle, end = seats_of(search, split)
+    source, target = buffers_of(search, column, split)
+    item = search.items[source + first]
+    if key_in(item) != key_in(search.items[source + end - 1]):
+        return False
+    search.items[target + first], search.items[target + middle - 1] = item, item
+    search.items[target + middle], search.items[target + end - 1] = item, item
+    return True
 
 
 @rule
 def visit_split(coded: Coded, trees: Trees, search: Search, column: int, split: int) -> None:
     """Make the column's offer, or list its levels; then deal its items to the children. The parent must be done."""
-    first, middle, end = field_of(search, split, FIRST), field_of(search, split, MIDDLE), field_of(search, split, END)
-    odd, feature = field_of(search, split, DEPTH) & 1, np.int64(search.features[column])
-    source = (odd * search.n_columns + column) * search.n_seats
-    target = ((1 - odd) * search.n_columns + column) * search.n_seats
-    item = search.items[source + first]
-    if key_in(item) == key_in(search.items[source + end - 1]):
-        # The column is constant from here down. The children will see that from their first and last items alone.
-        search.items[target + first] = item
-        search.items[target + middle - 1] = item
-        search.items[target + middle] = item
-        search.items[target + end - 1] = item
+    if pass_on_constant(search, column, split):
         return
-    if search.listing:
-        for place in range(split * search.n_kept, (split + 1) * search.n_kept):
-            if input_in(trees, search.words[place]) == 1 + feature:
-                head = search.list_start[field_of(search, split, TREE)] + key_in(search.words[place])
-                list_levels(coded, search, split, source, head)
-    elif feature != field_of(search, split, FEATURE):
-        make_offer(coded, trees, search, column, split, source)
+    source, target = buffers_of(search, column, split)
+    wanted, head = scan_wanted(trees, search, column, split)
+    if wanted:
+        if is_categorical(trees, search, column):
+            finding = scan_levels(coded, search, split, source, head)
+        else:
+            finding = scan_numbers(coded, search, split, source)
+        if not search.listing:
+            make_offer(trees, search, column, split, finding)
+    first, middle, end = seats_of(search, split)
     left, right = target + first, target + middle
     for place in range(source + first, source + end):
         item = search.items[place]
