@@ -1,5 +1,6 @@
 """From a batch of sketches to finished trees: breadth-first order, packed splits and summed-up leaves."""
 
+import math
 from typing import Any, NamedTuple
 
 import cupy
@@ -141,7 +142,7 @@ def average_values(growth: Growth, batch: Batch, at: int, size: int, weight: int
         if lane_number() == 0:
             out.leaf_values[leaf * growth.n_outputs + output] = mean
     if lane_number() == 0:
-        out.leaf_spread[leaf] = np.sqrt(variance / growth.n_outputs)
+        out.leaf_spread[leaf] = math.sqrt(variance / growth.n_outputs)
 
 
 @device

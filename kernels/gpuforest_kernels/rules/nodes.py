@@ -1,5 +1,7 @@
 """How a split and a leaf are written down. `tables.Trees` describes the layout."""
 
+import math
+
 import numpy as np
 
 from ..tables import (
@@ -132,4 +134,4 @@ def leaf_mean(total: int, squares: int, weight: int, lowest: float, unit: float,
     """The mean and the standard deviation of one output."""
     mean = np.float64(total) / np.float64(weight) / fine
     variance = np.float64(squares) / np.float64(weight) / fine - product(mean, mean)
-    return lowest + mean / unit, np.sqrt(max(variance, 0.0)) / unit
+    return lowest + mean / unit, math.sqrt(max(variance, 0.0)) / unit
