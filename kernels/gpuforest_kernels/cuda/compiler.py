@@ -1,5 +1,6 @@
 """From Python functions to cubins on disk, through numba-cuda-mlir. Nothing here needs a GPU."""
 
+import dis
 import hashlib
 import os
 import tempfile
@@ -76,18 +77,21 @@ def _rebound(function: Any) -> Any:
     takes minutes a kernel. A device function is compiled once.
     """
 
-    def translated(namespace: dict[str, Any]) -> dict[str, Any]:
+    def translated(namespace: dict[str, Any], names: set[str]) -> dict[str, Any]:
         result = dict(namespace)
-        for name in set(function.__code__.co_names) & set(namespace):
+        for name in names & set(namespace):
             value = namespace[name]
             if isinstance(value, ModuleType) and value.__name__.startswith("gpuforest_kernels."):
                 result[name] = ModuleType(value.__name__)
-                vars(result[name]).update(translated(vars(value)))
-            elif isinstance(value, FunctionType) and any(value in kind for kind in (_PRIMITIVES, RULES, _DEVICE_FUNCTIONS)):
+                vars(result[name]).update(translated(vars(value), set(function.__code__.co_names)))
+            elif isinstance(value, FunctionType) and any(
+                value in kind for kind in (_PRIMITIVES, RULES, _DEVICE_FUNCTIONS)
+            ):
                 result[name] = _device_function(value)
         return result
 
-    return FunctionType(function.__code__, translated(function.__globals__), function.__name__)
+    used = {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
+    return FunctionType(function.__code__, translated(function.__globals__, used), function.__name__)
 
 
 def _compiler_type(kind: Kind) -> Any:

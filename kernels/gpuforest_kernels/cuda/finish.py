@@ -56,6 +56,7 @@ from .threads import (
 )
 
 THREADS = 512
+WARPS = THREADS // WARP
 # Passes over the nodes: bring all rows to the first buffer, measure the lists, write everything.
 COLLECT, MEASURE, WRITE = range(3)
 
@@ -73,7 +74,7 @@ class Ordered(NamedTuple):
 @kernel(THREADS)
 def order_nodes(batch: Batch, ordered: Ordered) -> None:
     """A block owns a tree, and goes along its queue up to 512 nodes at a time; a thread owns one of them."""
-    by_warp = cuda.shared.array(THREADS // WARP, np.int32)
+    by_warp = cuda.shared.array(WARPS, np.int32)
     tree, warp = block_number(), thread_number() >> 5
     first = ordered.node_start[tree]
     if thread_number() == 0:
@@ -89,7 +90,7 @@ def order_nodes(batch: Batch, ordered: Ordered) -> None:
             by_warp[warp] = count_bits(splits)
         cuda.syncthreads()
         before = n_splits + lanes_before(splits)
-        for other in range(THREADS // WARP):
+        for other in range(WARPS):
             before += choose(other < warp, np.int64(by_warp[other]), 0)
             n_splits += by_warp[other]
         if place < end:

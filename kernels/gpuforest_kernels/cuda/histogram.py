@@ -48,14 +48,14 @@ def word(shared: Any, index: int) -> int:
 
 
 @device
-def target_bounds(batch: Batch, output: int, first: int, end: int) -> tuple[int, int]:
+def target_bounds(by_warp: Any, batch: Batch, output: int, first: int, end: int) -> tuple[int, int]:
     least, most = HUGE, -HUGE
     at = first + thread_number()
     while at < end:
         target = target_at(batch, output, at)
         least, most = min(least, target), max(most, target)
         at += block_size()
-    return -block_max(-least), block_max(most)
+    return -block_max(by_warp, -least), block_max(by_warp, most)
 
 
 @device
@@ -73,7 +73,7 @@ def node_scale(batch: Batch, growth: Growth, bounds: Array, first_bound: int, we
 
 @device
 def code_bounds(
-    coded: Coded, batch: Batch, tree: int, feature: int, first: int, end: int, staged: Any, stage_at: int
+    by_warp: Any, coded: Coded, batch: Batch, tree: int, feature: int, first: int, end: int, staged: Any, stage_at: int
 ) -> tuple[int, int]:
     """The lowest code, and twice the highest present one plus 1 if any is missing. Keeps the codes if `stage_at` > 0."""
     least, most, missing = NO_CODE, 0, False
@@ -87,7 +87,7 @@ def code_bounds(
         missing = missing or code == missing_code
         at += block_size()
     any_missing = cuda.syncthreads_or(np.int32(missing)) != 0
-    return -block_max(np.int32(-least)), 2 * block_max(np.int32(most)) + choose(any_missing, 1, 0)
+    return -block_max(by_warp, np.int32(-least)), 2 * block_max(by_warp, np.int32(most)) + choose(any_missing, 1, 0)
 
 
 @device
@@ -260,7 +260,7 @@ def tile_settled(
 
 
 @device
-def best_cut(growth: Growth, shared: Any, layout: Any, weight: int, size: int) -> tuple[int, int, int]:
+def best_cut(by_warp: Any, growth: Growth, shared: Any, layout: Any, weight: int, size: int) -> tuple[int, int, int]:
     """The highest merit among the finished scores, its side and its slot."""
     best = NO_CUT << 32
     for side in range(choose(layout[3] < 0, 1, 2)):
@@ -273,7 +273,7 @@ def best_cut(growth: Growth, shared: Any, layout: Any, weight: int, size: int) -
             )
             best = max(best, np.int64(merit) << 32 | (2 * MAX_SLOTS - 1 - (side * MAX_SLOTS + slot)))
             slot += block_size()
-    best = block_max(best)
+    best = block_max(by_warp, best)
     place = 2 * MAX_SLOTS - 1 - (best & LOW_HALF)
     return best >> 32, place >> 8, place & (MAX_SLOTS - 1)
 

@@ -28,9 +28,10 @@ from .batch import (
 )
 from .compiler import device
 from .runtime import kernel
-from .threads import HUGE, atomically, block_number, grid_thread, thread_number
+from .threads import HUGE, WARP, atomically, block_number, grid_thread, thread_number
 
 THREADS = 256
+WARPS = THREADS // WARP
 TILE = 8192
 FEATURE, LOW, HIGH, ANY_MISSING = range(4)
 PICK_FIELDS = 4
@@ -96,9 +97,10 @@ def open_large(growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -
 def bound_large_targets(growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns a chunk; a thread every 256th row."""
     index = np.int64(nodes.owners[block_number()])
+    by_warp = cuda.shared.array(WARPS, np.int64)
     _, first, end = chunk_rows(batch, level, index, block_number())
     for output in range(growth.n_outputs):
-        least, most = steps.target_bounds(batch, output, first, end)
+        least, most = steps.target_bounds(by_warp, batch, output, first, end)
         if thread_number() == 0:
             cuda.atomic.min(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output), least)
             cuda.atomic.max(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output) + 1, most)
@@ -154,9 +156,10 @@ def bound_large_codes(coded: Coded, growth: Growth, batch: Batch, level: Queues,
     if pick < 0:
         return
     tree, first, end = chunk_rows(batch, level, index, chunk)
+    by_warp = cuda.shared.array(WARPS, np.int64)
     entry, unused = pick * PICK_FIELDS, cuda.shared.array(1, np.uint16)
     low, high_and_missing = steps.code_bounds(
-        coded, batch, tree, np.int64(nodes.picks[entry + FEATURE]), first, end, unused, 0
+        by_warp, coded, batch, tree, np.int64(nodes.picks[entry + FEATURE]), first, end, unused, 0
     )
     if thread_number() == 0:
         cuda.atomic.min(atomically(nodes.picks), entry + LOW, np.int32(low))
@@ -218,6 +221,7 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
     fixed = steps.fixed_point(
         first_bound, steps.node_scale(batch, growth, nodes.bounds, first_bound, weight), size, weight
     )
+    by_warp = cuda.shared.array(WARPS, np.int64)
     best_merit, settled = NO_CUT, True
     for pick in range(first_pick, first_pick + np.int64(nodes.n_picks[index])):
         layout = pick_layout(coded, growth, nodes, key, size, pick)
@@ -230,7 +234,7 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
             steps.score_tile(growth, batch, shared, layout, channels, weight)
             settled = settled and steps.tile_settled(growth, shared, channels, n_slots, nodes.bounds, fixed, weight)
             end_channel = channels[1]
-        merit, side, slot = steps.best_cut(growth, shared, layout, weight, size)
+        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size)
         if merit > best_merit and thread_number() == 0:
             high, first = np.int64(nodes.picks[pick * PICK_FIELDS + HIGH]), index * CUT_FIELDS
             nodes.cuts[first] = layout[0]

@@ -15,6 +15,7 @@ from .runtime import kernel
 from .threads import WARP, block_number, thread_number
 
 THREADS = 256
+WARPS = THREADS // WARP
 # Words of histogram, and codes kept between the passes, for a warp and for a block. A warp's share lets 16 to 32 blocks
 # live on one multiprocessor.
 WARP_TILE, WARP_STAGED = 2048, 512
@@ -35,11 +36,11 @@ def split_medium(
 ) -> None:
     """A block owns a node, and tries its features in turn. A thread owns every so many rows, and then slots."""
     shared, staged = cuda.shared.array(0, np.int32), cuda.shared.array(0, np.uint16)
-    tallies = cuda.shared.array(steps.TALLIES, np.int32)
+    tallies, by_warp = cuda.shared.array(steps.TALLIES, np.int32), cuda.shared.array(WARPS, np.int64)
     tree, node, key, at, size, weight = queued_node(batch, level, size_class, block_number())
     rows, first_bound = (tree, at, at + size), block_number() * 2 * growth.n_outputs
     for output in range(growth.n_outputs):
-        least, most = steps.target_bounds(batch, output, at, at + size)
+        least, most = steps.target_bounds(by_warp, batch, output, at, at + size)
         if thread_number() == 0:
             bounds[first_bound + 2 * output] = least
             bounds[first_bound + 2 * output + 1] = most
@@ -63,7 +64,7 @@ def split_medium(
         n_drawn += 1
         if not may_vary(coded, growth, feature):
             continue
-        low, high_and_missing = steps.code_bounds(coded, batch, tree, feature, at, at + size, staged, stage_at)
+        low, high_and_missing = steps.code_bounds(by_warp, coded, batch, tree, feature, at, at + size, staged, stage_at)
         if not steps.varies(coded, feature, low, high_and_missing):
             continue
         n_found += 1
@@ -79,7 +80,7 @@ def split_medium(
             end_channel = channels[1]
         if settled:
             return
-        merit, side, slot = steps.best_cut(growth, shared, layout, weight, size)
+        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size)
         if merit > best_merit:
             high = high_and_missing >> 1
             best_merit, cut = (

@@ -91,13 +91,15 @@ def warp_running_sum(value: int) -> int:
 
 
 @device
-def block_max(value: Any) -> int:
-    """The highest value in a block of at most 256 threads. It is also a barrier."""
+def block_max(by_warp: Any, value: Any) -> int:
+    """The highest value in a block of at most 256 threads. It is also a barrier.
+
+    `by_warp` is int64 (8,) in shared memory. The compiler cannot declare that outside a kernel.
+    """
     highest = np.int64(warp_max(value))
     cuda.syncthreads()
     if block_size() == WARP:
         return highest
-    by_warp = cuda.shared.array(8, np.int64)
     if lane_number() == 0:
         by_warp[thread_number() >> 5] = highest
     cuda.syncthreads()
