@@ -27,6 +27,7 @@ COLUMNS = {
     "30 levels": lambda random, n: random.permutation(n) % 30,
     "31 levels": lambda random, n: random.permutation(n) % 31,
     "400 levels": lambda random, n: (400 * random.random(n) ** 2).astype(int),
+    "700 levels": lambda random, n: random.permutation(n) % 700,
 }
 TARGETS = {
     "smooth": lambda signal: signal,

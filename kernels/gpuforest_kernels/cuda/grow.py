@@ -96,7 +96,7 @@ def bytes_per_tree(coded: Coded, sampling: Sampling, growth: Growth) -> int:
     """An upper estimate: the row buffers, the sketch, and the most that growing or finishing adds to them."""
     n_rows, n_nodes = _capacities(sampling, growth)
     held = n_rows * (16 + 20 * growth.n_outputs) + n_nodes * 4 * FIELDS + 4 * growth.ring + 2 * coded.n_ranks
-    growing = 4 * sampling.n_rows + n_rows * (HISTOGRAM_BYTES_PER_ROW + 16) + 32 * coded.n_ranks
+    growing = 4 * sampling.n_rows + n_rows * (HISTOGRAM_BYTES_PER_ROW + 16) + 48 * coded.n_ranks
     return held + max(growing, n_nodes * (44 + 8 * growth.n_outputs))
 
 

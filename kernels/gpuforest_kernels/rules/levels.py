@@ -7,6 +7,8 @@ numbers: not at all where the column explains much of the target, and into a pla
 Only the tree's in-bag rows count, or out-of-bag rows would be scored on an order that had seen their targets.
 """
 
+import math
+
 import numpy as np
 
 from . import rule
@@ -24,7 +26,8 @@ UNORDERED_LEVELS = 2
 # It is tuned so that the aircraft in the flights table are all but shuffled, while stronger effects keep their order.
 FAINT_SHARE = 0.025
 CHANCE_UNIT = 65536.0
-LEVEL_BITS, POSITION_BITS = 16, 24
+# A sort key leaves 24 bits above these for the feature.
+LEVEL_BITS, POSITION_BITS = 16, 23
 PROJECTION, BLUR = range(2)
 
 
@@ -79,12 +82,12 @@ def column_trust(
     if n_levels <= UNORDERED_LEVELS or variance <= 0.0:
         return 0.0, 1.0
     chance = np.float64(by_chance) / CHANCE_UNIT / np.float64(weight)
-    standard_error = product(chance, np.sqrt(2.0 * max(1.0 - chance, 0.0) / np.float64(n_levels)))
+    standard_error = product(chance, math.sqrt(2.0 * max(1.0 - chance, 0.0) / np.float64(n_levels)))
     explained = min(np.float64(between) / np.float64(weight) / variance, 1.0) - chance - standard_error
     if explained <= 0.0:
         return 0.0, 1.0
     faintness = FAINT_SHARE / explained
-    blur = product(np.sqrt(variance) * (chance / (chance + explained)), faintness * faintness)
+    blur = product(math.sqrt(variance) * (chance / (chance + explained)), faintness * faintness)
     return explained, blur / (blur + TOP_MARK)
 
 
