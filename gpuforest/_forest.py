@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 
 from . import _model_file
+from ._devices import count_threads
 from ._fitting import fit_forest
 from ._history import drawn_rows
 from ._importance import feature_importances
@@ -143,7 +144,10 @@ class Forest(MultiOutputMixin, BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity."""
-        return self._derive("importances", lambda state: feature_importances(state["_model"], state["_entropy"])).copy()
+        return self._derive(
+            "importances",
+            lambda state: feature_importances(state["_model"], state["_entropy"], count_threads(state["n_jobs"])),
+        ).copy()
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:

@@ -117,6 +117,22 @@ def files(tmp_path_factory):
     return {kind: take_apart(kind, tmp_path_factory.mktemp("files") / "model") for kind in ("entropy", "regression")}
 
 
+@pytest.mark.parametrize("kind", ["entropy", "regression"])
+def test_a_mutated_file_that_opens_stays_in_bounds_on_a_gpu(files, machine, tmp_path, kind):
+    """The PTX runner checks every access."""
+    path, random, n_opened = tmp_path / "model", np.random.default_rng(0), 0
+    trees = {name: array for name, array in files[kind].items() if name.startswith("trees/")}
+    for name in random.choice([*trees, *["trees/nodes", "trees/surrogates"] * 10], N_MUTATIONS):
+        try:
+            forest = load(seal(files[kind] | {name: mutate_array(trees[name], random)}, path))
+        except ValueError:
+            continue
+        n_opened += 1
+        expected = forest.predict(ROWS)
+        np.testing.assert_array_equal(forest.set_params(device="cuda").predict(ROWS), expected)
+    assert n_opened > 5
+
+
 def first_node(arrays, which):
     """Six features take the low 4 bits of a node."""
     inputs = (arrays["trees/nodes"] & np.uint64(15)).astype(int)
