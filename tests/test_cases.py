@@ -35,7 +35,7 @@ def column(values, dtype=None):
 
 @pytest.mark.parametrize("shape", ["tail", "sine", "skewed"])
 def test_fine_detail_is_fitted_as_by_exact_splits(device, random, shape):
-    n_rows = sized(device, 20_000, 5000)
+    n_rows = 20_000
     x = (random.uniform(size=2 * n_rows) if shape == "sine" else random.lognormal(0, 2, 2 * n_rows)).astype(np.float32)
     y = {"tail": 100.0 * (x > np.quantile(x, 0.999)), "sine": np.sin(400 * x), "skewed": x}[shape]
     X, y = column(x), y + 0.05 * random.normal(size=len(x))
@@ -82,7 +82,7 @@ def test_tiny_and_degenerate_tables(device, kind):
 
 
 def test_a_rare_flag(device, random):
-    n_rows = sized(device, 200_000, 70_000)
+    n_rows = 200_000
     X = np.column_stack([random.normal(size=n_rows), np.zeros(n_rows)])
     X[random.choice(n_rows, 20, replace=False), 1] = 1
     assert make(Classifier, device, 1, max_features=None).fit(X, X[:, 1]).score(X, X[:, 1]) == 1
@@ -90,7 +90,7 @@ def test_a_rare_flag(device, random):
 
 @pytest.mark.parametrize("end", [1, -1])
 def test_the_last_rows_of_a_sorted_column(device, end):
-    X = column(np.arange(sized(device, 200_000, 70_000)))[::end]
+    X = column(np.arange(200_000))[::end]
     y = np.arange(len(X)) >= len(X) - 5
     assert_array_equal(one_tree(Classifier, device, X, y).predict(X), y)
 
@@ -213,7 +213,7 @@ def test_rows_never_out_of_bag(device, kind):
 
 
 def test_balanced_weights_raise_the_recall_of_rare_positives(device):
-    n_rows = sized(device, 10_000, 2500)
+    n_rows = 10_000
     X, y = make_classification(n_rows + 10_000, 20, n_informative=6, weights=[0.98], flip_y=0, random_state=0)
     positives, X, y = X[n_rows:][y[n_rows:] == 1], X[:n_rows], y[:n_rows]
     balanced = make(Classifier, device, 30, class_weight="balanced", oob_score=True).fit(X, y)
@@ -249,7 +249,7 @@ def test_rows_of_zero_weight_have_no_influence(device, random, kind):
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 def test_coin_flips_with_many_levels_score_one_half(device, random):
     X = np.column_stack([random.integers(300, size=1500), random.normal(size=1500)])
-    forest = make(Classifier, device, sized(device, 60, 6), oob_score=True, categorical_features=[0])
+    forest = make(Classifier, device, 60, oob_score=True, categorical_features=[0])
     assert forest.fit(X, random.integers(2, size=1500)).oob_score_ == pytest.approx(0.5, abs=0.045)
 
 
@@ -257,7 +257,7 @@ def test_coin_flips_with_many_levels_score_one_half(device, random):
 @pytest.mark.parametrize("share", [0.5, 0.2])
 def test_coin_flips_with_balanced_weights_score_one_half(device, random, share):
     X, y = random.normal(size=(1500, 4)), random.uniform(size=1500) < share
-    forest = make(Classifier, device, sized(device, 60, 6), oob_score=True, class_weight="balanced").fit(X, y)
+    forest = make(Classifier, device, 60, oob_score=True, class_weight="balanced").fit(X, y)
     voted = ~np.isnan(forest.oob_decision_function_[:, 0])
     said = forest.oob_decision_function_.argmax(axis=1) == 1
     assert (said[y & voted].mean() + (~said[~y & voted]).mean()) / 2 == pytest.approx(0.5, abs=0.05)
@@ -301,7 +301,7 @@ def test_frames_are_matched_by_name_and_value(device, random):
 @pytest.mark.parametrize("kind", FORESTS)
 def test_predictions_have_the_same_bits_in_any_batch_or_thread(device, kind):
     forest = make(kind, device, 12, min_samples_leaf=3, n_jobs=3).fit(*table(kind))
-    X, _ = table(kind, sized(device, 5000, 700), seed=1)
+    X, _ = table(kind, 5000, seed=1)
     expected = outputs(forest, X)
     assert_array_equal(np.concatenate([outputs(forest, part) for part in np.split(X, [1, 3, 40, 300])]), expected)
     with ThreadPoolExecutor(3) as pool:

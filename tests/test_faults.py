@@ -110,3 +110,14 @@ print(gpuforest.load(sys.argv[1]).predict_proba([[0.0] * 5]).tolist())
     result = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, text=True)
     assert "compiling kernels" in result.stderr
     assert result.stdout == f"{forest.predict_proba(np.zeros((1, 5))).tolist()}\n", result.stderr
+
+
+def test_a_cuda_device_out_of_memory_keeps_the_old_forest(machine):
+    X, y = table()
+    forest = make(RandomForestClassifier, "cuda").fit(X, y)
+    expected, capacity = forest.predict_proba(X), machine.capacity
+    machine.capacity = machine.live_bytes + 50_000
+    with pytest.raises(MemoryError, match="bytes"):
+        forest.fit(*table(n_rows=20_000))
+    machine.capacity = capacity
+    assert_array_equal(forest.predict_proba(X), expected)
