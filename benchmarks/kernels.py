@@ -1,0 +1,115 @@
+"""What each CUDA kernel costs in one fit and one prediction on the noisy table.
+
+On a GPU that is its time. With --runner it is counts from the PTX runner, which are not times: they show which term
+is largest. Registers and static shared memory come from ptxas either way.
+"""
+
+import argparse
+import importlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from benchmarks.tables import noisy
+
+
+def resources(cubin: Path, capability: str) -> dict[str, int]:
+    """Registers, spilled bytes and static shared bytes of the kernel in `cubin`, from assembling the PTX beside it."""
+    in_wheel = (path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas"))
+    ptxas = next(in_wheel, None) or shutil.which("ptxas")
+    if ptxas is None:
+        return {}
+    name = cubin.name.partition("-")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [ptxas, "-v", f"-arch=sm_{capability}", "-e", name, cubin.with_suffix(".ptx"), "-o", f"{folder}/out"]
+        report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    patterns = {"registers": r"Used (\d+) reg", "spilled": r"(\d+) bytes spill stores", "shared": r"(\d+) bytes smem"}
+    return {key: max(map(int, re.findall(pattern, report)), default=0) for key, pattern in patterns.items()}
+
+
+def time_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
+    import cupy
+    from gpuforest_kernels.cuda.runtime import Kernel
+
+    events, launch = defaultdict(list), Kernel.__call__
+
+    def timed(kernel: Kernel, blocks: int, *arguments: Any, **options: Any) -> None:
+        if blocks:
+            stream = cupy.cuda.get_current_stream()
+            before = stream.record()
+            launch(kernel, blocks, *arguments, **options)
+            events[kernel.function.__name__].append((before, stream.record()))
+
+    job()
+    with mock.patch.object(Kernel, "__call__", timed):
+        job()
+    cupy.cuda.Device().synchronize()
+    return {
+        name: {"ms": round(sum(cupy.cuda.get_elapsed_time(*pair) for pair in pairs), 3), "launches": len(pairs)}
+        for name, pairs in events.items()
+    }
+
+
+def count_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
+    from tests.ptx.fake_cupy import machine
+
+    machine.counting, machine.capacity = True, 1 << 34
+    job()
+    print(f"{machine.launches} launches, {machine.syncs} host syncs,", end=" ")
+    print(f"{machine.bytes_to_device:,} bytes to the device, {machine.bytes_to_host:,} to the host\n")
+    return {
+        name: {
+            "warp instructions": counts.warp_instructions,
+            "active lanes": round(counts.active_share, 2),
+            "sectors": counts.sectors,
+            "atomics": counts.atomics,
+            "launches": counts.launches,
+        }
+        for name, counts in machine.kernels.items()
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--max-depth", type=int)
+    parser.add_argument("--runner", action="store_true", help="count on the PTX runner")
+    parser.add_argument("--preload", metavar="MODULE", help="import this first, such as a stand-in for the GPU")
+    parser.add_argument("--output", type=Path, help="also write the table here, as JSON")
+    options = parser.parse_args(argv)
+    if options.runner or options.preload:
+        importlib.import_module(options.preload or "tests.ptx.stand_in")
+
+    from gpuforest_kernels.cuda import compiler, runtime, xp
+
+    from gpuforest import RandomForestClassifier
+
+    table = noisy(options.rows, n_test=options.rows // 2)
+    forest = RandomForestClassifier(options.trees, max_depth=options.max_depth, device="cuda", random_state=0)
+    measure = count_kernels if options.runner else time_kernels
+    rows = measure(lambda: forest.fit(table.X_train, table.y_train).predict_proba(table.X_test))
+    capability = xp.cuda.Device().compute_capability
+    for kernel in runtime.KERNELS:
+        if kernel.function.__name__ in rows:
+            cubin = compiler.build(kernel.function, next(iter(kernel.loaded))[1], capability, kernel.threads)
+            rows[kernel.function.__name__].update(resources(cubin, capability))
+    rows = dict(sorted(rows.items(), key=lambda row: -next(iter(row[1].values()))))
+    columns = list(next(iter(rows.values())))
+    print(f"| kernel | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
+    for name, row in rows.items():
+        print(f"| `{name}` | {' | '.join(f'{row[column]:,}' for column in columns)} |")
+    if options.output:
+        options.output.write_text(json.dumps({"nodes": forest.n_nodes_, "kernels": rows}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Every kernel compiles and assembles for old, current and new GPUs, and none spills registers on an H100."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpuforest import RandomForestClassifier
+
+
+@pytest.fixture
+def launched(machine):
+    """Each kernel, with argument types that a real fit gave it."""
+    from gpuforest_kernels.cuda import runtime
+
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=14_000), random.integers(0, 5, 14_000)])
+    y = X[:, 0] + X[:, 1] + random.normal(size=len(X)) > 2
+    settings = {"max_depth": 7, "max_surrogates": 1, "categorical_features": [1], "oob_score": True, "random_state": 0}
+    with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
+        RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])
+    assert [kernel.function.__name__ for kernel in runtime.KERNELS if not kernel.loaded] == []
+    return [(kernel, next(iter(kernel.loaded))[1]) for kernel in runtime.KERNELS]
+
+
+def assemble(cubin, capability, folder):
+    """The report of ptxas on the PTX beside `cubin`."""
+    ptxas = next(path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas"))
+    command = [ptxas, "-v", f"-arch=sm_{capability}", cubin.with_suffix(".ptx"), "-o", folder / "out.cubin"]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("capability", ["75", "120"])
+def test_every_kernel_assembles(launched, capability):
+    from gpuforest_kernels.cuda import compiler
+
+    for kernel, kinds in launched:
+        cubin = compiler.build(kernel.function, kinds, capability, kernel.threads)
+        assert cubin.read_bytes().startswith(b"\x7fELF")
+        assert kernel.function.__name__.encode() + b"\0" in cubin.read_bytes()
+        assert f".target sm_{capability}" in cubin.with_suffix(".ptx").read_text()
+
+
+def test_no_kernel_spills_registers_for_sm_90(launched, tmp_path):
+    from gpuforest_kernels.cuda import compiler
+
+    spills = {}
+    for kernel, kinds in launched:
+        report = assemble(compiler.build(kernel.function, kinds, "90", kernel.threads), "90", tmp_path)
+        name = kernel.function.__name__
+        spills[name] = int(re.search(rf"properties for {name}\s.*?(\d+) bytes spill stores", report, re.S)[1])
+    assert {name: n_bytes for name, n_bytes in spills.items() if n_bytes} == {}
+
+
+def fusable_products(ptx):
+    """Float products that are, or that ptxas may have, fused with a sum. The runner could not show the second kind."""
+    found = re.findall(r"\b(?:fma|mad)\.\S*f(?:32|64)\s[^;]*", ptx)
+    for function in re.split(r"\.(?:entry|func)\b", ptx):
+        products = set(re.findall(r"\bmul\.f(?:32|64)\s+(%\w+)", function))
+        for line, *operands in re.findall(r"\b((?:add|sub)\.f(?:32|64)\s+%\w+, (\S+), (\S+));", function):
+            found += [line] * bool(products & set(operands))
+    return found
+
+
+def test_fusable_products_are_noticed():
+    assert fusable_products("mul.f32 %f1, %f2, %f3; add.f32 %f4, %f1, %f2;")
+    assert fusable_products("fma.rn.f64 %fd1, %fd2, %fd3, %fd4;")
+    assert not fusable_products("mul.rn.f32 %f1, %f2, %f3; add.f32 %f4, %f1, %f2;")
+
+
+def test_no_product_can_fuse_with_a_sum(launched):
+    from gpuforest_kernels.cuda import compiler
+
+    for kernel, kinds in launched:
+        ptx = compiler.build(kernel.function, kinds, "90", kernel.threads).with_suffix(".ptx").read_text()
+        assert fusable_products(ptx) == [], kernel.function.__name__
