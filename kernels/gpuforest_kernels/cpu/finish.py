@@ -7,6 +7,7 @@ import numpy as np
 from ..rules import inlined
 from ..rules.codes import stored_code
 from ..rules.nodes import (
+    describe_split,
     distance_fits,
     leaf_mean,
     leaf_moments,
@@ -108,8 +109,22 @@ def finish_level_set(work: Workspace, coded: Coded, out: Grown, node: int, n_lis
 
 
 @inlined
+def set_thresholds(work: Workspace, coded: Coded, growth: Growth, n_splits: int) -> None:
+    """Turn each split's gap into a threshold. Done in one loop, the misses in the value tables overlap."""
+    for split in range(n_splits):
+        record = offset(work.sketch, work.queue[split] * FIELDS)
+        key, span = (work.draws[2 * split], work.draws[2 * split + 1]) if growth.random_cuts else (0, 0)
+        feature, gap = np.int64(record[TEST] >> FLAG_BITS), np.int64(record[KEY])
+        record[KEY], fine = describe_split(
+            coded, growth, key, feature, span >> 16, span & 0xFFFF, gap >> 16 & 0xFFFF, gap & 0xFFFF
+        )
+        record[TEST] |= fine
+
+
+@inlined
 def finish_tree(work: Workspace, coded: Coded, growth: Growth, out: Grown, n_nodes: int, list_limit: int) -> int:
     """Write the tree at the start of `out`. Returns the length of its lists, or -1 if that could pass `list_limit`."""
+    set_thresholds(work, coded, growth, n_nodes >> 1)
     work.queue[0] = 0
     end = 1
     for place in range(n_nodes):

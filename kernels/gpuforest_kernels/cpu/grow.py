@@ -18,7 +18,7 @@ from ..rules.draws import (
     shuffle_features,
     tree_key,
 )
-from ..rules.nodes import describe_split, split_test
+from ..rules.nodes import split_test
 from ..rules.primitives import choose
 from ..rules.scores import NO_CUT, may_split, worth_splitting
 from ..rules.slots import last_left_code, slot_layout
@@ -40,13 +40,37 @@ from ..tables import (
     is_regression,
 )
 from .bags import fill_bag
+from .by_row import ByRow, copy_by_row
 from .finish import finish_tree
-from .lanes import offset, pointers
+from .lanes import WIDTH, as_lanes, offset, pointers
 from .levels import level_ranks
 from .runtime import in_threads, kernel, spans
-from .search import best_cut, gather_codes, highest_present, move_missing_left, part_rows, sum_by_row, sum_by_slot
+from .search import (
+    code_range,
+    gather_codes,
+    highest_present,
+    keep_better_cuts,
+    move_missing_left,
+    part_rows,
+    sum_by_row,
+    sum_by_slot,
+    winning_cut,
+)
 from .sums import node_targets, tally
-from .workspace import STACK_FIELDS, Workspace, new_workspace
+from .workspace import (
+    BASE,
+    CODES,
+    FEATURE,
+    HIGH,
+    LOW,
+    MISSING_CODE,
+    PICK_FIELDS,
+    ROUND_CODES,
+    SHIFT,
+    STACK_FIELDS,
+    Workspace,
+    new_workspace,
+)
 
 # A task covers about this many rows times features tried, so that Python's share of it is small.
 TASK_CELLS = 100_000
@@ -79,10 +103,55 @@ def plant(work: Workspace, coded: Coded, growth: Growth, sampling: Sampling, tar
 
 
 @inlined
+def try_feature(
+    work: Workspace,
+    coded: Coded,
+    growth: Growth,
+    key: int,
+    at: int,
+    size: int,
+    n_present: int,
+    pick: int,
+    codes: Any,
+    best: Any,
+) -> Any:
+    """Score the cuts of a feature that varies, as candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
+    entry = offset(work.picks, pick * PICK_FIELDS)
+    feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
+    if high == coded.missing_code[feature]:
+        missing_code, high = high, highest_present(codes, size, high)
+    base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
+    entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
+    missing_slot = ((high - base) >> shift) + 1
+    layout = base, shift, missing_code, missing_slot
+    if size <= SMALL_NODE:
+        n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
+    else:
+        n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
+    for side in range(2 if missing_code >= 0 else 1):
+        if side:
+            move_missing_left(work, growth, n_present, n_cuts, missing_slot)
+        best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, best)
+    return best
+
+
+@inlined
 def split_node(
-    work: Workspace, coded: Coded, growth: Growth, ranks: Any, node: int, depth: int, key: int, child: int
+    work: Workspace,
+    coded: Coded,
+    by_row: ByRow,
+    growth: Growth,
+    ranks: Any,
+    node: int,
+    depth: int,
+    key: int,
+    child: int,
 ) -> bool:
-    """Split `node` into `child` and the node after it, if it should be."""
+    """Split `node` into `child` and the node after it, if it should be.
+
+    Features go in rounds: all of a round's codes are gathered before any is read. A vector load must otherwise wait for
+    the scalar stores under it, and with them for the whole of the feature before.
+    """
     record = offset(work.sketch, node * FIELDS)
     start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
     at = start + (depth & 1) * work.capacity
@@ -92,53 +161,56 @@ def split_node(
         return False
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
-    codes, best_codes = work.codes, offset(work.codes, work.capacity)
-    best_merit, best = NO_CUT, (0, 0, 0, 0, -1, False)
+    best = as_lanes(NO_CUT, np.int32), as_lanes(0, np.int32), as_lanes(0, np.int32)
+    rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
     place, step = ring_walk(growth, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
-    while search_goes_on(growth, n_drawn, n_found, n_wanted):
-        feature = np.int64(work.order[place])
-        place += step - choose(place + step >= growth.ring, growth.ring, 0)
-        n_drawn += 1
-        if start < work.constant_until[feature]:
-            continue
-        if work.cancelled[0]:
-            return False
-        low, high = gather_codes(coded, ranks, feature, offset(work.rows, at), size, codes)
-        if low == high:
-            work.constant_until[feature] = start + size
-            continue
-        n_found += 1
-        missing_code = -1
-        if high == coded.missing_code[feature]:
-            missing_code, high = high, highest_present(codes, size, high)
-        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
-        missing_slot = ((high - base) >> shift) + 1
-        layout = base, shift, missing_code, missing_slot
-        if size <= SMALL_NODE:
-            n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
-        else:
-            n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-        earlier_merit = best_merit
-        for side in range(2 if missing_code >= 0 else 1):
-            if side:
-                move_missing_left(work, growth, n_present, n_cuts, missing_slot)
-            merit, cut = best_cut(work, growth, n_present, n_cuts, weight, size)
-            if merit > best_merit:
-                best_merit = merit
-                best = feature, low, high, last_left_code(base, shift, high, cut), missing_code, side == 1
-        if best_merit > earlier_merit:
-            codes, best_codes = best_codes, codes
-    if not worth_splitting(growth, best_merit, weight, scale):
+    # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
+    first_kept = used = 0
+    while search_goes_on(growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
+        if used > ROUND_CODES:
+            first_kept, used = n_found, 0
+        n_gathered = n_found
+        while used <= ROUND_CODES and search_goes_on(growth, n_drawn, n_gathered, n_wanted):
+            feature = np.int64(work.order[place])
+            place += step - choose(place + step >= growth.ring, growth.ring, 0)
+            n_drawn += 1
+            # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
+            entry = offset(work.picks, n_gathered * PICK_FIELDS)
+            entry[FEATURE], entry[CODES] = feature, used
+            may_vary = start >= work.constant_until[feature]
+            n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
+        for pick in range(n_found, n_gathered):
+            entry = offset(work.picks, pick * PICK_FIELDS)
+            gather_codes(coded, by_row, ranks, entry[FEATURE], rows, size, offset(work.codes, entry[CODES]))
+        first_new = n_found
+        for pick in range(first_new, n_gathered):
+            feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]
+            low, high = code_range(offset(work.codes, first_code), size)
+            entry = offset(work.picks, n_found * PICK_FIELDS)
+            entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = feature, first_code, low, high
+            work.constant_until[feature] = choose(low == high, start + size, 0)
+            n_found += low != high
+        for pick in range(first_new, n_found):
+            codes = offset(work.codes, work.picks[pick * PICK_FIELDS + CODES])
+            best = try_feature(work, coded, growth, key, at, size, n_present, pick, codes, best)
+    merit, candidate, slot = winning_cut(best)
+    if not worth_splitting(growth, merit, weight, scale):
         return False
 
-    feature, low, high, limit, missing_code, missing_left = best
-    to = start + (~depth & 1) * work.capacity
+    entry = offset(work.picks, (candidate >> 1) * PICK_FIELDS)
+    codes, missing_left = offset(work.codes, entry[CODES]), candidate & 1 == 1
+    if candidate >> 1 < first_kept:
+        gather_codes(coded, by_row, ranks, entry[FEATURE], rows, size, codes)
+    cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
     n_left, left_weight, last_left, first_right = part_rows(
-        work, growth, at, to, size, best_codes, (limit, missing_code, missing_left)
+        work, growth, at, start + (~depth & 1) * work.capacity, size, codes, cut
     )
-    record[KEY], fine = describe_split(coded, growth, key, feature, low, high, last_left, first_right)
-    record[CHILD], record[TEST] = child, split_test(feature, missing_code >= 0, missing_left, fine)
+    record[CHILD], record[TEST] = child, split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left, 0)
+    # `set_thresholds` takes it from here.
+    record[KEY], work.queue[child >> 1] = last_left << 16 | first_right, node
+    if growth.random_cuts:
+        work.draws[child - 1], work.draws[child] = key, entry[LOW] << 16 | entry[HIGH]
     start_node(work, child, start, n_left, left_weight, depth + 1)
     start_node(work, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return True
@@ -156,6 +228,7 @@ def push(work: Workspace, growth: Growth, n_waiting: int, node: int, depth: int,
 def _grow_trees(
     workspace: Workspace,
     matrix: Coded,
+    by_row: ByRow,
     growth: Growth,
     sampling: Sampling,
     targets: np.ndarray,
@@ -175,7 +248,7 @@ def _grow_trees(
             n_waiting -= 1
             entry = offset(work.stack, n_waiting * STACK_FIELDS)
             node, depth, key = entry[0], entry[1], entry[2]
-            if split_node(work, coded, growth, tree_ranks, node, depth, key, n_nodes):
+            if split_node(work, coded, pointers(by_row), growth, tree_ranks, node, depth, key, n_nodes):
                 # The left child comes off first. `constant_until` relies on nodes starting ever later.
                 n_waiting = push(work, growth, n_waiting, n_nodes + 1, depth + 1, draw(key, RIGHT))
                 n_waiting = push(work, growth, n_waiting, n_nodes, depth + 1, draw(key, LEFT))
@@ -222,6 +295,7 @@ def grow(
     """Grow the trees with these numbers, and yield them in order, a few at a time."""
     cancelled = np.zeros(1, np.uint8)
     own = threading.local()
+    by_row = copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features, n_threads)
     most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
@@ -247,7 +321,9 @@ def grow(
                 leaf_weights=np.empty(n_leaves, np.int32),
                 flags=np.zeros(2, np.int64),
             )
-            if _grow_trees(own.workspace, coded, growth, sampling, targets, ranks, numbers.start, grown, list_limit):
+            if _grow_trees(
+                own.workspace, coded, by_row, growth, sampling, targets, ranks, numbers.start, grown, list_limit
+            ):
                 return _sized(grown, growth)
             own.listed_per_leaf *= 8
 

@@ -209,6 +209,27 @@ def store(_: Any, target: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def load_pair(_: Any, source: Any, index: Any) -> Any:
+    """The two bytes at `source[index]` as a little-endian number, so that one loop serves codes of either width."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), ir.IntType(16).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint16(source, index), emit
+
+
+@intrinsic
+def unrolled_no_further(_: Any, counter: Any) -> Any:
+    """`counter`, hidden from LLVM. It would unroll the loop, and short loops pay dearly for the remainder's branches."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def running_sum(_: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total, zeros = values[0], ir.Constant(values[0].type, None)

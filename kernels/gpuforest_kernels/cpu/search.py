@@ -7,32 +7,51 @@ import numpy as np
 from ..rules import inlined
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, channel_score, cut_merit
+from ..rules.scores import channel_score, cut_merit
 from ..rules.slots import goes_left, slot_of
 from ..tables import NARROW_CODES, Coded, Growth
-from .lanes import WIDTH, as_lanes, lane_max, lane_min, lane_numbers, lane_sum, last_lane, load, offset, store
+from .by_row import ByRow
+from .lanes import (
+    WIDTH,
+    as_lanes,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    lane_sum,
+    last_lane,
+    load,
+    load_pair,
+    offset,
+    store,
+    unrolled_no_further,
+)
 from .sums import add_rows, compare_rows, cumulate, drain, node_targets
 from .workspace import COPIES, COPY_FROM_ROWS, LEFT_STRIDE, TILE, Workspace
 
+NO_CANDIDATE = 2**31 - 1
+
 
 @inlined
-def gather_codes(coded: Coded, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> tuple[int, int]:
-    """Copy the node's codes of one feature to `codes`, padded with the first. Returns the lowest and the highest."""
+def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
+    """Copy the node's codes of one feature to `codes`, padded with the first."""
+    mask = choose(coded.n_codes[feature] > NARROW_CODES, 0xFFFF, 0xFF)
+    source, step = offset(coded.narrow, 2 * feature * coded.stride), 1 + (mask >> 15)
+    if size <= by_row.most_rows:
+        source, step = offset(by_row.codes, by_row.places[feature]), by_row.row_bytes
     # Whole groups of four, since every entry of the row buffers names some row.
-    if coded.n_codes[feature] > NARROW_CODES:
-        wide = offset(coded.wide, feature * coded.stride)
-        for i in range(0, size, 4):
-            for j in range(4):
-                codes[i + j] = wide[rows[i + j]]
-    else:
-        narrow = offset(coded.narrow, 2 * feature * coded.stride)
-        for i in range(0, size, 4):
-            for j in range(4):
-                codes[i + j] = narrow[rows[i + j]]
+    i = 0
+    while i < size:
+        for j in range(4):
+            codes[i + j] = load_pair(source, rows[i + j] * step) & mask
+        i = unrolled_no_further(i + 4)
     if coded.level_start[feature] >= 0:
         for i in range(size):
             codes[i] = ranks[coded.level_start[feature] + codes[i]]
     store(codes, size, codes[0])
+
+
+@inlined
+def code_range(codes: Any, size: int) -> tuple[int, int]:
     least = most = load(codes, 0)
     for i in range(WIDTH, size, WIDTH):
         loaded = load(codes, i)
@@ -112,22 +131,32 @@ def move_missing_left(work: Workspace, growth: Growth, n_present: int, n_cuts: i
 
 
 @inlined
-def best_cut(work: Workspace, growth: Growth, n_present: int, n_cuts: int, weight: int, size: int) -> tuple[int, int]:
-    """The highest merit among the cuts in `left`, and the lowest slot that has it."""
-    merits, slots = as_lanes(NO_CUT, np.int32), as_lanes(0, np.int32)
+def keep_better_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: int, candidate: int, best: Any) -> Any:
+    """Score the cuts in `left`. `best` is each lane's highest merit so far, with its candidate and its slot."""
+    merits, candidates, slots = best
+    weight, size = work.totals[growth.n_channels], work.totals[growth.n_channels + 1]
     for entry in range(0, n_cuts, WIDTH):
         left_weight = load(work.left, growth.n_channels * LEFT_STRIDE + entry)
-        score = as_lanes(0, np.float32)
-        for index in range(n_present):
+        score, index = as_lanes(0, np.float32), 0
+        while index < n_present:
             channel = work.present[index]
             left = load(work.left, channel * LEFT_STRIDE + entry)
             score += channel_score(growth.entropy, left, work.totals[channel], left_weight, weight)
+            index = unrolled_no_further(index + 1)
         left_rows = load(work.left, (growth.n_channels + 1) * LEFT_STRIDE + entry)
         merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size), load(work.cuts, entry)
-        better = (merit > merits) | ((merit == merits) & (cuts < slots))
+        better = (merit > merits) | ((merit == merits) & (candidates == candidate) & (cuts < slots))
         merits, slots = choose(better, merit, merits), choose(better, cuts, slots)
-    best = lane_max(merits)
-    return best, lane_min(choose(merits == best, slots, NO_CODE))
+        candidates = choose(better, candidate, candidates)
+    return merits, candidates, slots
+
+
+@inlined
+def winning_cut(best: Any) -> tuple[int, int, int]:
+    merits, candidates, slots = best
+    merit = lane_max(merits)
+    candidate = lane_min(choose(merits == merit, candidates, NO_CANDIDATE))
+    return merit, candidate, lane_min(choose((merits == merit) & (candidates == candidate), slots, NO_CODE))
 
 
 @inlined

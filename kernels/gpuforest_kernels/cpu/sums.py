@@ -27,6 +27,7 @@ from .lanes import (
     offset,
     running_sum,
     store,
+    unrolled_no_further,
 )
 from .workspace import LEFT_STRIDE, Workspace
 
@@ -184,10 +185,12 @@ def _compare_classes(work: Workspace, growth: Growth, at: int, size: int, n_pres
     for output in range(growth.n_outputs):
         labels = node_targets(work, output, at)
         left_weight = as_lanes(0, np.int32)
-        for i in range(size):
+        i = 0
+        while i < size:
             added = choose(cuts >= work.cuts[i], weights[i], np.int32(0))
             left_weight += added
             store(left, labels[i] * LEFT_STRIDE, load(left, labels[i] * LEFT_STRIDE) + added)
+            i = unrolled_no_further(i + 1)
         store(left, growth.n_channels * LEFT_STRIDE, left_weight)
 
 
@@ -196,10 +199,12 @@ def _compare_values(work: Workspace, growth: Growth, at: int, size: int, n_prese
     for output in range(n_present):
         packed = offset(work.packed, output * work.capacity)
         sums = left_weight = as_lanes(0, np.int32)
-        for i in range(size):
+        i = 0
+        while i < size:
             on_left = cuts >= work.cuts[i]
             sums = choose(on_left, sums + (packed[i] >> 32), sums)
             left_weight = choose(on_left, left_weight + weights[i], left_weight)
+            i = unrolled_no_further(i + 1)
         store(work.left, output * LEFT_STRIDE + lane, sums)
         store(work.left, growth.n_channels * LEFT_STRIDE + lane, left_weight)
 

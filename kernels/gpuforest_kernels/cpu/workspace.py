@@ -15,6 +15,11 @@ TILE = 1024
 # The padding keeps different channels in different cache sets.
 LEFT_STRIDE = MAX_SLOTS + WIDTH
 STACK_FIELDS = 3
+# A round of features ends once it has gathered this many codes, which the first-level cache can hold.
+ROUND_CODES = 8192
+# What a node notes of each feature that it tries. CODES is where they start in the buffer.
+FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE = range(7)
+PICK_FIELDS = 8
 
 
 class Workspace(NamedTuple):
@@ -26,7 +31,8 @@ class Workspace(NamedTuple):
     targets: Array  # int32 or float64 (outputs, 2, capacity)
     packed: Array  # int64 (outputs, capacity): the node's regression targets in fixed point
     bounds: Array  # float64 (outputs, 2): its lowest regression target, and how far above that the highest is
-    codes: Array  # uint16 (2, capacity): the node's codes for the best feature so far, and for the one being tried
+    codes: Array  # uint16: the node's codes of the features in this round
+    picks: Array  # int64 (max_features, PICK_FIELDS)
     slots: Array  # int32 (TILE,)
     histogram: Array  # int32 or int64 (channels, copies, slots), all zero between uses
     row_histogram: Array  # int32 (copies, slots), likewise
@@ -39,7 +45,8 @@ class Workspace(NamedTuple):
     constant_until: Array  # int32 (ring,): nodes that start before this position lie under one where it was constant
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     sketch: Array  # int32 (nodes, FIELDS)
-    queue: Array  # int32 (nodes,): the sketch's nodes in breadth-first order
+    queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
+    draws: Array  # int64 (splits, 2): for random cuts, each split's key and its range of codes
     level_marks: Array  # int64: a bit for each level, all zero between uses
     cancelled: Array  # uint8 (1,), shared by all threads
 
@@ -64,7 +71,8 @@ def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) ->
         targets=np.zeros(n_outputs * 2 * capacity, targets.dtype),
         packed=aligned(n_outputs * capacity if regression else 0, np.int64),
         bounds=np.zeros(2 * n_outputs),
-        codes=aligned(2 * capacity, np.uint16),
+        codes=aligned(ROUND_CODES + capacity + WIDTH, np.uint16),
+        picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
         histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
         row_histogram=aligned(COPIES * LEFT_STRIDE, np.int32),
@@ -77,6 +85,7 @@ def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) ->
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         sketch=np.empty(2 * n_rows * FIELDS, np.int32),
         queue=np.empty(2 * n_rows + 2, np.int32),
+        draws=np.empty(2 * n_rows if growth.random_cuts else 0, np.int64),
         level_marks=np.zeros(MAX_CODES // 64 + 1, np.int64),
         cancelled=cancelled,
     )
