@@ -275,6 +275,29 @@ def offset(_: Any, pointer: Any, count: Any) -> Any:
     return pointer(pointer, count), _address
 
 
+@intrinsic
+def as_halves(_: Any, words: Any) -> Any:
+    """A pointer to 64-bit words as one to their uint32 halves, the low half first."""
+    return types.CPointer(types.uint32)(words), lambda c, builder, s, values: builder.bitcast(
+        values[0], INT32.as_pointer()
+    )
+
+
+@intrinsic
+def prefetch(_: Any, source: Any, first: Any, end: Any) -> Any:
+    """Start loading `source[first:end]` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [address, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = values[1].type(512 // source.dtype.bitwidth)
+        with cgutils.for_range_slice(builder, values[1], values[2], line) as (index, _):
+            builder.call(function, [builder.bitcast(builder.gep(values[0], [index]), address), *map(INT32, (0, 3, 1))])
+
+    return types.none(source, types.int64, types.int64), emit
+
+
 def _pointer_type(kind: Any) -> Any:
     if isinstance(kind, types.Array):
         return types.CPointer(kind.dtype)

@@ -8,12 +8,15 @@ import numpy as np
 from ..rules.routing import add_vote, key_in, vote_loss
 from ..tables import Model, OutOfBag, Sampling, Trees
 from .bags import bags
-from .lanes import offset, pointers
+from .lanes import offset, pointers, prefetch
 from .runtime import in_threads, kernel, spans
-from .walk import PAIRS, Keys, descend, make_keys, new_pairs, set_pair
+from .walk import PAIRS, Keys, descend, fetch_trees, make_keys, new_pairs, set_pair
 
-# A block's keys should stay in the second-level cache, and a tree should serve many rows once it has been fetched.
+# Either a block's keys stay in the second-level cache while the trees stream past, or a tree stays while the keys do.
+# The second is cheaper when rows are short, and trees too big for a cached block to use much of one.
 BLOCK_KEYS = 1 << 17
+STREAMED_BLOCK_KEYS = 1 << 21
+STREAMED_ROW_KEYS = 128
 FEWEST_BLOCK_ROWS = 16
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
@@ -32,11 +35,14 @@ def _walk_block(
     group = max(PAIRS // block.n_rows, 1)
     for first_tree in range(0, trees.n_trees, group):
         end_tree = min(first_tree + group, trees.n_trees)
+        fetch_trees(trees, first_tree, end_tree, block.n_rows)
         for first_row in range(0, block.n_rows, PAIRS):
             n_rows = min(PAIRS, block.n_rows - first_row)
             for tree in range(first_tree, end_tree):
                 for i in range(n_rows):
                     set_pair(pairs, (tree - first_tree) * n_rows + i, trees, tree, block, first_row + i)
+            if block.n_rows * block.stride > BLOCK_KEYS and block.stride <= STREAMED_ROW_KEYS:
+                prefetch(block.keys, first_row * block.stride, (first_row + n_rows) * block.stride)
             leaves = descend(trees, block, pairs, (end_tree - first_tree) * n_rows)
             for tree in range(first_tree, end_tree):
                 if width == 0:
@@ -55,6 +61,8 @@ _NO_LEAVES = np.empty((0, 0), np.int32)
 
 def _each_block(trees: Trees, n_rows: int, n_threads: int, work: Callable[[tuple[int, int]], Any]) -> list[Any]:
     longest = max(BLOCK_KEYS // trees.n_inputs, FEWEST_BLOCK_ROWS)
+    if trees.n_inputs <= STREAMED_ROW_KEYS:
+        longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
     if n_rows * trees.n_trees < FEWEST_THREAD_PAIRS and n_rows <= longest:
         return [work((0, n_rows))]
     return list(in_threads(work, spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads), n_threads))
@@ -106,6 +114,7 @@ def _vote_out_of_bag(
     for index in range(len(in_bag)):
         tree, bits = first_tree + index, offset(pointers(in_bag), index * in_bag.shape[1])
         row, end = first_row, first_row + block.n_rows
+        fetch_trees(trees, tree, tree + 1, block.n_rows)
         while row < end:
             count = 0
             while row < end and count < PAIRS:

@@ -1,6 +1,6 @@
 """Sending blocks of rows down trees on the CPU.
 
-One row's path is a chain of loads that each wait for the last. So a few hundred (row, tree) pairs take one step each
+One row's path is a chain of loads that each wait for the last. So a few hundred (row, tree) pairs take a few steps each
 in turn, which keeps many loads in flight and leaves no branch to mispredict.
 """
 
@@ -10,14 +10,17 @@ import numpy as np
 
 from ..rules import inlined
 from ..rules.primitives import choose
-from ..rules.routing import distance_in, fine_key, key_in, key_of, level_key, next_node
+from ..rules.routing import fine_key, key_of, level_key, next_node
 from ..tables import MISSING_KEY, Array, Trees
-from .lanes import offset, pointers
+from .lanes import as_halves, offset, pointers, prefetch
 from .runtime import kernel, read_only
 
 PAIRS = 256
 # Steps between two looks for pairs that have reached a leaf.
 STEPS = 4
+ROOM = PAIRS + 8
+# A tree is worth fetching whole for a block that has a row for every so many of its nodes.
+NODES_PER_ROW = 32
 
 
 class Keys(NamedTuple):
@@ -76,37 +79,62 @@ def make_keys(trees: Trees, block: np.ndarray, dtype: np.dtype) -> Keys:
 
 
 def new_pairs() -> np.ndarray:
-    """Scratch for `descend`: each pair's node, its row's place in the keys, its tree, its number and its leaf."""
-    return np.empty(5 * PAIRS, np.int64)
+    """Scratch for `descend`: each pair's node, its tag (its number and its row's place in the keys), tree and leaf."""
+    return np.empty(4 * ROOM, np.int64)
 
 
 @inlined
 def set_pair(pairs: Any, number: int, trees: Trees, tree: int, block: Keys, row: int) -> None:
-    pairs[number], pairs[PAIRS + number] = trees.node_start[tree], row * block.stride
-    pairs[2 * PAIRS + number], pairs[3 * PAIRS + number] = tree, number
+    pairs[number], pairs[ROOM + number] = trees.node_start[tree], number << 32 | row * block.stride
+    if block.general:
+        pairs[2 * ROOM + number] = tree
+
+
+@inlined
+def plain_step(halves: Any, node: int, keys: Any, mask: int, shift: int) -> int:
+    """`next_node` in six instructions, for keys that need no care for missing values or levels."""
+    low = np.int64(halves[2 * node])
+    return node + (low >> shift) + (keys[low & mask] > halves[2 * node + 1])
 
 
 @inlined
 def descend(trees: Trees, block: Keys, pairs: Any, count: int) -> Any:
     """Walk the first `count` pairs. Returns the leaf of each, as an index of `trees.nodes`."""
-    nodes, rows, tree_of = pairs, offset(pairs, PAIRS), offset(pairs, 2 * PAIRS)
-    numbers, leaves = offset(pairs, 3 * PAIRS), offset(pairs, 4 * PAIRS)
+    nodes, tags, tree_of, leaves = pairs, offset(pairs, ROOM), offset(pairs, 2 * ROOM), offset(pairs, 3 * ROOM)
+    halves, mask, shift = as_halves(trees.nodes), block.input_mask, trees.input_bits + 1
     while count > 0:
-        for _ in range(STEPS):
-            if block.general:
+        if block.general:
+            for _ in range(STEPS):
                 for i in range(count):
-                    word = np.int64(trees.nodes[nodes[i]])
-                    nodes[i] = next_node(trees, tree_of[numbers[i]], nodes[i], word, block.keys, rows[i], 1)
-            else:
-                for i in range(count):
-                    word = np.int64(trees.nodes[nodes[i]])
-                    key = np.int64(block.keys[rows[i] + (word & block.input_mask)])
-                    nodes[i] += distance_in(trees, word) + (key > key_in(word))
+                    word, first = np.int64(trees.nodes[nodes[i]]), tags[i] & 0xFFFFFFFF
+                    nodes[i] = next_node(trees, tree_of[tags[i] >> 32], nodes[i], word, block.keys, first, 1)
+        else:
+            for i in range(count, count + 3):
+                nodes[i], tags[i] = nodes[0], tags[0]
+            # Four pairs at a time, in registers.
+            for i in range(0, count, 4):
+                a, b, c, d = nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3]
+                for _ in range(STEPS):
+                    a = plain_step(halves, a, offset(block.keys, tags[i] & 0xFFFFFFFF), mask, shift)
+                    b = plain_step(halves, b, offset(block.keys, tags[i + 1] & 0xFFFFFFFF), mask, shift)
+                    c = plain_step(halves, c, offset(block.keys, tags[i + 2] & 0xFFFFFFFF), mask, shift)
+                    d = plain_step(halves, d, offset(block.keys, tags[i + 3] & 0xFFFFFFFF), mask, shift)
+                nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3] = a, b, c, d
         n_left = 0
         for i in range(count):
-            node, row, number = nodes[i], rows[i], numbers[i]
-            leaves[number] = node
-            nodes[n_left], rows[n_left], numbers[n_left] = node, row, number
-            n_left += np.uint32(trees.nodes[node]) != 0
+            node, tag = nodes[i], tags[i]
+            leaves[tag >> 32] = node
+            nodes[n_left], tags[n_left] = node, tag
+            n_left += halves[2 * node] != 0
         count = n_left
     return leaves
+
+
+@inlined
+def fetch_trees(trees: Trees, first_tree: int, end_tree: int, n_rows: int) -> None:
+    """Stream the trees into the cache, if so many rows would touch most of their lines one miss at a time."""
+    first, end = trees.node_start[first_tree], trees.node_start[end_tree]
+    if end - first < NODES_PER_ROW * n_rows:
+        prefetch(trees.nodes, first, end)
+        if trees.n_classes == 0 and trees.n_outputs == 1:
+            prefetch(trees.leaf_values, (first + first_tree) >> 1, (end + end_tree) >> 1)

@@ -139,7 +139,8 @@ def add_vote(trees: Trees, tree: int, leaf_key: int, hard: bool, totals: Array, 
     else:
         # A tree of n nodes has (n + 1) / 2 leaves.
         leaf = ((trees.node_start[tree] + tree) >> 1) + leaf_key
-        for output in range(trees.n_outputs):
+        totals[first] += trees.leaf_values[leaf * trees.n_outputs]
+        for output in range(1, trees.n_outputs):
             totals[first + output] += trees.leaf_values[leaf * trees.n_outputs + output]
 
 
