@@ -37,6 +37,7 @@ def resources(cubin: Path, capability: str) -> dict[str, int]:
 
 def time_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
     import cupy
+
     from gpuforest_kernels.cuda.runtime import Kernel
 
     events, launch = defaultdict(list), Kernel.__call__
@@ -89,9 +90,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.runner or options.preload:
         importlib.import_module(options.preload or "tests.ptx.stand_in")
 
-    from gpuforest_kernels.cuda import compiler, runtime, xp
-
     from gpuforest import RandomForestClassifier
+    from gpuforest_kernels.cuda import compiler, runtime, xp
 
     table = noisy(options.rows, n_test=options.rows // 2)
     forest = RandomForestClassifier(options.trees, max_depth=options.max_depth, device="cuda", random_state=0)

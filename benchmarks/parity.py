@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     failures = 0
     for problem in problems:
         try:
-            assert_same_forest(problem, cuda, max_surrogates=problem.seed % 3 == 0)
+            assert_same_forest(problem, cuda, max_surrogates=int(problem.seed % 3 == 0))
         except Exception:
             failures += 1
             print(f"FAILED {problem}\n{traceback.format_exc(-3 if failures > 1 else None)}", flush=True)

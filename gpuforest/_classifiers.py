@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from gpuforest_kernels.tables import Array
 from sklearn.base import ClassifierMixin
+
+from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import joblib
+
 from gpuforest_kernels import cpu
 
 from ._inputs import to_host

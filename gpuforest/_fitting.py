@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
 from gpuforest_kernels import plan
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.prune import prune
@@ -162,8 +163,8 @@ def _plan_growth(forest: "Forest", state: dict[str, Any], sampling: Sampling, ta
     )
 
 
-def _new_builder(schema: Schema, targets: Targets) -> ModelBuilder:
-    return ModelBuilder(schema.n_levels, np.array([*map(len, targets.classes)] or [0] * len(targets.values)))
+def _new_builder(schema: Schema, targets: Targets, n_trees: int = 0) -> ModelBuilder:
+    return ModelBuilder(schema.n_levels, np.array([*map(len, targets.classes)] or [0] * len(targets.values)), n_trees)
 
 
 def _merge(builder: ModelBuilder, *models: Model) -> Model:
@@ -174,7 +175,7 @@ def _merge(builder: ModelBuilder, *models: Model) -> Model:
 
 def _grow_model(forest: "Forest", job: Job, schema: Schema, targets: Targets, numbers: range) -> Model:
     """A model of the trees with these numbers."""
-    back_end, builder = job.place.back_end, _new_builder(schema, targets)
+    back_end, builder = job.place.back_end, _new_builder(schema, targets, len(numbers))
     with ExitStack() as cleanup:
         advance = _progress_bar(cleanup, job.place, len(numbers)) if forest.verbose else None
         with stage("encode"):
@@ -201,7 +202,7 @@ def _grow_model(forest: "Forest", job: Job, schema: Schema, targets: Targets, nu
     if forest.max_surrogates:
         with stage("surrogates"):
             model = back_end.add_surrogates(
-                *(model, coded, job.values, job.dtype, job.sampling, job.growth.seed),
+                *(model, coded, job.sampling, job.growth.seed),
                 *(numbers, int(forest.max_surrogates), job.n_threads),
             )
     return model

@@ -5,6 +5,7 @@ import zlib
 from typing import Any
 
 import numpy as np
+
 from gpuforest_kernels import cpu, plan
 from gpuforest_kernels.tables import Model
 
@@ -79,4 +80,4 @@ def rescale_leaves(model: Model, shift: int) -> Model:
     if shift == 0:
         return model
     trees = model.trees._replace(leaf_values=np.ldexp(model.trees.leaf_values, shift))
-    return dataclasses.replace(model, trees=trees, leaf_spread=np.ldexp(model.leaf_spread, shift), resident={})
+    return dataclasses.replace(model, trees=trees, leaf_spread=np.ldexp(model.leaf_spread, shift))

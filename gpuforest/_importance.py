@@ -1,6 +1,7 @@
 """Impurity-based importance of features."""
 
 import numpy as np
+
 from gpuforest_kernels.cpu.runtime import in_threads
 from gpuforest_kernels.parts import batches, select, unpack
 from gpuforest_kernels.summary import Task, summarise

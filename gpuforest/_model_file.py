@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from gpuforest_kernels.model_check import checked_model, model_arrays, require
 from sklearn.utils.validation import check_is_fitted
+
+from gpuforest_kernels.model_check import checked_model, model_arrays, require
 
 from ._inputs import Schema
 from ._model_file_fitted import STORED, check_fitted, implied_attributes

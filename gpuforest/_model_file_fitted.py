@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+
 from gpuforest_kernels.model_check import is_vector, require
 from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 

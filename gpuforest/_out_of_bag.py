@@ -4,6 +4,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from gpuforest_kernels.tables import OutOfBag
 
 from ._predicting import in_user_units

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from gpuforest_kernels.tables import MAX_WEIGHT
 
 from ._devices import DEVICE_NAME

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.predict import FEWEST_THREAD_PAIRS
 from gpuforest_kernels.tables import Array

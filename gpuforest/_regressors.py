@@ -4,8 +4,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from gpuforest_kernels.tables import Array
 from sklearn.base import RegressorMixin
+
+from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest

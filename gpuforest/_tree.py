@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.paths import depth, paths
 from scipy.sparse import csr_matrix
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
+
+from gpuforest_kernels.parts import select
+from gpuforest_kernels.paths import depth, paths
 
 from ._importance import feature_importances
 from ._predicting import leaf_ids

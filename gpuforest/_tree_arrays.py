@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+
 from gpuforest_kernels.parts import unpack
 from gpuforest_kernels.paths import depth
 from gpuforest_kernels.summary import Task, summarise

@@ -4,13 +4,13 @@ import importlib
 
 import numpy as np
 import pytest
-from gpuforest_kernels import cpu
-from gpuforest_kernels.cpu.levels import level_ranks
 from hypothesis import given, settings
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import tables
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest_kernels import cpu
+from gpuforest_kernels.cpu.levels import level_ranks
 from tests.reference.problems import Problem, prepare, problems
 
 LEVELS = ("400 levels", "normal", "3 levels", "31 levels", "30 levels")

@@ -1,13 +1,11 @@
 """Every kernel compiles and assembles for old, current and new GPUs, and none spills registers on an H100."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks.kernels import resources
 from gpuforest import RandomForestClassifier
 
 
@@ -26,13 +24,6 @@ def launched(machine):
     return [(kernel, next(iter(kernel.loaded))[1]) for kernel in runtime.KERNELS]
 
 
-def assemble(cubin, capability, folder):
-    """The report of ptxas on the PTX beside `cubin`."""
-    ptxas = next(path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas"))
-    command = [ptxas, "-v", f"-arch=sm_{capability}", cubin.with_suffix(".ptx"), "-o", folder / "out.cubin"]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stderr
-
-
 @pytest.mark.parametrize("capability", ["75", "120"])
 def test_every_kernel_assembles(launched, capability):
     from gpuforest_kernels.cuda import compiler
@@ -44,15 +35,12 @@ def test_every_kernel_assembles(launched, capability):
         assert f".target sm_{capability}" in cubin.with_suffix(".ptx").read_text()
 
 
-def test_no_kernel_spills_registers_for_sm_90(launched, tmp_path):
+def test_no_kernel_spills_registers_for_sm_90(launched):
     from gpuforest_kernels.cuda import compiler
 
-    spills = {}
     for kernel, kinds in launched:
-        report = assemble(compiler.build(kernel.function, kinds, "90", kernel.threads), "90", tmp_path)
-        name = kernel.function.__name__
-        spills[name] = int(re.search(rf"properties for {name}\s.*?(\d+) bytes spill stores", report, re.S)[1])
-    assert {name: n_bytes for name, n_bytes in spills.items() if n_bytes} == {}
+        used = resources(compiler.build(kernel.function, kinds, "90", kernel.threads), "90")
+        assert used["registers"] > 0 and used["spilled"] == 0, kernel.function.__name__
 
 
 def fusable_products(ptx):

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.tables import load, noisy
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from tests.test_cuda_parity import assert_same_model
+from tests.reference.parity import assert_same_model
 
 
 def blobs(n_rows, n_features=4):
@@ -17,7 +17,9 @@ def blobs(n_rows, n_features=4):
 @pytest.mark.parametrize(("name", "kind"), [("letter", RandomForestClassifier), ("california", RandomForestRegressor)])
 def test_real_tables_give_the_cpu_forest(cuda, data_folder, name, kind):
     table = load(name)
-    on_cpu, on_gpu = (kind(3, device=device, random_state=0).fit(table.X_train, table.y_train) for device in ("cpu", "cuda"))
+    on_cpu, on_gpu = (
+        kind(3, device=device, random_state=0).fit(table.X_train, table.y_train) for device in ("cpu", "cuda")
+    )
     assert_same_model(on_gpu._model, on_cpu._model)
     predict = "predict" if table.is_regression else "predict_proba"
     assert getattr(on_gpu, predict)(table.X_test).tobytes() == getattr(on_cpu, predict)(table.X_test).tobytes()

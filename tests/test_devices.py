@@ -4,16 +4,16 @@ import subprocess
 import sys
 import threading
 
-import gpuforest_kernels
 import joblib
 import numpy as np
 import pytest
-from gpuforest_kernels.model import ModelBuilder
 from numpy.testing import assert_array_equal
 
+import gpuforest_kernels
 from gpuforest import RandomForestClassifier, RandomForestRegressor, _devices
 from gpuforest.__main__ import main
 from gpuforest._devices import count_threads
+from gpuforest_kernels.model import ModelBuilder
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 

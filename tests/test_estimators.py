@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from gpuforest_kernels import timing
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -19,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
+from gpuforest_kernels import timing
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 

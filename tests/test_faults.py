@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gpuforest_kernels.model import ModelBuilder
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest_kernels.model import ModelBuilder
 from tests.problems import make, table
 
 

@@ -11,7 +11,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from gpuforest_kernels.model_check import model_arrays
 from numpy.testing import assert_array_equal, assert_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -20,6 +19,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, _model_file_storage, load
 from gpuforest._model_file_storage import FORMAT
+from gpuforest_kernels.model_check import model_arrays
 from tests.models.make import MODELS, answers
 from tests.tree_tables import KINDS, fit_kind, new_rows
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from gpuforest_kernels import cpu
-from gpuforest_kernels.cpu.levels import level_ranks
 from hypothesis import given, settings
 
+from gpuforest_kernels import cpu
+from gpuforest_kernels.cpu.levels import level_ranks
 from tests.reference.forest import Leaf, Tree
 from tests.reference.problems import Problem, fit, problems
 

@@ -4,18 +4,19 @@ import importlib
 import itertools
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import pytest
-from gpuforest_kernels import cpu, plan
-from gpuforest_kernels.cpu.walk import make_keys
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.surrogate_check import check_surrogates
-from gpuforest_kernels.tables import MASK_LEVELS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier
+from gpuforest_kernels import cpu, plan
+from gpuforest_kernels.cpu.keys import GENERAL, PLAIN, plan_block
+from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.surrogate_check import check_surrogates
+from gpuforest_kernels.tables import MASK_LEVELS
 
 SEED = 7
 
@@ -58,9 +59,7 @@ def grow(table, max_surrogates, numbers=range(3), sampling=None, device="cpu", n
         builder.add(grown, coded, cpu.to_host)
     back_end = importlib.import_module(f"gpuforest_kernels.{device}")
     coded = back_end.encode(X, X.dtype, n_levels > 0, 1)
-    return back_end.add_surrogates(
-        builder.build(), coded, X, X.dtype, sampling, SEED, numbers, max_surrogates, n_threads
-    )
+    return back_end.add_surrogates(builder.build(), coded, sampling, SEED, numbers, max_surrogates, n_threads)
 
 
 def leaves(model, X, device="cpu"):
@@ -254,9 +253,10 @@ def test_only_blocks_with_a_missing_value_take_the_general_step():
     X = X[:, :5].copy()
     on, off = (grow(Table(X, y, n_levels[:5]), n_kept) for n_kept in (2, 0))
     np.testing.assert_array_equal(leaves(on, X), leaves(off, X))
-    assert not make_keys(on.trees, X, X.dtype).general
+    way = numba.njit(lambda trees, rows: plan_block(trees, rows)[0])
+    assert way(on.trees, X) == PLAIN
     X[30, 0] = np.nan
-    assert make_keys(on.trees, X, X.dtype).general and not make_keys(off.trees, X, X.dtype).general
+    assert (way(on.trees, X), way(off.trees, X)) == (GENERAL, PLAIN)
 
 
 def test_surrogates_gain_on_values_missing_only_at_predict_time():

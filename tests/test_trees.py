@@ -6,12 +6,12 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from gpuforest_kernels import parts
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._importance import feature_importances
+from gpuforest_kernels import parts
 from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
 
 ONE_TREE = {"n_estimators": 1, "bootstrap": False, "max_features": None, "random_state": 0, "n_jobs": 1}

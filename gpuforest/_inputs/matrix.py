@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from gpuforest_kernels.tables import MAX_CODES, MAX_WEIGHT
 
 MAX_ROWS = MAX_WEIGHT

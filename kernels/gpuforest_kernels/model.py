@@ -1,5 +1,6 @@
 """How batches of grown trees become one model."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -52,13 +53,18 @@ def _starts(counts: np.ndarray) -> np.ndarray:
 class ModelBuilder:
     """Collects trees in order. Its arrays grow in place, so a model is never held twice."""
 
-    def __init__(self, n_levels: np.ndarray, classes_per_output: np.ndarray) -> None:
-        """`n_levels` is 0 for a numeric feature, and `classes_per_output` is all zeros for regression."""
+    def __init__(self, n_levels: np.ndarray, classes_per_output: np.ndarray, n_trees: int = 0) -> None:
+        """`n_levels` is 0 for a numeric feature, and `classes_per_output` is all zeros for regression.
+
+        `n_trees`, if known, lets the arrays be sized from the first trees instead of growing with each.
+        """
         self._n_features = len(n_levels)
         self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
         self._class_start = _starts(classes_per_output).astype(np.int32)
         self._input_mask = np.uint64((1 << input_bits(self._n_features)) - 1)
         self._arrays: dict[str, np.ndarray] = {}
+        self._lengths: dict[str, int] = defaultdict(int)
+        self._n_trees, self._first_batch = n_trees, 0
         self._append(fine_nodes=np.zeros(0, np.int64), fine_features=np.zeros(0, np.int32), fine_thresholds=np.zeros(0))
         self._append(surrogate_lists=np.zeros(0, np.int32))
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
@@ -71,6 +77,7 @@ class ModelBuilder:
                 f"A tree has over {1 << (30 - input_bits(self._n_features)):,} nodes in one level, the limit with "
                 f"{self._n_features:,} features. Raise min_samples_leaf, or lower max_depth or max_samples."
             )
+        self._first_batch = self._first_batch or len(grown.n_nodes)
         if grown.flags[ANY_FINE]:
             nodes, features, keys = self._fine_splits(grown.nodes)
             entries = np.where(to_host(coded.missing_code)[features] == MAX_CODES, 2, 1)
@@ -91,7 +98,7 @@ class ModelBuilder:
             nodes, index, keys = self._fine_splits(trees.nodes)
             self._add_fine(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
         if trees.max_surrogates:
-            earlier = (len(self._arrays.get("nodes", ())) - len(self._arrays.get("n_nodes", ()))) // 2
+            earlier = (self._lengths["nodes"] - self._lengths["n_nodes"]) // 2
             self._surrogates.append((earlier, trees.surrogates.reshape(-1, trees.max_surrogates)))
         self._append(surrogate_lists=trees.surrogate_lists, n_surrogate_entries=np.diff(trees.surrogate_list_start))
         self._append(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
@@ -101,6 +108,8 @@ class ModelBuilder:
     def build(self) -> Model:
         """The model, which takes over the builder's arrays."""
         arrays, self._arrays = self._arrays, {}
+        for name, array in arrays.items():
+            array.resize(self._lengths[name], refcheck=False)
         features, thresholds = arrays["fine_features"], arrays["fine_thresholds"]
         order = np.lexsort((thresholds, features))
         features, thresholds, nodes = features[order], thresholds[order], arrays["fine_nodes"][order]
@@ -137,7 +146,7 @@ class ModelBuilder:
         return nodes, inputs - 1 - self._n_features, (words[nodes] >> np.uint64(32)).astype(np.int64)
 
     def _add_fine(self, nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> None:
-        earlier = len(self._arrays.get("nodes", ()))
+        earlier = self._lengths["nodes"]
         self._append(fine_nodes=earlier + nodes, fine_features=features, fine_thresholds=thresholds)
 
     def _add_leaves(self, values: np.ndarray, rows: Counts, weights: Counts, spread: np.ndarray) -> None:
@@ -146,10 +155,17 @@ class ModelBuilder:
 
     def _append(self, **parts: np.ndarray) -> None:
         for name, part in parts.items():
-            array = self._arrays.setdefault(name, np.zeros(0, part.dtype))
-            start = len(array)
-            array.resize(start + len(part), refcheck=False)
-            array[start:] = part
+            start, end = self._lengths[name], self._lengths[name] + len(part)
+            self._lengths[name] = end
+            if name not in self._arrays:
+                if self._first_batch == self._n_trees > 0 and part.flags.owndata:
+                    self._arrays[name] = part  # all the trees came at once, as they often do from a GPU
+                    continue
+                # Room that is never written takes no memory.
+                self._arrays[name] = np.empty(int(1.1 * end * self._n_trees / max(self._first_batch, 1)), part.dtype)
+            if end > len(self._arrays[name]):
+                self._arrays[name].resize(end, refcheck=False)
+            self._arrays[name][start:end] = part
 
 
 @kernel

@@ -177,8 +177,12 @@ class Model:
     leaf_rows: Counts  # distinct in-bag rows
     leaf_weights: Counts
     leaf_spread: np.ndarray  # float32, as in `Grown`, but only for leaves of more than one row
-    # Copies of `trees` on GPUs, by device number.
-    resident: dict[int, Any] = field(default_factory=dict, repr=False)
+    # What back ends derive from `trees`: copies on GPUs by device number, and the CPU's handle.
+    resident: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy must not inherit the addresses in `resident`."""
+        return Model, (self.trees, self.leaf_rows, self.leaf_weights, self.leaf_spread)
 
 
 class OutOfBag(NamedTuple):

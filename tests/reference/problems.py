@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
 from gpuforest_kernels import plan
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.tables import Coded, Growth, Model, Sampling
-from hypothesis import strategies as st
 
 EXTREMES = [-np.inf, -1e308, -1e39, -3e38, -1.0, -1e-45, -0.0, 0.0, 5e-324, 1e-45, 1.0, 3e38, 1e39, 1e308, np.inf]
 # Each takes a generator and a number of rows.
@@ -125,7 +125,7 @@ class Problem:
         return X
 
 
-def _problem(seed, sizes, fixed):
+def random_problem(seed, sizes, fixed):
     random = np.random.default_rng(seed)
 
     def pick(*options):
@@ -162,8 +162,10 @@ def _problem(seed, sizes, fixed):
 
 def problems(sizes=(1, 2, 5, 16, 17, 32, 33, 64, 65, 129, 300), **fixed):
     """A strategy for problems with one of these numbers of rows. `fixed` sets fields of `Problem`."""
+    from hypothesis import strategies as st  # the GPU check uses this module where hypothesis is absent
+
     # One seed makes every choice: hypothesis would keep to the simplest options in so few examples.
-    return st.integers(0, 2**32).map(lambda seed: _problem(seed, sizes, fixed))
+    return st.integers(0, 2**32).map(lambda seed: random_problem(seed, sizes, fixed))
 
 
 class Fitted(NamedTuple):
@@ -195,10 +197,14 @@ def prepare(problem, back_end):
     return Fitted(None, coded, targets, exponent, sampling, growth)
 
 
-def fit(problem, back_end):
+def fit(problem, back_end, max_surrogates=0):
     """Grow the problem's forest with `gpuforest_kernels.cpu` or `gpuforest_kernels.cuda`."""
     ready = prepare(problem, back_end)
     builder = ModelBuilder(problem.n_levels, np.full(problem.n_outputs, problem.n_classes))
     for grown in back_end.grow(ready.coded, ready.targets, ready.sampling, ready.growth, range(problem.n_trees), 1):
         builder.add(grown, ready.coded, back_end.to_host)
-    return ready._replace(model=builder.build())
+    model = builder.build()
+    if max_surrogates:
+        numbers = range(problem.n_trees)
+        model = back_end.add_surrogates(model, ready.coded, ready.sampling, problem.seed, numbers, max_surrogates, 1)
+    return ready._replace(model=model)

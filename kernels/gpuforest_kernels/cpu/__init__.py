@@ -4,9 +4,9 @@ import numpy as xp
 from numpy import asarray as to_device
 from numpy import asarray as to_host
 
-from .bags import bags
-from .encode import encode
-from .grow import grow
+from .bagging import bags
+from .coding import encode
+from .growth import grow
 from .predict import leaves, vote_out_of_bag, votes
 from .surrogates import add_surrogates
 

@@ -221,7 +221,7 @@ def load_pair(_: Any, source: Any, index: Any) -> Any:
 
 @intrinsic
 def unrolled_no_further(_: Any, counter: Any) -> Any:
-    """`counter`, hidden from LLVM. It would unroll the loop, and short loops pay dearly for the remainder's branches."""
+    """`counter`, hidden from LLVM. It would unroll the loop, and short loops pay dearly for the remainder."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, side_effect=False)
@@ -298,11 +298,11 @@ def prefetch(_: Any, source: Any, first: Any, end: Any) -> Any:
     return types.none(source, types.int64, types.int64), emit
 
 
-def _pointer_type(kind: Any) -> Any:
+def pointer_type(kind: Any) -> Any:
     if isinstance(kind, types.Array):
         return types.CPointer(kind.dtype)
     if isinstance(kind, types.BaseNamedTuple):
-        return types.BaseTuple.from_types([_pointer_type(field) for field in kind], kind.instance_class)
+        return types.BaseTuple.from_types([pointer_type(field) for field in kind], kind.instance_class)
     return kind
 
 
@@ -315,9 +315,9 @@ def pointers(_: Any, bundle: Any) -> Any:
             return context.make_array(kind)(context, builder, value).data
         if isinstance(kind, types.BaseNamedTuple):
             fields = [convert(context, builder, field, builder.extract_value(value, i)) for i, field in enumerate(kind)]
-            return context.make_tuple(builder, _pointer_type(kind), fields)
+            return context.make_tuple(builder, pointer_type(kind), fields)
         return value
 
-    return _pointer_type(bundle)(bundle), lambda context, builder, _, values: convert(
+    return pointer_type(bundle)(bundle), lambda context, builder, _, values: convert(
         context, builder, bundle, values[0]
     )

@@ -25,7 +25,7 @@ from ..rules.levels import (
     projected,
 )
 from ..tables import NARROW_CODES, Coded, Growth, Sampling, is_regression
-from .bags import fill_bag
+from .bagging import fill_bag
 from .lanes import offset, pointers
 from .runtime import kernel
 

@@ -5,136 +5,162 @@ from typing import Any
 
 import numpy as np
 
+from ..rules import inlined
+from ..rules.primitives import choose
 from ..rules.routing import add_vote, key_in, vote_loss
 from ..tables import Model, OutOfBag, Sampling, Trees
-from .bags import bags
+from .bagging import bags
+from .handles import handle_of, trees_at
+from .keys import DIRECT, TILE, Block, make_block
 from .lanes import offset, pointers, prefetch
 from .runtime import in_threads, kernel, spans
-from .walk import PAIRS, Keys, descend, fetch_trees, make_keys, new_pairs, set_pair
+from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys
 
 # Either a block's keys stay in the second-level cache while the trees stream past, or a tree stays while the keys do.
 # The second is cheaper when rows are short, and trees too big for a cached block to use much of one.
 BLOCK_KEYS = 1 << 17
 STREAMED_BLOCK_KEYS = 1 << 21
 STREAMED_ROW_KEYS = 128
-FEWEST_BLOCK_ROWS = 16
+FEWEST_BLOCK_ROWS = 64
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
+KEYS_PER_PAIR = 32
 # Bytes for the in-bag bits of the trees that one out-of-bag pass covers.
 BAG_BYTES = 1 << 24
 
 
+@inlined
+def fetch_keys(trees: Trees, block: Block, first_row: int) -> None:
+    if block.n_rows * trees.n_inputs > BLOCK_KEYS and trees.n_inputs <= STREAMED_ROW_KEYS and block.way != DIRECT:
+        prefetch(tile_keys(block, first_row), 0, trees.n_inputs * block.pitch)
+
+
 @kernel
-def _walk_block(
-    forest: Trees, keys: Keys, scratch: np.ndarray, hard: bool, votes: np.ndarray, leaf_ids: np.ndarray
-) -> None:
-    """Add up the block's `votes`, or if that is empty write its `leaf_ids`."""
-    trees, block, pairs, totals = pointers(forest), pointers(keys), pointers(scratch), pointers(votes)
-    width = votes.shape[1]
+def _walk_block(handle: np.ndarray, rows: np.ndarray, hard: bool, votes: np.ndarray, leaf_ids: np.ndarray) -> int:
+    """Add up the rows' `votes`, or if that is empty write their `leaf_ids`."""
+    trees = trees_at(pointers(handle))
+    owner, scratch = make_block(trees, rows), np.empty(SCRATCH, np.int64)
+    block, pairs, totals, width = pointers(owner), pointers(scratch), pointers(votes), votes.shape[1]
     # A few rows fill the pairs by taking several trees at once.
-    group = max(PAIRS // block.n_rows, 1)
+    group = max(TILE // block.n_rows, 1)
     for first_tree in range(0, trees.n_trees, group):
         end_tree = min(first_tree + group, trees.n_trees)
         fetch_trees(trees, first_tree, end_tree, block.n_rows)
-        for first_row in range(0, block.n_rows, PAIRS):
-            n_rows = min(PAIRS, block.n_rows - first_row)
+        for first_row in range(0, block.n_rows, TILE):
+            n_rows, arrived = min(TILE, block.n_rows - first_row), True
+            fetch_keys(trees, block, first_row)
             for tree in range(first_tree, end_tree):
-                for i in range(n_rows):
-                    set_pair(pairs, (tree - first_tree) * n_rows + i, trees, tree, block, first_row + i)
-            if block.n_rows * block.stride > BLOCK_KEYS and block.stride <= STREAMED_ROW_KEYS:
-                prefetch(block.keys, first_row * block.stride, (first_row + n_rows) * block.stride)
-            leaves = descend(trees, block, pairs, (end_tree - first_tree) * n_rows)
+                arrived &= start_pairs(trees, block, first_row, n_rows, tree, pairs, (tree - first_tree) * n_rows)
+            descend(trees, block, first_row, pairs, choose(arrived, 0, (end_tree - first_tree) * n_rows))
             for tree in range(first_tree, end_tree):
+                leaves = offset(pairs, LEAVES + (tree - first_tree) * n_rows)
                 if width == 0:
                     for i in range(n_rows):
                         pointers(leaf_ids)[(first_row + i) * trees.n_trees + tree] = leaves[i] - trees.node_start[tree]
                 else:
                     for i in range(n_rows):
-                        leaf_key = key_in(np.int64(trees.nodes[leaves[i]]))
-                        add_vote(trees, tree, leaf_key, hard, totals, (first_row + i) * width)
-                leaves = offset(leaves, n_rows)
+                        add_vote(
+                            trees, tree, key_in(np.int64(trees.nodes[leaves[i]])), hard, totals, (first_row + i) * width
+                        )
+    return keep_alive(owner.keys, scratch)
+
+
+@inlined
+def keep_alive(keys: np.ndarray, scratch: np.ndarray) -> int:
+    """Numba frees an array after its last use, and does not count uses of a pointer into it."""
+    return len(keys) + len(scratch)
 
 
 _NO_VOTES = np.empty((0, 0))
 _NO_LEAVES = np.empty((0, 0), np.int32)
 
 
+def _rows(matrix: Any, span: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """Aligned, contiguous and writable, so that there is one compiled kernel for each float type."""
+    rows = matrix[span[0] : span[1]]
+    return rows if rows.dtype == dtype and rows.flags.carray else np.array(rows, dtype, order="C")
+
+
+def _is_quick(trees: Trees, n_rows: int) -> bool:
+    return n_rows * (trees.n_trees + trees.n_inputs // KEYS_PER_PAIR) < FEWEST_THREAD_PAIRS
+
+
 def _each_block(trees: Trees, n_rows: int, n_threads: int, work: Callable[[tuple[int, int]], Any]) -> list[Any]:
+    if _is_quick(trees, n_rows):
+        return [work((0, n_rows))]
     longest = max(BLOCK_KEYS // trees.n_inputs, FEWEST_BLOCK_ROWS)
     if trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
-    if n_rows * trees.n_trees < FEWEST_THREAD_PAIRS and n_rows <= longest:
-        return [work((0, n_rows))]
     return list(in_threads(work, spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads), n_threads))
 
 
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> np.ndarray:
     """float64 (rows, classes or outputs): the sum of the trees' predictions."""
-    trees = model.trees
-    totals = np.zeros((matrix.shape[0], trees.n_classes or trees.n_outputs))
+    trees, handle, n_rows = model.trees, handle_of(model), matrix.shape[0]
+    totals = np.zeros((n_rows, trees.n_classes or trees.n_outputs))
+    if n_rows == 1:
+        _walk_block(handle, _rows(matrix, (0, 1), dtype), hard, totals, _NO_LEAVES)
+        return totals
 
     def work(span: tuple[int, int]) -> None:
-        keys = make_keys(trees, matrix[span[0] : span[1]], dtype)
-        _walk_block(trees, keys, new_pairs(), hard, totals[span[0] : span[1]], _NO_LEAVES)
+        _walk_block(handle, _rows(matrix, span, dtype), hard, totals[span[0] : span[1]], _NO_LEAVES)
 
-    _each_block(trees, len(totals), n_threads, work)
+    _each_block(trees, n_rows, n_threads, work)
     return totals
 
 
 def leaves(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.ndarray:
     """int32 (rows, trees): the node that each row ends in."""
-    trees = model.trees
-    leaf_ids = np.empty((matrix.shape[0], trees.n_trees), np.int32)
+    leaf_ids = np.empty((matrix.shape[0], model.trees.n_trees), np.int32)
 
     def work(span: tuple[int, int]) -> None:
-        keys = make_keys(trees, matrix[span[0] : span[1]], dtype)
-        _walk_block(trees, keys, new_pairs(), False, _NO_VOTES, leaf_ids[span[0] : span[1]])
+        _walk_block(handle_of(model), _rows(matrix, span, dtype), False, _NO_VOTES, leaf_ids[span[0] : span[1]])
 
-    _each_block(trees, len(leaf_ids), n_threads, work)
+    _each_block(model.trees, len(leaf_ids), n_threads, work)
     return leaf_ids
 
 
 @kernel
 def _vote_out_of_bag(
-    forest: Trees,
-    keys: Keys,
-    scratch: np.ndarray,
+    handle: np.ndarray,
+    rows: np.ndarray,
     hard: bool,
     first_tree: int,
     in_bag: np.ndarray,
     targets: np.ndarray,
-    first_row: int,
+    block_start: int,
     running: OutOfBag,
     curve: np.ndarray,
-) -> None:
+) -> int:
     """Add a block's votes to `running`, and write its summed loss and its rows with a vote after each tree."""
-    trees, block, pairs, state = pointers(forest), pointers(keys), pointers(scratch), pointers(running)
-    width, n_rows = running.totals.shape[1], len(running.totals)
-    walked = np.empty(PAIRS, np.int64)
+    trees = trees_at(pointers(handle))
+    owner, scratch = make_block(trees, rows), np.empty(SCRATCH + TILE, np.int64)
+    block, pairs, state = pointers(owner), pointers(scratch), pointers(running)
+    width, all_rows, voters = running.totals.shape[1], len(running.totals), offset(pairs, SCRATCH)
     for index in range(len(in_bag)):
         tree, bits = first_tree + index, offset(pointers(in_bag), index * in_bag.shape[1])
-        row, end = first_row, first_row + block.n_rows
         fetch_trees(trees, tree, tree + 1, block.n_rows)
-        while row < end:
-            count = 0
-            while row < end and count < PAIRS:
-                set_pair(pairs, count, trees, tree, block, row - first_row)
-                walked[count] = row
-                count += 1 - (bits[row >> 3] >> (row & 7) & 1)
-                row += 1
-            leaves = descend(trees, block, pairs, count)
+        for first_row in range(0, block.n_rows, TILE):
+            n_rows, first, count = min(TILE, block.n_rows - first_row), block_start + first_row, 0
+            fetch_keys(trees, block, first_row)
+            start_pairs(trees, block, first_row, n_rows, tree, pairs, count)
+            for i in range(n_rows):
+                pairs[NODES + count], pairs[TAGS + count], voters[count] = pairs[NODES + i], pairs[TAGS + i], i
+                count += 1 - (bits[(first + i) >> 3] >> ((first + i) & 7) & 1)
+            descend(trees, block, first_row, pairs, count)
             for i in range(count):
-                voter = walked[i]
-                add_vote(trees, tree, key_in(np.int64(trees.nodes[leaves[i]])), hard, state.totals, voter * width)
-                state.n_votes[voter] += 1
-                state.losses[voter] = vote_loss(
-                    trees, state.totals, voter * width, state.n_votes[voter], pointers(targets), voter, n_rows
+                row, leaf_key = first + voters[i], key_in(np.int64(trees.nodes[pairs[LEAVES + voters[i]]]))
+                add_vote(trees, tree, leaf_key, hard, state.totals, row * width)
+                state.n_votes[row] += 1
+                state.losses[row] = vote_loss(
+                    trees, state.totals, row * width, state.n_votes[row], pointers(targets), row, all_rows
                 )
         loss, n_voted = 0.0, 0
-        for row in range(first_row, end):
+        for row in range(block_start, block_start + block.n_rows):
             loss += state.losses[row]
             n_voted += state.n_votes[row] > 0
         curve[index, 0], curve[index, 1] = loss, n_voted
+    return keep_alive(owner.keys, scratch)
 
 
 def vote_out_of_bag(
@@ -164,8 +190,9 @@ def vote_out_of_bag(
 
         def work(span: tuple[int, int]) -> np.ndarray:
             curve = np.empty((end - first, 2))
-            keys = make_keys(trees, matrix[span[0] : span[1]], dtype)
-            _vote_out_of_bag(trees, keys, new_pairs(), hard, first, in_bag, targets, span[0], running, curve)
+            _vote_out_of_bag(
+                handle_of(model), _rows(matrix, span, dtype), hard, first, in_bag, targets, span[0], running, curve
+            )
             return curve
 
         return np.sum(_each_block(trees, sampling.n_rows, n_threads, work), axis=0)

@@ -1,13 +1,12 @@
 """The search for surrogates on the CPU: a thread takes a tree, and a few features at a time."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ..rules.surrogates import Search, find_leaf, keep_best, make_item, visit_split
 from ..tables import Coded, Model, Sampling, Trees
-from .bags import bags
+from .bagging import bags
 from .lanes import pointers
 from .runtime import kernel
 from .surrogate_pass import Steps, search_surrogates
@@ -46,8 +45,6 @@ def _keep_best(search: Search) -> None:
 def add_surrogates(
     model: Model,
     coded: Coded,
-    matrix: Any,
-    dtype: np.dtype,
     sampling: Sampling,
     seed: int,
     numbers: range,

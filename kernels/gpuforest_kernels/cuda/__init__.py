@@ -2,9 +2,9 @@
 
 import cupy as xp
 
-from .bags import bags
-from .encode import encode
-from .grow import grow
+from .bagging import bags
+from .coding import encode
+from .growth import grow
 from .predict import leaves, vote_out_of_bag, votes
 from .runtime import problem, to_device, to_host, use_device
 from .surrogates import add_surrogates

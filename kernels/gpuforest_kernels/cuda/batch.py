@@ -148,7 +148,8 @@ def record_split(
     """Turn a leaf into a split and start its children. Returns the left one.
 
     `cut` is the feature, the node's lowest and highest code, the last code that goes left, the missing code or -1, and
-    1 if missing goes left. `sides` is the left size and weight, the highest code on the left and the lowest on the right.
+    1 if missing goes left. `sides` is the left size and weight, the highest code on the left and the lowest on the
+    right.
     """
     feature, low, high, _, missing_code, missing_left = cut
     n_left, left_weight, last_left, first_right = sides

@@ -75,7 +75,7 @@ def node_scale(batch: Batch, growth: Growth, bounds: Array, first_bound: int, we
 def code_bounds(
     by_warp: Any, coded: Coded, batch: Batch, tree: int, feature: int, first: int, end: int, staged: Any, stage_at: int
 ) -> tuple[int, int]:
-    """The lowest code, and twice the highest present one plus 1 if any is missing. Keeps the codes if `stage_at` > 0."""
+    """The lowest code, and twice the highest present one plus 1 if any is missing. Stages codes if `stage_at` > 0."""
     least, most, missing = NO_CODE, 0, False
     missing_code = np.int64(coded.missing_code[feature])
     at = first + thread_number()

@@ -1,4 +1,4 @@
-"""Splitting nodes whose rows are shared out over many blocks, a chunk each. Every step is one launch for all of them."""
+"""Splitting nodes whose rows are shared out over many blocks, a chunk each. Each step is one launch for them all."""
 
 from typing import Any, NamedTuple
 

@@ -27,7 +27,7 @@ from ..rules.levels import (
 )
 from ..rules.primitives import bit_length, float64_from_bits, float_bits
 from ..tables import Array, Coded, Growth, Sampling, is_regression
-from .bags import bags
+from .bagging import bags
 from .batch import sortable
 from .compiler import device
 from .runtime import kernel

@@ -13,7 +13,7 @@ from numba_cuda_mlir import cuda
 from ..cpu.runtime import spans
 from ..rules.routing import add_vote, fine_key, key_in, key_of, level_key, next_node, vote_loss
 from ..tables import Array, Model, OutOfBag, Sampling, Trees
-from .bags import bags
+from .bagging import bags
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel
 from .threads import atomically, ballot, block_number, count_bits, grid_thread, lane_number, thread_number, warp_sum

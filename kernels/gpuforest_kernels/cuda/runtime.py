@@ -92,7 +92,7 @@ def bundle_to_device(bundle: Bundle) -> Bundle:
 
 
 def free_bytes() -> int:
-    """What an allocation can still get: the device's free memory and the pool's idle blocks, within the pool's limit."""
+    """The device's free memory and the pool's idle blocks, within the pool's limit."""
     pool = cupy.get_default_memory_pool()
     free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
     return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)

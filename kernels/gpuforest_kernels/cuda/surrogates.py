@@ -5,7 +5,6 @@ A thread takes the rules' own steps through a small split. A warp takes a large 
 
 import itertools
 from functools import partial
-from typing import Any
 
 import cupy
 import numpy as np
@@ -38,7 +37,7 @@ from ..rules.surrogates import (
     visit_split,
 )
 from ..tables import MISSING_KEY, SMALL_NODE, Array, Coded, Model, Sampling, Trees
-from .bags import bags
+from .bagging import bags
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel, to_host
 from .threads import (
@@ -204,8 +203,6 @@ def _keep_best(search: Search) -> None:
 def add_surrogates(
     model: Model,
     coded: Coded,
-    matrix: Any,
-    dtype: np.dtype,
     sampling: Sampling,
     seed: int,
     numbers: range,

@@ -39,7 +39,7 @@ from ..tables import (
     Sampling,
     is_regression,
 )
-from .bags import fill_bag
+from .bagging import fill_bag
 from .by_row import ByRow, copy_by_row
 from .finish import finish_tree
 from .lanes import WIDTH, as_lanes, offset, pointers

@@ -10,7 +10,7 @@ from ..rules.draws import ROOT, shuffle_features, tree_key
 from ..rules.primitives import float_bits
 from ..tables import FIELDS, Array, Coded, Grown, Growth, Sampling, is_regression
 from . import large, medium
-from .bags import bags
+from .bagging import bags
 from .batch import (
     BLOCK_SIZED,
     CHUNKS,

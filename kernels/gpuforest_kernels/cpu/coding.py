@@ -11,7 +11,7 @@ from ..tables import MAX_CODES, NARROW_CODES, Coded
 from .lanes import offset, pointers
 from .runtime import in_threads, kernel, read_only, spans
 
-# Columns are copied and sorted in blocks of about this many values, but of no fewer columns than fill half a cache line.
+# Columns are copied and sorted in blocks of about this many values, and at least half a cache line across.
 BLOCK_VALUES = 1 << 17
 FEWEST_BYTES = 32
 # Rows that search a table in step, so that their loads overlap.

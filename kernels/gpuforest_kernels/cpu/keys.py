@@ -1,0 +1,83 @@
+"""Turning a block of rows into the keys that trees compare, on the CPU."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.primitives import bit_length, choose
+from ..rules.routing import fine_key, key_of, level_key
+from ..tables import MISSING_KEY, Array, Trees
+from .lanes import WIDTH, offset, pointers
+
+TILE = 256
+# The ways to take a step: the bare comparison, `rules.routing.next_node`, or straight from the values with no keys.
+PLAIN, GENERAL, DIRECT = range(3)
+
+
+class Block(NamedTuple):
+    """Rows that are ready to walk. Input i of row r has its key at `r // TILE * tile_keys + i * pitch + r % TILE`.
+
+    If any value is missing, a PLAIN block has a second copy of its inputs, 2**input_bits further on, in which missing
+    is the lowest key, not the highest. A node's flag then picks the copy, as part of the input's number.
+    """
+
+    way: int
+    values: Array  # (rows, features)
+    keys: Array  # uint32
+    n_rows: int
+    pitch: int
+    tile_keys: int
+    input_mask: int
+
+
+@inlined
+def fill_tile(trees: Trees, values: Any, n_rows: int, keys: Any, pitch: int, twice: bool) -> None:
+    for index in range(trees.n_inputs):
+        out = offset(keys, index * pitch)
+        if index == 0:
+            for row in range(n_rows):
+                out[row] = 0
+        elif index > trees.n_features:
+            fine = index - 1 - trees.n_features
+            for row in range(n_rows):
+                out[row] = fine_key(trees, fine, values[row * trees.n_features + trees.fine_features[fine]])
+        elif trees.n_levels[index] > 0:
+            for row in range(n_rows):
+                out[row] = level_key(values[row * trees.n_features + index - 1], np.int64(trees.n_levels[index]))
+        else:
+            for row in range(n_rows):
+                out[row] = key_of(values[row * trees.n_features + index - 1])
+        for row in range(n_rows if twice else 0):
+            out[(pitch << trees.input_bits) + row] = choose(out[row] == MISSING_KEY, 0, out[row])
+
+
+@inlined
+def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
+    """The way to walk, whether there are two copies, the pitch and the keys of a tile."""
+    n_rows, values = len(rows), pointers(rows)
+    numeric = not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
+    # Keys would cost more than the walk itself if a row has more values than its paths have steps.
+    if numeric and trees.n_features > trees.n_trees * bit_length(trees.node_start[trees.n_trees] // trees.n_trees):
+        return DIRECT, False, 0, 0
+    any_missing = False
+    for index in range(n_rows * trees.n_features):
+        any_missing |= values[index] != values[index]
+    general = trees.categorical or (any_missing and trees.max_surrogates > 0)
+    twice = any_missing and not general
+    # An odd number of cache lines keeps a row's keys in different cache sets.
+    pitch = n_rows if n_rows < WIDTH else ((min(n_rows, TILE) + WIDTH - 1) & -WIDTH) | WIDTH
+    return choose(general, GENERAL, PLAIN), twice, pitch, pitch * (trees.n_inputs + (twice << trees.input_bits))
+
+
+@inlined
+def make_block(trees: Trees, rows: np.ndarray) -> Block:
+    way, twice, pitch, tile_keys = plan_block(trees, rows)
+    keys = np.empty(-(-len(rows) // TILE) * tile_keys, np.uint32)
+    for first in range(0, choose(way == DIRECT, 0, len(rows)), TILE):
+        values, tile = (
+            offset(pointers(rows), first * trees.n_features),
+            offset(pointers(keys), first // TILE * tile_keys),
+        )
+        fill_tile(trees, values, min(TILE, len(rows) - first), tile, pitch, twice)
+    return Block(way, rows, keys, len(rows), pitch, tile_keys, (1 << (trees.input_bits + twice)) - 1)
