@@ -17,8 +17,9 @@ from safetensors.numpy import load_file, save_file
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import balanced_accuracy_score
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor, _model_file_storage, load
-from gpuforest._model_file_storage import FORMAT
+from gpuforest import RandomForestClassifier, RandomForestRegressor, load
+from gpuforest._model_file import storage
+from gpuforest._model_file.storage import FORMAT
 from gpuforest_kernels.model_check import model_arrays
 from tests.models.make import MODELS, answers
 from tests.tree_tables import KINDS, fit_kind, new_rows
@@ -189,7 +190,7 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(saved, monkeypatch,
         raise error
 
     old, forest = saved.read_bytes(), load(saved)
-    monkeypatch.setattr(_model_file_storage, "save_file", write_half)
+    monkeypatch.setattr(storage, "save_file", write_half)
     with pytest.raises(type(error)):
         forest.save(saved)
     assert saved.read_bytes() == old and list(saved.parent.iterdir()) == [saved]

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from gpuforest import load
-from gpuforest._model_file_storage import FORMAT, checksum, read_arrays
+from gpuforest._model_file.storage import FORMAT, checksum, read_arrays
 from gpuforest_kernels.tables import MASK_LEVELS
 from tests.tree_tables import KINDS, fit_kind, new_rows, walk
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpuforest._model_file_storage import FORMAT
+from gpuforest._model_file.storage import FORMAT
 from tests.tree_tables import fit_kind, new_rows
 
 MODELS = {

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._inputs import Schema
-from ._tree_arrays import TREE_LEAF, TreeArrays
+from .._inputs import Schema
+from .arrays import TREE_LEAF, TreeArrays
 
 SHOWN_LEVELS = 10
 EPOCH = datetime.datetime(1970, 1, 1)

@@ -7,8 +7,8 @@ import numpy as np
 from gpuforest_kernels.model_check import is_vector, require
 from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
-from ._history import FIRST_TREE, N_DRAWS, N_ROWS, TARGET_CHECKSUM
-from ._inputs import Schema
+from .._history import FIRST_TREE, N_DRAWS, N_ROWS, TARGET_CHECKSUM
+from .._inputs import Schema
 
 # A file sets no attribute but these, so it cannot shadow a method.
 ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", "_rounds", "_round_weights", "device_")

@@ -1,4 +1,4 @@
-"""The single trees of a fitted forest."""
+"""One tree with the methods of an estimator."""
 
 import numbers
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.paths import depth, paths
 
-from ._importance import feature_importances
-from ._predicting import leaf_ids
-from ._tree_arrays import TreeArrays, describe_tree
-from ._tree_text import tree_text
+from .._importance import feature_importances
+from .._predicting import leaf_ids
+from .arrays import TreeArrays, describe_tree
+from .text import tree_text
 
 # No tree needs these, and a pickled one should not carry them.
 PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights")

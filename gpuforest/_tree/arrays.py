@@ -12,7 +12,7 @@ from gpuforest_kernels.paths import depth
 from gpuforest_kernels.summary import Task, summarise
 from gpuforest_kernels.tables import MASK_LEVELS, Model, Trees
 
-from ._inputs import Schema
+from .._inputs import Schema
 
 # scikit-learn's marks for a leaf's children, and for its feature and threshold.
 TREE_LEAF, TREE_UNDEFINED = -1, -2

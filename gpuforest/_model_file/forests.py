@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest_kernels.model_check import checked_model, model_arrays, require
 
-from ._inputs import Schema
-from ._model_file_fitted import STORED, check_fitted, implied_attributes
-from ._model_file_storage import FORMAT, check_format, damaged, read_arrays, write_arrays
-from ._model_file_values import Arrays, decode_value, encode_value, under_prefix, with_prefix
-from ._parameters import check_parameter
+from .._inputs import Schema
+from .._parameters import check_parameter
+from .fitted import STORED, check_fitted, implied_attributes
+from .storage import FORMAT, check_format, damaged, read_arrays, write_arrays
+from .values import Arrays, decode_value, encode_value, under_prefix, with_prefix
 
 ESTIMATORS = ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
 
