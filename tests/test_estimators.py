@@ -179,7 +179,7 @@ def test_a_classifier_refuses_continuous_targets():
     ("shape", "y", "what"),
     [
         ((2**30, 1), np.broadcast_to(0, 2**30), "rows"),
-        ((2, 2**24 + 1), [0, 1], "features"),
+        ((2, 2**20 + 1), [0, 1], "features"),
         ((2**16, 1), np.arange(2**16), "classes"),
         ((2, 1), np.broadcast_to(0, (2, 2**16)), "outputs"),
     ],

@@ -189,7 +189,7 @@ def test_bad_categorical_features(choice, message):
         ([[0, 0, 1], [0, 0, "a"]], TypeError, "column 2: it mixes numbers and text"),
         ([[10**400, 0, 0]], ValueError, "column 0.*too large"),
         (np.broadcast_to(0.0, (2**30, 3)), ValueError, "at most 1,073,741,823"),
-        (np.broadcast_to(0.0, (1, 2**24 + 1)), ValueError, "at most 16,777,216"),
+        (np.broadcast_to(0.0, (1, 2**20 + 1)), ValueError, "at most 1,048,576"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -7,7 +7,8 @@ import numpy as np
 from gpuforest_kernels.tables import MAX_CODES, MAX_WEIGHT
 
 MAX_ROWS = MAX_WEIGHT
-MAX_FEATURES = 2**24
+# A node shares 30 bits between its feature and its place in a level, so wider tables would leave only narrow trees.
+MAX_FEATURES = 2**20
 # A column with MAX_CODES codes is one whose values share codes, which levels must not.
 MAX_LEVELS = MAX_CODES - 1
 UNSEEN = -1
