@@ -16,6 +16,7 @@ from ._importance import feature_importances
 from ._inputs import to_host
 from ._parameters import Rule
 from ._predicting import leaf_ids, mean_votes
+from ._targets import rows_right
 from ._tree import Tree, decision_path
 
 
@@ -121,10 +122,11 @@ class Forest(MultiOutputMixin, BaseEstimator):
 
         truth, guess = to_host(y), to_host(self.predict(X))
         weights = None if sample_weight is None else to_host(sample_weight)
-        if self._classifies and guess.ndim == 2 and truth.shape == guess.shape:
-            # scikit-learn's accuracy refuses several outputs of more than two classes.
-            return float(np.average((truth == guess).all(axis=1), weights=weights))
-        return float((accuracy_score if self._classifies else r2_score)(truth, guess, sample_weight=weights))
+        if not self._classifies:
+            return float(r2_score(truth, guess, sample_weight=weights))
+        # scikit-learn's accuracy refuses many labels that `fit` takes, and several outputs of more than two classes.
+        right = rows_right(truth, guess)
+        return float(accuracy_score(right, np.ones_like(right), sample_weight=weights))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the forest to one file, which `gpuforest.load` opens on any machine.

@@ -33,6 +33,23 @@ def read_targets(y: Any, classify: bool) -> Targets:
     return Targets(values, classes)
 
 
+def rows_right(truth: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """Which rows have every output's label right. Labels that cannot be compared are an error, not a miss."""
+    true_columns, guessed_columns = _as_columns(truth), np.atleast_2d(guess.T)
+    if true_columns.shape != guessed_columns.shape:
+        raise ValueError(
+            f"Found inconsistent numbers of samples or outputs: y has the shape {truth.shape}, and the predictions "
+            f"{guess.shape}."
+        )
+    # Beside strings, NumPy would turn numbers into text.
+    kinds = {truth.dtype.kind, guess.dtype.kind}
+    dtype = None if len(kinds) == 1 or kinds <= set("biuf") else object
+    right = np.ones(len(truth), bool)
+    for both in np.concatenate([true_columns, guessed_columns], axis=1, dtype=dtype):
+        right &= np.equal(*_number_labels(both)[1].reshape(2, -1))
+    return right
+
+
 def _as_columns(y: Any) -> np.ndarray:
     """(outputs, rows)"""
     if y is None:

@@ -194,3 +194,32 @@ def test_stages_are_timed():
     with timing.record() as seconds:
         make(RandomForestClassifier, n_estimators=50, oob_score=True).fit(X, y).predict(X)
     assert seconds.keys() == {"input", "encode", "grow", "assemble", "oob", "predict"}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda y: pd.Series(y, dtype=object),
+        lambda y: pd.Series(y > 0, dtype=object),
+        lambda y: pd.Series(pd.cut(y, 3)),
+        lambda y: y.astype("S"),
+        lambda y: y.astype("T"),
+        lambda y: y.astype(str),
+        lambda y: y.astype("M8[D]").tolist(),
+    ],
+)
+def test_score_takes_every_kind_of_label_that_fit_does(form):
+    y = np.arange(12) % 3
+    forest = RandomForestClassifier(1, bootstrap=False).fit(y[:, None], form(y))
+    X = np.where(np.arange(12) == 0, 1, y)[:, None]
+    assert forest.score(X, form(y)) == 11 / 12
+    assert forest.score(X, form(y), [11] + [1] * 11) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [(["0", "1"], "one kind"), ([0, np.nan], "missing"), ([0, 0.5], "continuous"), ([0, 1, 1], "inconsistent")],
+)
+def test_score_refuses_labels_that_it_cannot_compare(y, message):
+    with pytest.raises(ValueError, match=message):
+        RandomForestClassifier(1).fit([[0], [1]], [0, 1]).score([[0], [1]], y)
