@@ -14,10 +14,14 @@ from ._fitting import fit_forest
 from ._history import drawn_rows
 from ._importance import feature_importances
 from ._inputs import to_host
+from ._out_of_bag import OUT_OF_BAG
 from ._parameters import Rule
-from ._predicting import leaf_ids, mean_votes
+from ._predicting import leaf_ids
 from ._targets import rows_right
 from ._tree import Tree, decision_path
+
+# What only some fits set, so that an earlier fit's must not linger.
+OPTIONAL_ATTRIBUTES = ("feature_names_in_", *OUT_OF_BAG)
 
 
 class Forest(MultiOutputMixin, BaseEstimator):
@@ -70,7 +74,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
         self
         """
         fitted = fit_forest(self, X, y, sample_weight)
-        others = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        others = {name: value for name, value in vars(self).items() if name not in OPTIONAL_ATTRIBUTES}
         # One assignment, which neither Ctrl-C nor another thread can find half done.
         self.__dict__ = others | fitted  # type: ignore[misc]
         self._derived = None, {}
@@ -189,11 +193,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
         if "_model" not in state:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
         return state
-
-    def _mean_votes(self, X: Any) -> Any:
-        """float64 (rows, classes or outputs), in units of 2**_target_exponent."""
-        state = self._state()
-        return mean_votes(state, X, state.get("voting") == "hard")
 
     def _tree(self, number: int) -> Tree:
         return self._derive(number, lambda _: Tree(self, number))

@@ -12,6 +12,8 @@ from ._predicting import in_user_units
 if TYPE_CHECKING:
     from ._fitting import Job
 
+OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_")
+
 
 def out_of_bag_attributes(
     state: dict[str, Any], job: "Job", hard: bool, scorer: Any, keep: np.ndarray | None, whole: np.ndarray | None

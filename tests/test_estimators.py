@@ -223,3 +223,16 @@ def test_score_takes_every_kind_of_label_that_fit_does(form):
 def test_score_refuses_labels_that_it_cannot_compare(y, message):
     with pytest.raises(ValueError, match=message):
         RandomForestClassifier(1).fit([[0], [1]], [0, 1]).score([[0], [1]], y)
+
+
+def test_a_fit_keeps_a_subclass_s_attributes_and_drops_its_own_stale_ones():
+    class Centred(RandomForestRegressor):
+        def fit(self, X, y):
+            self.mean_ = np.mean(y)
+            return super().fit(X, y - self.mean_)
+
+    y = np.arange(10.0)
+    forest = Centred(40, oob_score=True, random_state=0).fit(pd.DataFrame({"a": y}), y)
+    forest.set_params(oob_score=False).fit(y[:, None], y)
+    assert forest.mean_ == 4.5
+    assert not {"feature_names_in_", "oob_score_", "oob_prediction_", "oob_error_curve_"} & vars(forest).keys()

@@ -9,12 +9,12 @@ from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
 from .._history import FIRST_TREE, N_DRAWS, N_ROWS, TARGET_CHECKSUM
 from .._inputs import Schema
+from .._out_of_bag import OUT_OF_BAG
 
 # A file sets no attribute but these, so it cannot shadow a method.
 ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", "_rounds", "_round_weights", "device_")
 CLASSIFIER = ("classes_",)
 REGRESSOR = ("_lowest_target", "_highest_target")
-OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_")
 STORED = ALWAYS + CLASSIFIER + REGRESSOR + OUT_OF_BAG
 
 # The exponents of the smallest and the largest float64.
