@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpuforest._inputs import learn, to_host
+from gpuforest._inputs import Schema, learn, to_host
 from tests.test_inputs_arrays import dense
 
 nan = np.nan
@@ -215,13 +215,34 @@ def test_duplicated_and_mixed_names_are_refused():
 
 def test_names_on_one_side_only_give_a_warning_and_match_by_position():
     named, plain = pd.DataFrame({"b": [1.0], "a": [2.0]}), np.array([[1.0, 2.0]])
-    with pytest.warns(UserWarning, match="X does not have valid feature names, but Forest was fitted with"):
-        assert_array_equal(dense(learn(named)[0].read(plain, estimator="Forest")), plain)
-    with pytest.warns(UserWarning, match="X has feature names, but Forest was fitted without"):
-        assert_array_equal(dense(learn(plain)[0].read(named, estimator="Forest")), plain)
+    with pytest.warns(UserWarning, match="X does not have valid feature names, but the forest was fitted with"):
+        assert_array_equal(dense(learn(named)[0].read(plain)), plain)
+    with pytest.warns(UserWarning, match="X has feature names, but the forest was fitted without"):
+        assert_array_equal(dense(learn(plain)[0].read(named)), plain)
     for columns in ([1, 0], pd.MultiIndex.from_tuples([("a", 1), ("a", 2)])):
         schema, matrix = learn(pd.DataFrame([["x", 2]], columns=columns))
         assert schema.names is None and dense(matrix).tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [3, 1, 2]])
+def test_integer_labels_in_another_order_are_refused(labels):
+    X = pd.DataFrame([[4, 5, 6]], columns=labels)
+    schema = Schema.from_state(*learn(X)[0].to_state())
+    for same in (X, X.to_numpy(), pd.DataFrame(X.to_numpy())):
+        assert dense(schema.read(same)).tolist() == [[4, 5, 6]]
+    with pytest.raises(ValueError, match=f"another order than in fit: the label {labels[2]} is where {labels[0]} was"):
+        schema.read(X[labels[::-1]])
+
+
+@pytest.mark.parametrize("X", [{"a": [1, 2]}, [{"a": 1}, {"a": 2}], np.zeros(2, [("a", int), ("b", float)])])
+def test_records_are_pointed_to_a_frame(X):
+    with pytest.raises(TypeError, match="Put them in a data frame"):
+        learn(X)
+
+
+def test_a_mixed_column_shows_a_value_of_each_kind():
+    with pytest.raises(TypeError, match=r"column 'age': it mixes numbers and text, such as 31 and '\?'"):
+        learn(pd.DataFrame({"age": [31, None, "?", 45]}))
 
 
 KINDS = {"numbers": [1, 2], "text": ["1", "2"], "dates": [dt.date(2020, 1, 1)] * 2, "durations": [dt.timedelta(1)] * 2}

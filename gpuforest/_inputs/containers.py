@@ -1,7 +1,7 @@
 """Telling one container from another."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Table(NamedTuple):
     source: Any  # a narwhals frame or a NumPy array, or else a grid
     shape: tuple[int, int]
     names: list[str] | None = None
+    labels: list[int] | None = None  # of a frame whose columns are labelled by integers
 
     def cells(self, keep: np.ndarray | None) -> Cells:
         """The rows for which `keep` is true."""
@@ -70,9 +71,10 @@ def open_table(X: Any) -> Table:
         frame = frames.open_frame(X)
         if frame is not None:
             check_shape(frame.shape)
-            return Table(frame, frame.shape, frames.column_names(frame))
+            return Table(frame, frame.shape, frames.column_names(frame), frames.integer_labels(frame))
     array = _table_of_lists(X) if isinstance(X, list | tuple) else _as_array(X)
     refuse_complex(array.dtype)
+    _refuse_records(array)
     check_shape(array.shape)
     if not isinstance(array, np.ndarray):
         return Table(GpuGrid(array), array.shape)
@@ -106,6 +108,13 @@ def to_host(data: Any) -> np.ndarray:
         objects = np.array(data, object)
         return array if (objects == array).all() else objects
     return np.asarray(array)
+
+
+def _refuse_records(array: Any) -> None:
+    """Reshaping, which is the advice for other arrays of too few dimensions, would not help these."""
+    holds_objects = array.ndim < 2 and array.dtype == object and array.size
+    if array.dtype.names or (holds_objects and isinstance(array.flat[0], Mapping)):
+        raise TypeError("X holds dicts or records. Put them in a data frame first, as with pandas.DataFrame(X).")
 
 
 def _is_sparse(data: Any) -> bool:

@@ -37,6 +37,12 @@ def column_names(frame: nw.DataFrame[Any]) -> list[str] | None:
     return list(map(str, names)) if True in are_strings else None
 
 
+def integer_labels(frame: nw.DataFrame[Any]) -> list[int] | None:
+    """pandas' labels for a table with no header."""
+    labels: list[Any] = frame.columns
+    return list(map(int, labels)) if all(isinstance(label, int | np.integer) for label in labels) else None
+
+
 def as_one_array(frame: nw.DataFrame[Any]) -> np.ndarray | None:
     """A frame whose columns share a plain numeric type, with no work for each column and, in pandas, no copy."""
     native = frame.to_native()

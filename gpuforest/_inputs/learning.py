@@ -55,7 +55,7 @@ def learn(X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | N
                 study(feature, cells.distinct(feature)[0])
             for feature in set(cells.huge_features()).difference(chosen or ()):
                 study(feature, cells.column(feature))
-    schema = Schema(table.names, kinds, origins, levels)
+    schema = Schema(table.names, kinds, origins, levels, table.labels)
     return schema, schema.convert(cells)
 
 

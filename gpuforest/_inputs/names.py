@@ -13,15 +13,15 @@ def column_label(names: Any, feature: int) -> str:
     return f"column {feature}" if names is None else f"column {names[feature]!r}"
 
 
-def match_names(fitted: Sequence[str] | None, given: list[str] | None, estimator: str) -> list[int] | None:
+def match_names(fitted: Sequence[str] | None, given: list[str] | None) -> list[int] | None:
     """The place among `given` of each fitted column, or None if columns are to be taken in their order."""
     if fitted == given:
         return None
     if fitted is None:
-        warnings.warn(f"X has feature names, but {estimator} was fitted without feature names", stacklevel=3)
+        warnings.warn("X has feature names, but the forest was fitted without feature names", stacklevel=3)
         return None
     if given is None:
-        message = f"X does not have valid feature names, but {estimator} was fitted with feature names"
+        message = "X does not have valid feature names, but the forest was fitted with feature names"
         warnings.warn(message, stacklevel=3)
         return None
     places = {name: place for place, name in enumerate(given)}
@@ -32,6 +32,16 @@ def match_names(fitted: Sequence[str] | None, given: list[str] | None, estimator
             + _listing("Feature names seen at fit time, yet now missing", set(fitted) - places.keys())
         )
     return [places[name] for name in fitted]
+
+
+def check_label_order(fitted: list[int] | None, given: list[int] | None) -> None:
+    """Integer labels may be names or mere positions, so the same ones in another order have no safe reading."""
+    if fitted and given and fitted != given and set(fitted) == set(given):
+        place = next(place for place, label in enumerate(given) if label != fitted[place])
+        raise ValueError(
+            f"X has its columns in another order than in fit: the label {given[place]} is where {fitted[place]} was. "
+            "Only string names are matched by name. Restore the order, or fit with X.columns = X.columns.astype(str)."
+        )
 
 
 def _listing(title: str, names: set[str]) -> str:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import numbers
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,11 @@ def _convert(cells: np.ndarray) -> np.ndarray:
     types = set(map(type, cells))
     kinds = sorted(set(map(_kind_of, types)))
     if len(kinds) > 1:
-        raise TypeError(f"it mixes {' and '.join(kind.name.lower() for kind in kinds)}. Convert it to one type.")
+        names = " and ".join(kind.name.lower() for kind in kinds)
+        examples = (next(cell for cell in cells if _kind_of(type(cell)) == kind) for kind in kinds)
+        raise TypeError(
+            f"it mixes {names}, such as {' and '.join(map(reprlib.repr, examples))}. Convert it to one type."
+        )
     if kinds == [Kind.TEXT]:
         return as_objects([_text(cell) for cell in cells])
     if kinds in ([Kind.DATES], [Kind.DURATIONS]):

@@ -10,7 +10,7 @@ from .columns import Column, Kind, as_numbers, level_keys
 from .containers import Cells, open_table
 from .grids import device_of
 from .matrix import FLOAT32, FLOAT64, MAX_FEATURES, MAX_LEVELS, MAX_ROWS, UNSEEN, Matrix, float_type
-from .names import column_label, match_names
+from .names import check_label_order, column_label, match_names
 from .objects import as_objects
 
 PLAIN_TYPES = {np.dtype(code): float_type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
@@ -32,13 +32,18 @@ class Schema:
     """
 
     def __init__(
-        self, names: list[str] | None, kinds: np.ndarray, origins: np.ndarray, levels: dict[int, list[Any]]
+        self,
+        names: list[str] | None,
+        kinds: np.ndarray,
+        origins: np.ndarray,
+        levels: dict[int, list[Any]],
+        labels: list[int] | None,
     ) -> None:
         self.n_features = len(kinds)
         self.names = None if names is None else as_objects(names)
         self.n_levels = np.zeros(len(kinds), np.int32)
         self.n_levels[list(levels)] = [len(keys) for keys in levels.values()]
-        self._names, self._kinds, self._origins = names, kinds, origins
+        self._names, self._kinds, self._origins, self._labels = names, kinds, origins, labels
         self._level_numbers = {feature: dict(zip(keys, itertools.count())) for feature, keys in levels.items()}
         self._has_origins = bool(origins.any())
         # The features that an array of numbers cannot supply as they stand.
@@ -48,24 +53,25 @@ class Schema:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Schema)
-            and (self._names, self._level_numbers) == (other._names, other._level_numbers)
+            and (self._names, self._labels, self._level_numbers) == (other._names, other._labels, other._level_numbers)
             and np.array_equal(self._kinds, other._kinds)
             and np.array_equal(self._origins, other._origins)
         )
 
-    def read(self, X: Any, keep: np.ndarray | None = None, estimator: str = "gpuforest") -> Matrix:
-        """Convert a table, or its rows for which `keep` is true. Messages call the reader `estimator`."""
+    def read(self, X: Any, keep: np.ndarray | None = None) -> Matrix:
+        """Convert a table, or its rows for which `keep` is true."""
         if self._is_plain and type(X) is np.ndarray and keep is None:
             shape, dtype = X.shape, PLAIN_TYPES.get(X.dtype)
             if dtype is not None and len(shape) == 2 and shape[1] == self.n_features and 0 < shape[0] <= MAX_ROWS:
                 return Matrix(X, dtype, None)
         table = open_table(X)
-        order = match_names(self._names, table.names, estimator)
+        check_label_order(self._labels, table.labels)
+        order = match_names(self._names, table.names)
         if order is not None:
             table = table._replace(source=table.source[:, order], names=self._names)
         if table.shape[1] != self.n_features:
             raise ValueError(
-                f"X has {table.shape[1]} features, but {estimator} is expecting {self.n_features} features as input."
+                f"X has {table.shape[1]} features, but gpuforest is expecting {self.n_features} features as input."
             )
         return self.convert(table.cells(keep))
 
@@ -125,12 +131,13 @@ class Schema:
             for feature, keys in sorted(self._level_numbers.items())
         ]
         names = None if self._names is None else list(self._names)
-        return {"names": names, "levels": levels}, {"kinds": self._kinds, "origins": self._origins}
+        labels = {} if self._labels is None else {"labels": list(self._labels)}
+        return {"names": names, "levels": levels, **labels}, {"kinds": self._kinds, "origins": self._origins}
 
     @classmethod
     def from_state(cls, header: Any, arrays: dict[str, np.ndarray]) -> "Schema":
         """The reverse of `to_state`. Raises ValueError for a state that it cannot have given."""
-        _require(isinstance(header, dict) and header.keys() == {"names", "levels"}, "fields")
+        _require(isinstance(header, dict) and header.keys() - {"labels"} == {"names", "levels"}, "fields")
         _require({"kinds", "origins"} <= arrays.keys(), "arrays")
         names, kinds, origins = header["names"], np.array(arrays["kinds"]), np.array(arrays["origins"])
         _require(kinds.dtype == np.uint8 and kinds.ndim == 1 and 0 < len(kinds) <= MAX_FEATURES, "kinds")
@@ -138,6 +145,10 @@ class Schema:
         _require(origins.dtype == FLOAT64 and origins.shape == kinds.shape, "origins")
         _require((np.abs(origins) <= 2.0**64).all(), "origins")
         _require(names is None or (_is_list_of(names, {str}) and len(names) == len(set(names)) == len(kinds)), "names")
+        labels = header.get("labels")
+        _require(
+            labels is None or (_is_list_of(labels, {int}) and len(labels) == len(set(labels)) == len(kinds)), "labels"
+        )
         _require(_is_list_of(header["levels"], {list}), "levels")
         levels: dict[int, list[Any]] = {}
         for entry in header["levels"]:
@@ -145,7 +156,7 @@ class Schema:
             _require(entry[0] not in levels and origins[entry[0]] == 0, "levels")
             levels[entry[0]] = _checked_levels(entry[1], Kind(kinds[entry[0]]))
         _require(levels.keys() >= set(np.flatnonzero(kinds == Kind.TEXT).tolist()), "levels")
-        return cls(names, kinds, origins, levels)
+        return cls(names, kinds, origins, levels, labels)
 
 
 def _coarsest_unit(nanoseconds: list[int]) -> tuple[str, int]:
