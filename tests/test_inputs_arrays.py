@@ -200,8 +200,8 @@ def test_bad_tables_are_refused_at_fit_and_predict(X, error, message):
 
 
 def test_the_number_of_features_is_checked():
-    with pytest.raises(ValueError, match="X has 2 features, but Forest is expecting 3 features as input"):
-        learn(SMALL)[0].read(np.zeros((1, 2)), estimator="Forest")
+    with pytest.raises(ValueError, match="X has 2 features, but gpuforest is expecting 3 features as input"):
+        learn(SMALL)[0].read(np.zeros((1, 2)))
 
 
 def test_the_limit_on_levels():
