@@ -107,7 +107,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
         n_nodes_ptr : array of shape (n_estimators + 1,)
             The column at which each tree's nodes start.
         """
-        return decision_path(self, leaf_ids(self._state(), X, on_host=True))
+        return decision_path(self._state(), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or the R² of a regressor.

@@ -121,3 +121,17 @@ def test_a_cuda_device_out_of_memory_keeps_the_old_forest(machine):
         forest.fit(*table(n_rows=20_000))
     machine.capacity = capacity
     assert_array_equal(forest.predict_proba(X), expected)
+
+
+def test_decision_path_keeps_to_one_model_if_the_forest_is_refitted_meanwhile():
+    X, y = table()
+    forest = make(RandomForestClassifier).fit(X, y)
+    expected, starts = forest.decision_path(X)
+
+    class Refitting:
+        def __array__(self, dtype=None, copy=None):
+            forest.set_params(random_state=99).fit(X, y)
+            return X
+
+    found, found_starts = forest.decision_path(Refitting())
+    assert np.array_equal(found_starts, starts) and (found != expected).nnz == 0

@@ -22,10 +22,10 @@ from .text import tree_text
 PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights")
 
 
-def decision_path(forest: Any, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
-    """From each row's leaf in each tree: the nodes that it passes, and the column at which each tree's nodes start."""
-    trees = forest._model.trees
-    passed, starts = paths(forest._model, leaves)
+def decision_path(state: dict[str, Any], X: Any) -> tuple[csr_matrix, np.ndarray]:
+    """The nodes that each row passes, and the column at which each tree's nodes start."""
+    trees, leaves = state["_model"].trees, leaf_ids(state, X, on_host=True)
+    passed, starts = paths(state["_model"], leaves)
     indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaves), len(trees.nodes)))
     return indicator, trees.node_start.copy()
 
@@ -42,11 +42,12 @@ class Tree:
     """
 
     def __init__(self, forest: Any, index: int) -> None:
-        index = range(forest._model.trees.n_trees)[index]
+        state = vars(forest)  # read once, since another thread may refit the forest
+        index = range(state["_model"].trees.n_trees)[index]
         # A forest of this tree alone reads tables, picks a device and finds labels just as the whole one does.
         self._forest = object.__new__(type(forest))
         attributes = vars(self._forest)
-        attributes.update(vars(forest), _model=select(forest._model, index, index + 1), voting="soft")
+        attributes.update(state, _model=select(state["_model"], index, index + 1), voting="soft")
         for name in PER_ROW:
             attributes.pop(name, None)
 
@@ -101,7 +102,7 @@ class Tree:
 
     def decision_path(self, X: Any) -> csr_matrix:
         """A sparse (rows, nodes) matrix that has a 1 for each node that a row passes."""
-        return decision_path(self._forest, leaf_ids(vars(self._forest), X, on_host=True))[0]
+        return self._forest.decision_path(X)[0]
 
     def get_depth(self) -> int:
         """The number of splits on the longest path."""
