@@ -299,3 +299,8 @@ learn([[1.0, "a"]])
 print({"narwhals", "pandas", "cupy", "scipy.sparse"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_an_iterator_of_categorical_features_is_refused():
+    with pytest.raises(ValueError, match="categorical_features must be"):
+        learn(SMALL, iter([0]))

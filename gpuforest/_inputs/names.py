@@ -1,7 +1,7 @@
 """Finding columns by name, index or mask. Messages follow scikit-learn's where it has one."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,8 @@ def chosen_features(choice: Any, names: list[str] | None, n_features: int) -> se
         return None
     if choice is None:
         return set()
-    is_collection = np.iterable(choice) and not isinstance(choice, str | bytes | dict)
+    # An iterator would be empty in the next fit.
+    is_collection = np.iterable(choice) and not isinstance(choice, str | bytes | dict | Iterator)
     entries: list[Any] = list(choice) if is_collection else [None]
     types = set(map(type, entries))
     if not entries:
