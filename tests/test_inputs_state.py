@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpuforest._inputs import Schema, decode_labels, encode_labels, learn
+from gpuforest._inputs import Schema, learn
+from gpuforest._model_file.labels import decode_labels, encode_labels
 
 TABLE = pd.DataFrame(
     {

@@ -5,9 +5,9 @@
 """
 
 from .containers import to_host
-from .labels import decode_labels, encode_labels
 from .learning import learn
 from .matrix import Matrix
+from .objects import as_objects
 from .schema import Schema
 
-__all__ = ["Matrix", "Schema", "decode_labels", "encode_labels", "learn", "to_host"]
+__all__ = ["Matrix", "Schema", "as_objects", "learn", "to_host"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import decode_labels, encode_labels
+from .labels import decode_labels, encode_labels
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,11 +1,11 @@
-"""Class labels as plain JSON data and arrays, for model files."""
+"""Class labels as plain JSON data and arrays."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-from .objects import as_objects
+from .._inputs import as_objects
 
 FIXED_SIZE = re.compile(
     r"\|b1|\|[iu]1|[<>](?:[iu][248]|f[248]|f16|[mM]8(?:\[(?:[1-9]\d{0,8})?(?:[YMWDhms]|[munpfa]s)\])?)"
