@@ -15,35 +15,57 @@ from ._weights import Bagging
 
 # A round is a run of trees that drew from the same rows in the same way. `_rounds` has these columns, and
 # `_round_weights` has for each round the weight of every row, or an empty array if no weights were given.
+# `_round_chances` likewise has each row's chance to be in a tree that class weights thin without a bootstrap.
 FIRST_TREE, N_ROWS, N_DRAWS, TARGET_CHECKSUM = range(4)
+ROUND_ATTRIBUTES = ("_rounds", "_round_weights", "_round_chances")
 
 
 def record_round(earlier: dict[str, Any] | None, targets: Targets, bagging: Bagging) -> dict[str, Any]:
-    """The attributes `_rounds` and `_round_weights` once the trees of this fit are added to `earlier`'s."""
-    weights = np.zeros(0) if bagging.weights is None else bagging.weights
-    if bagging.keep is not None:
-        weights = np.zeros(len(bagging.keep))
-        weights[bagging.keep] = bagging.weights
+    """The attributes in ROUND_ATTRIBUTES once the trees of this fit are added to `earlier`'s."""
+    weights, chances = _for_all_rows(bagging.weights, bagging.keep), _for_all_rows(bagging.chances, bagging.keep)
     checksum = zlib.crc32(np.ascontiguousarray(targets.values).data)
     entry = np.array([[0, targets.values.shape[1], bagging.n_draws, checksum]], np.int64)
     if earlier is None:
-        return {"_rounds": entry, "_round_weights": [weights]}
-    rounds, all_weights = earlier["_rounds"], earlier["_round_weights"]
-    if np.array_equal(rounds[-1, N_ROWS:], entry[0, N_ROWS:]) and np.array_equal(all_weights[-1], weights):
-        return {"_rounds": rounds, "_round_weights": all_weights}
+        return {"_rounds": entry, "_round_weights": [weights], "_round_chances": [chances]}
+    rounds, all_weights, all_chances = (earlier[name] for name in ROUND_ATTRIBUTES)
+    if all(
+        map(
+            np.array_equal,
+            (rounds[-1, N_ROWS:], all_weights[-1], all_chances[-1]),
+            (entry[0, N_ROWS:], weights, chances),
+        )
+    ):
+        return {name: earlier[name] for name in ROUND_ATTRIBUTES}
     entry[0, FIRST_TREE] = earlier["_model"].trees.n_trees
-    return {"_rounds": np.concatenate([rounds, entry]), "_round_weights": [*all_weights, weights]}
+    return {
+        "_rounds": np.concatenate([rounds, entry]),
+        "_round_weights": [*all_weights, weights],
+        "_round_chances": [*all_chances, chances],
+    }
+
+
+def _for_all_rows(values: np.ndarray | None, keep: np.ndarray | None) -> np.ndarray:
+    if values is None or keep is None:
+        return np.zeros(0) if values is None else values
+    spread = np.zeros(len(keep))
+    spread[keep] = values
+    return spread
 
 
 def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
     """For each tree, the rows in its bag, ascending, each as often as it was drawn."""
     rounds, drawn = state["_rounds"].tolist(), []
     ends = [entry[FIRST_TREE] for entry in rounds[1:]] + [state["_model"].trees.n_trees]
-    for (first, n_rows, n_draws, _), end, weights in zip(rounds, ends, state["_round_weights"], strict=True):
+    for (first, n_rows, n_draws, _), end, weights, chances in zip(
+        rounds, ends, state["_round_weights"], state["_round_chances"], strict=True
+    ):
         rows = (np.flatnonzero(weights) if len(weights) else np.arange(n_rows)).astype(np.int32)
-        sampling, _ = plan.plan_sampling(len(rows), n_draws, weights[rows] if len(weights) else None)
+        sampling, _ = plan.plan_sampling(
+            len(rows), n_draws, *(each[rows] if len(each) else None for each in (weights, chances))
+        )
         for tree in range(first, end):
-            drawn.append(rows.repeat(cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0] if n_draws else 1))
+            bag = cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0]
+            drawn.append(rows.repeat(bag if n_draws else bag > 0))
     return drawn
 
 

@@ -1,7 +1,6 @@
 """What each parameter may be, the limits on a job, and parameters turned into counts."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,15 +18,6 @@ LIMITS = {
     "trees": 2**24 - 1,
 }
 NOT_OFFERED = ("absolute_error", "poisson")
-FULL_GROWTH = {
-    "max_depth": None,
-    "min_samples_split": 2,
-    "min_samples_leaf": 1,
-    "min_weight_fraction_leaf": 0,
-    "max_leaf_nodes": None,
-    "min_impurity_decrease": 0,
-    "ccp_alpha": 0,
-}
 
 
 def check_limit(what: str, count: int) -> None:
@@ -131,12 +121,6 @@ def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
         if values["oob_score"]:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")
-        if values.get("class_weight") is not None and all(values[name] == off for name, off in FULL_GROWTH.items()):
-            warnings.warn(
-                "class_weight hardly changes the predictions of fully grown trees without a bootstrap, because their "
-                "leaves are pure. Set bootstrap=True, or raise min_samples_leaf.",
-                stacklevel=4,
-            )
 
 
 def draw_seed(random_state: Any) -> int:

@@ -19,6 +19,7 @@ class Bagging(NamedTuple):
     keep: np.ndarray | None  # which rows weigh more than zero, or None if all do
     weights: np.ndarray | None  # of the kept rows, or None if no weights were given
     n_draws: int  # 0 without a bootstrap
+    chances: np.ndarray | None = None  # without a bootstrap, each kept row's chance to be in a tree, unless all are 1
 
 
 def plan_bagging(targets: Targets, sample_weight: Any, class_weight: Any, bootstrap: bool, max_samples: Any) -> Bagging:
@@ -33,15 +34,21 @@ def plan_bagging(targets: Targets, sample_weight: Any, class_weight: Any, bootst
         raise ValueError("Every row has a weight of zero once class_weight is applied.")
     weights, shares = weights[keep], shares[keep]
     n_draws = count_draws(max_samples, len(weights)) if bootstrap else 0
+    chances = None
     if factors is not None:
-        factors = factors[keep]
+        natural = shares * (n_draws / shares.sum()) if bootstrap else np.ones(len(shares))
+        rates = _class_rates(natural, factors[keep], targets.values[:, keep], n_draws or len(shares))
         if bootstrap:
-            weights = _thinned_draws(shares, factors, targets.values[:, keep], n_draws)
+            weights = np.maximum(natural * np.minimum(rates, HIGHEST_RATE), np.finfo(float).tiny)
             n_draws = min(max(round(weights.sum()), 1), n_draws)
         else:
+            # A row that is kept less often weighs more when it is, so its mean weight is the one that was asked for.
+            kept_share = np.clip(rates, np.finfo(float).tiny, 1)
+            chances = None if (kept_share > 1 - 1e-9).all() else kept_share / kept_share.max()
             with np.errstate(over="ignore"):
-                weights = _checked(weights * factors, "sample_weight times class_weight")
-    return Bagging(None if keep.all() else keep, weights, n_draws)
+                weights = weights * (factors[keep] if chances is None else factors[keep] / chances)
+            weights = _checked(weights, "sample_weight times class_weight")
+    return Bagging(None if keep.all() else keep, weights, n_draws, chances)
 
 
 def _checked(weights: Any, name: str) -> np.ndarray:
@@ -93,17 +100,16 @@ def _look_up(table: dict, classes: np.ndarray) -> np.ndarray:
     return _checked([table.get(label, 1.0) for label in labels], "class_weight")
 
 
-def _thinned_draws(shares: np.ndarray, factors: np.ndarray, classes: np.ndarray, n_draws: int) -> np.ndarray:
-    """How often a tree should draw each row, on average.
+def _class_rates(natural: np.ndarray, factors: np.ndarray, classes: np.ndarray, n_draws: int) -> np.ndarray:
+    """How often a tree should take each row, as a multiple of its `natural` draws.
 
     A full tree gives a row a leaf of its own however often it was drawn, so drawing a heavy class more does little.
     What moves predictions is to draw the heaviest class at its natural rate and the others less.
     """
-    natural = shares * (n_draws / shares.sum())
     group = classes[0] if len(classes) == 1 else np.unique(classes, axis=1, return_inverse=True)[1].reshape(-1)
     enough = max(FEWEST_CLASS_DRAWS, math.sqrt(n_draws))
     fullness = np.minimum(np.bincount(group, natural) / enough, 1)[group]
     factors = factors / factors.max()
     # The second term keeps the bag from growing when all classes are small.
     unit = max((factors * fullness).max(), (factors * natural).sum() / n_draws)
-    return np.maximum(natural * np.minimum(factors / unit, HIGHEST_RATE), np.finfo(float).tiny)
+    return factors / unit

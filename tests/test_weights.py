@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor, load
 from tests.problems import CLASSIFIERS, ESTIMATORS, make, outputs, same_trees, table
 
 
@@ -46,9 +46,23 @@ def test_equal_class_weights_change_nothing(kind):
     assert same_trees(weighted, make(kind, max_depth=5).fit(X, y))
 
 
-def test_class_weights_that_cannot_act_give_a_warning():
-    with pytest.warns(UserWarning, match="class_weight hardly changes"):
-        make(ExtraTreesClassifier, class_weight="balanced").fit(*table())
+def test_class_weights_thin_trees_that_have_no_bootstrap(device, tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(6000, 3))
+    y = X[:, 0] + random.normal(size=6000) > 2.9
+    plain, balanced = (
+        ExtraTreesClassifier(20, class_weight=weight, device=device, random_state=0).fit(X[:3000], y[:3000])
+        for weight in (None, "balanced")
+    )
+    positives = X[3000:][y[3000:]]
+    assert balanced.predict(positives).mean() > plain.predict(positives).mean() + 0.4
+
+    balanced.save(tmp_path / "forest")
+    for tree, rows in zip(balanced, load(tmp_path / "forest").estimators_samples_, strict=True):
+        assert tree.tree_.n_node_samples[0] == len(rows) == len(set(rows))
+        assert y[rows].sum() == y[:3000].sum() and len(rows) < 300
+    on_cpu = ExtraTreesClassifier(20, class_weight="balanced", device="cpu", random_state=0).fit(X[:3000], y[:3000])
+    assert same_trees(balanced, on_cpu)
 
 
 @pytest.mark.parametrize(
@@ -95,12 +109,11 @@ def test_a_class_of_two_rows_does_not_starve_the_trees():
     assert not np.isnan(forest.oob_decision_function_).any()
 
 
-def test_class_weights_without_a_bootstrap_are_row_weights(device):
+def test_class_weights_without_a_bootstrap_are_the_mean_row_weights(device):
     X, y = table()
-    settings = {"bootstrap": False, "max_depth": 3}
-    by_class = make(RandomForestClassifier, device, class_weight={0: 5}, **settings).fit(X, y)
-    assert same_trees(by_class, make(RandomForestClassifier, **settings).fit(X, y, np.where(y == 0, 5, 1)))
-    assert not same_trees(by_class, make(RandomForestClassifier, **settings).fit(X, y))
+    forest = make(RandomForestClassifier, device, 200, bootstrap=False, max_depth=1, class_weight={0: 5}).fit(X, y)
+    at_roots = [tree.tree_.value[0, 0] * tree.tree_.weighted_n_node_samples[0] for tree in forest]
+    assert_allclose(np.mean(at_roots, axis=0), np.bincount(y) * [5, 1, 1], rtol=0.06)
 
 
 def test_class_weights_multiply_through_outputs():

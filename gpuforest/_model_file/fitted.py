@@ -7,12 +7,12 @@ import numpy as np
 from gpuforest_kernels.model_check import is_vector, require
 from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
-from .._history import FIRST_TREE, N_DRAWS, N_ROWS, TARGET_CHECKSUM
+from .._history import FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
 from .._inputs import Schema
 from .._out_of_bag import OUT_OF_BAG
 
 # A file sets no attribute but these, so it cannot shadow a method.
-ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", "_rounds", "_round_weights", "device_")
+ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", *ROUND_ATTRIBUTES, "device_")
 CLASSIFIER = ("classes_",)
 REGRESSOR = ("_lowest_target", "_highest_target")
 STORED = ALWAYS + CLASSIFIER + REGRESSOR + OUT_OF_BAG
@@ -52,7 +52,7 @@ def check_fitted(fitted: dict[str, Any], trees: Trees, classifies: bool) -> None
         _check_labels(fitted["classes_"], trees)
     else:
         _check_range(fitted["_lowest_target"], fitted["_highest_target"], trees)
-    _check_rounds(fitted["_rounds"], fitted["_round_weights"], trees)
+    _check_rounds(fitted["_rounds"], fitted["_round_weights"], fitted["_round_chances"], trees)
     _check_out_of_bag(fitted, trees)
 
 
@@ -69,7 +69,7 @@ def _check_range(lowest: Any, highest: Any, trees: Trees) -> None:
     require(np.isfinite([lowest, highest]).all() and (lowest <= highest).all(), "its range of targets is not valid")
 
 
-def _check_rounds(rounds: Any, all_weights: Any, trees: Trees) -> None:
+def _check_rounds(rounds: Any, all_weights: Any, all_chances: Any, trees: Trees) -> None:
     """These steer the kernel that draws a tree's rows again."""
     fault = "its record of the bootstraps is not valid"
     require(isinstance(rounds, np.ndarray) and rounds.dtype == np.int64 and isinstance(all_weights, list), fault)
@@ -77,7 +77,10 @@ def _check_rounds(rounds: Any, all_weights: Any, trees: Trees) -> None:
     firsts, sizes = rounds[:, FIRST_TREE], rounds[:, [N_ROWS, N_DRAWS]]
     require(firsts[0] == 0 and (firsts[:-1] < firsts[1:]).all() and firsts[-1] < trees.n_trees, fault)
     require((sizes >= [1, 0]).all() and sizes.max() <= MAX_WEIGHT, fault)
-    for n_rows, weights in zip(rounds[:, N_ROWS], all_weights, strict=True):
+    require(isinstance(all_chances, list) and len(all_chances) == len(all_weights), fault)
+    for index, (n_rows, weights, chances) in enumerate(zip(rounds[:, N_ROWS], all_weights, all_chances, strict=True)):
+        require(is_vector(chances, np.float64) and len(chances) in (0, n_rows), fault)
+        require(((chances >= 0) & (chances <= 1)).all() and not (len(chances) and rounds[index, N_DRAWS]), fault)
         require(is_vector(weights, np.float64) and len(weights) in (0, n_rows), fault)
         require(len(weights) == 0 or (weights.min() >= 0 and 0 < weights.max() < np.inf), fault)
 

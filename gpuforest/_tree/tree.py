@@ -19,7 +19,7 @@ from .arrays import TreeArrays, describe_tree
 from .text import tree_text
 
 # No tree needs these, and a pickled one should not carry them.
-PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights")
+PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights", "_round_chances")
 
 
 def decision_path(state: dict[str, Any], X: Any) -> tuple[csr_matrix, np.ndarray]:

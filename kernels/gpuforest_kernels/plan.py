@@ -12,12 +12,19 @@ DRAWS_PER_FEATURE = 16
 UNLIMITED = 2**31 - 1
 
 
-def plan_sampling(n_rows: int, n_draws: int, weights: np.ndarray | None) -> tuple[Sampling, float]:
+def plan_sampling(
+    n_rows: int, n_draws: int, weights: np.ndarray | None, chances: np.ndarray | None = None
+) -> tuple[Sampling, float]:
     """Positive `weights` bias the draws, or without a bootstrap (`n_draws` 0) become integer weights on the rows.
 
+    Without a bootstrap, a tree may also keep each row only by its entry of `chances`, of which some must be 1.
     Also returns the user's weight that one integer unit stands for.
     """
-    plain = Sampling(n_rows, n_draws, False, np.zeros(1, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int32), 0)
+    plain = Sampling(
+        n_rows, n_draws, False, np.zeros(1, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int32), 0, False
+    )
+    if chances is not None:
+        plain = plain._replace(thinned=True, bounds=(chances * 2.0**62).astype(np.int64))
     if weights is None:
         return plain, 1.0
     if (weights == weights[0]).all():
@@ -42,7 +49,10 @@ def _whole_multiples(weights: np.ndarray, unit: float) -> bool:
         return bool(units.sum() <= MAX_WEIGHT and np.allclose(units, np.rint(units), rtol=1e-12, atol=0))
 
 
-def root_weight(sampling: Sampling) -> int:
+def root_weight(sampling: Sampling) -> float:
+    """A tree's weight, or if rows are kept by chance its mean."""
+    if sampling.thinned:
+        return float((sampling.bounds * 2.0**-62 * (sampling.weights if sampling.weighted else 1)).sum())
     return sampling.n_draws or (int(sampling.weights.sum()) if sampling.weighted else sampling.n_rows)
 
 

@@ -46,9 +46,12 @@ class Sampling(NamedTuple):
     n_draws: int  # 0 without a bootstrap
     weighted: bool
     weights: Array  # int32 (rows,): used if weighted and there are no draws
-    bounds: Array  # int64 (rows,): a weighted draw picks the first row whose bound is above a 62-bit number
+    # int64 (rows,): a weighted draw picks the first row whose bound is above a 62-bit number. With no draws, a thinned
+    # tree keeps each row whose bound is above a number drawn for it.
+    bounds: Array
     guide: Array  # int32: the first candidate row for each value of that number's top bits
     guide_shift: int
+    thinned: bool
 
 
 class Growth(NamedTuple):

@@ -13,9 +13,9 @@ from .runtime import kernel
 
 @inlined
 def fill_bag(sampling: Sampling, seed: int, tree: int, bag: Any) -> None:
-    for row in range(sampling.n_rows):
-        bag[row] = undrawn_weight(sampling, row)
     key = tree_key(seed, tree, BOOTSTRAP)
+    for row in range(sampling.n_rows):
+        bag[row] = undrawn_weight(sampling, key, row)
     for index in range(sampling.n_draws):
         bag[drawn_row(sampling, key, index)] += 1
 

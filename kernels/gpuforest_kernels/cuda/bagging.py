@@ -24,7 +24,7 @@ def draw_bags(sampling: Sampling, seed: int, first_tree: int, blocks_per_tree: i
         if item < sampling.n_draws:
             cuda.atomic.add(atomically(out), index * sampling.n_rows + drawn_row(sampling, key, item), np.int32(1))
         elif sampling.n_draws == 0 and item < sampling.n_rows:
-            out[index * sampling.n_rows + item] = undrawn_weight(sampling, item)
+            out[index * sampling.n_rows + item] = undrawn_weight(sampling, key, item)
 
 
 def bags(sampling: Sampling, seed: int, trees: range) -> Array:

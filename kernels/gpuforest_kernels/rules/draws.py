@@ -47,9 +47,9 @@ def drawn_row(sampling: Sampling, key: int, index: int) -> int:
 
 
 @rule
-def undrawn_weight(sampling: Sampling, row: int) -> int:
+def undrawn_weight(sampling: Sampling, key: int, row: int) -> int:
     """A row's weight before any draw, which is all of it when there is no bootstrap."""
-    if sampling.n_draws > 0:
+    if sampling.n_draws > 0 or (sampling.thinned and sampling.bounds[row] <= draw(key, row) >> 1):
         return 0
     return np.int64(sampling.weights[row]) if sampling.weighted else 1
 
