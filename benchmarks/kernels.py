@@ -91,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         importlib.import_module(options.preload or "tests.ptx.stand_in")
 
     from gpuforest import RandomForestClassifier
-    from gpuforest_kernels.cuda import compiler, runtime, xp
+    from gpuforest_kernels.cuda import runtime, xp
 
     table = noisy(options.rows, n_test=options.rows // 2)
     forest = RandomForestClassifier(options.trees, max_depth=options.max_depth, device="cuda", random_state=0)
@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     capability = xp.cuda.Device().compute_capability
     for kernel in runtime.KERNELS:
         if kernel.function.__name__ in rows:
-            cubin = compiler.build(kernel.function, next(iter(kernel.loaded))[1], capability, kernel.threads)
+            cubin = kernel.cubin(next(iter(kernel.loaded))[1], capability)
             rows[kernel.function.__name__].update(resources(cubin, capability))
     rows = dict(sorted(rows.items(), key=lambda row: -next(iter(row[1].values()))))
     columns = list(next(iter(rows.values())))

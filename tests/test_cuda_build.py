@@ -26,20 +26,16 @@ def launched(machine):
 
 @pytest.mark.parametrize("capability", ["75", "120"])
 def test_every_kernel_assembles(launched, capability):
-    from gpuforest_kernels.cuda import compiler
-
     for kernel, kinds in launched:
-        cubin = compiler.build(kernel.function, kinds, capability, kernel.threads)
+        cubin = kernel.cubin(kinds, capability)
         assert cubin.read_bytes().startswith(b"\x7fELF")
         assert kernel.function.__name__.encode() + b"\0" in cubin.read_bytes()
         assert f".target sm_{capability}" in cubin.with_suffix(".ptx").read_text()
 
 
 def test_no_kernel_spills_registers_for_sm_90(launched):
-    from gpuforest_kernels.cuda import compiler
-
     for kernel, kinds in launched:
-        used = resources(compiler.build(kernel.function, kinds, "90", kernel.threads), "90")
+        used = resources(kernel.cubin(kinds, "90"), "90")
         assert used["registers"] > 0 and used["spilled"] == 0, kernel.function.__name__
 
 
@@ -60,8 +56,6 @@ def test_fusable_products_are_noticed():
 
 
 def test_no_product_can_fuse_with_a_sum(launched):
-    from gpuforest_kernels.cuda import compiler
-
     for kernel, kinds in launched:
-        ptx = compiler.build(kernel.function, kinds, "90", kernel.threads).with_suffix(".ptx").read_text()
+        ptx = kernel.cubin(kinds, "90").with_suffix(".ptx").read_text()
         assert fusable_products(ptx) == [], kernel.function.__name__

@@ -325,8 +325,8 @@ def test_missing_tool_skips_but_fails_in_ci(monkeypatch):
 # ---- The CuPy stand-in ----
 
 
-@pytest.fixture
-def machine():
+@pytest.fixture(autouse=True)
+def machine(_no_gpu_unless_asked):
     gc.collect()
     cupy.machine.reset()
     yield cupy.machine

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     rows: Array  # int32 (2, trees, row_capacity)
     weights: Array  # int32, likewise
     targets: Array  # int64 (outputs, 2, trees, row_capacity): classes, or values as integers that sort the same way
-    shares: Array  # int32 (outputs, trees, row_capacity): in small nodes, each row's class or fixed-point target
+    shares: Array  # int32 (outputs, trees, row_capacity): what `small.share_targets` notes for a level
     sketch: Array  # int32 (trees, node_capacity, FIELDS); children are numbered within the tree
     n_nodes: Array  # int32 (trees,)
     order: Array  # int32 (trees, ring)

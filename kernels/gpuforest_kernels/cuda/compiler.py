@@ -120,9 +120,9 @@ def _write_whole(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, threads: int) -> Path:
+def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int]) -> Path:
     """The cubin of a kernel for a compute capability such as "90". Its PTX lies beside it."""
-    identity = repr((kinds, threads, numba_cuda_mlir.__version__, tools.get_cuda_runtime_version()))
+    identity = repr((kinds, bounds, numba_cuda_mlir.__version__, tools.get_cuda_runtime_version()))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
     path = _cache_folder() / f"{function.__name__}-sm_{capability}-{digest}.cubin"
     with _lock:
@@ -133,7 +133,7 @@ def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str
         with mock.patch.object(
             tools, "get_gpu_compute_capability", lambda kind=str: version if kind is tuple else chip
         ):
-            kernel = cuda.jit(_rebound(function), chip=chip, capi=True, lto=False, launch_bounds=threads)
+            kernel = cuda.jit(_rebound(function), chip=chip, capi=True, lto=False, launch_bounds=bounds)
             built = compiler.compile_result(kernel, tuple(map(_compiler_type, kinds))).metadata
         _write_whole(path.with_suffix(".ptx"), built["ptx"].rstrip("\0").encode())
         _write_whole(path, bytes(built["cubin"]))

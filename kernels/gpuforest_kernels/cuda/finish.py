@@ -180,7 +180,7 @@ def list_levels(
     return 0, length
 
 
-@kernel(WARP)
+@kernel(WARP, resident_blocks=16)
 def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, out: Grown, step: int) -> None:
     """A block of one warp owns 32 places of a tree, and a lane one. The whole warp reads a node's rows when needed."""
     marks = cuda.shared.array(0, np.int32)

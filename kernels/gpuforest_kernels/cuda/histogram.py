@@ -117,12 +117,12 @@ def tile_end(batch: Batch, growth: Growth, first_channel: int, n_slots: int, n_t
 
 @device
 def clear_tile(batch: Batch, shared: Any, channels: Any, n_slots: int) -> None:
-    """The first tile also starts the scores, weights and row counts."""
+    """The first tile also starts the weights and row counts."""
     cuda.syncthreads()
     index = thread_number()
     while channels[0] == 0 and index < n_slots:
-        for plane in range(4):
-            shared[np.uint32(plane * MAX_SLOTS + index)] = 0
+        shared[np.uint32(WEIGHTS + index)] = 0
+        shared[np.uint32(ROWS + index)] = 0
         index += block_size()
     index = thread_number()
     while index < (channels[1] - channels[0]) * n_slots * choose(batch.regression, 2, 1):
@@ -234,7 +234,7 @@ def score_tile(growth: Growth, batch: Batch, shared: Any, layout: Any, channels:
         slot = thread_number()
         while slot < layout[4]:
             left_weight = left_sum(shared, WEIGHTS, slot, weight, layout, side)
-            score = float32_from_bits(word(shared, SCORES + side * MAX_SLOTS + slot))
+            score = float32_from_bits(word(shared, SCORES + side * MAX_SLOTS + slot) if channels[0] > 0 else 0)
             for index in range(channels[1] - channels[0]):
                 total = word(shared, TILE + index * plane_words + n_slots - 1)
                 if total > 0:

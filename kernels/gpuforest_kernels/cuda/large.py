@@ -189,7 +189,7 @@ def exchange_tile(
     cuda.syncthreads()
 
 
-@kernel(THREADS)
+@kernel(THREADS, resident_blocks=4)
 def sum_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns one feature of a chunk; a thread every 256th row, and then a slot."""
     shared, unused = cuda.shared.array(0, np.int32), cuda.shared.array(1, np.uint16)

@@ -16,13 +16,13 @@ from .threads import WARP, block_number, thread_number
 
 THREADS = 256
 WARPS = THREADS // WARP
-# Words of histogram, and codes kept between the passes, for a warp and for a block. A warp's share lets 16 to 32 blocks
+# Words of histogram, and codes kept between the passes, for a warp and for a block. A warp's share lets 16 blocks
 # live on one multiprocessor.
 WARP_TILE, WARP_STAGED = 2048, 512
 BLOCK_TILE, BLOCK_STAGED = 6144, 8192
 
 
-@kernel(THREADS)
+@kernel(THREADS, resident_blocks=2)
 def split_medium(
     coded: Coded,
     growth: Growth,

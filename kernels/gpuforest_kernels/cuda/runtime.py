@@ -1,6 +1,7 @@
 """Launching kernels through CuPy. A kernel sees each array as a bare pointer, and runs on CuPy's current stream."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cupy
@@ -33,8 +34,8 @@ def _flatten(value: Any, words: list[Any]) -> compiler.Kind:
 class Kernel:
     """Call as `kernel(blocks, *arguments)`. It is built on first use for each device and set of argument types."""
 
-    def __init__(self, function: Callable[..., Any], threads: int) -> None:
-        self.function, self.threads = function, threads
+    def __init__(self, function: Callable[..., Any], threads: int, resident_blocks: int) -> None:
+        self.function, self.threads, self.resident_blocks = function, threads, resident_blocks
         self.loaded: dict[tuple[int, tuple[compiler.Kind, ...]], Any] = {}
         KERNELS.append(self)
 
@@ -45,18 +46,24 @@ class Kernel:
         kinds = tuple(_flatten(argument, words) for argument in arguments)
         gpu = cupy.cuda.Device()
         if (gpu.id, kinds) not in self.loaded:
-            path = compiler.build(self.function, kinds, gpu.compute_capability, self.threads)
+            path = self.cubin(kinds, gpu.compute_capability)
             self.loaded[gpu.id, kinds] = cupy.RawModule(path=str(path)).get_function(self.function.__name__)
         self.loaded[gpu.id, kinds]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
+
+    def cubin(self, kinds: tuple[compiler.Kind, ...], capability: str) -> Path:
+        return compiler.build(self.function, kinds, capability, (self.threads, self.resident_blocks))
 
     def over(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` threads."""
         self(-(-count // self.threads), *arguments)
 
 
-def kernel(threads: int) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declare a kernel whose blocks have at most `threads` threads."""
-    return lambda function: Kernel(function, threads)
+def kernel(threads: int, resident_blocks: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel whose blocks have at most `threads` threads.
+
+    Its registers are limited so that `resident_blocks` blocks fit a multiprocessor.
+    """
+    return lambda function: Kernel(function, threads, resident_blocks)
 
 
 def problem(number: int) -> str | None:

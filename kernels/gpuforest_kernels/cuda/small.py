@@ -12,7 +12,7 @@ from numba_cuda_mlir import cuda
 
 from ..rules.draws import LEFT, RIGHT, draw, features_wanted, ring_walk, search_goes_on
 from ..rules.nodes import NO_CODE
-from ..rules.primitives import choose
+from ..rules.primitives import bit_length, choose
 from ..rules.scores import (
     NO_CUT,
     channel_score,
@@ -41,9 +41,18 @@ from .batch import (
 )
 from .compiler import device
 from .runtime import kernel
-from .threads import HUGE, WARP, ballot, block_number, count_bits, from_lane, lane_number, lanes_before
-
-NO_CLASS = 2**31 - 1
+from .threads import (
+    ALL_LANES,
+    HUGE,
+    WARP,
+    ballot,
+    block_number,
+    count_bits,
+    from_lane,
+    lane_number,
+    lanes_before,
+    warp_max,
+)
 
 
 @device
@@ -57,7 +66,11 @@ def target_bounds(batch: Batch, output: int, at: int, first: int, end: int) -> t
 
 @device
 def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int) -> float:
-    """Write this lane's entries of `shares`. Returns the node's fixed-point scale, or 0 if it is pure."""
+    """Write this lane's entries of `shares`. Returns the node's fixed-point scale, or 0 if it is pure.
+
+    In regression a lane's entry is its fixed-point target. For classes, each has the mask of its lanes at the place
+    where it would start if the node were sorted by class.
+    """
     lane, pure, widest = lane_number(), True, 0.0
     least = most = 0
     for output in range(growth.n_outputs):
@@ -69,12 +82,17 @@ def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: i
         return 0.0
     scale = target_scale(widest, weight) if batch.regression else 1.0
     for output in range(growth.n_outputs):
-        share = target_at(batch, output, at + lane)
+        share, place = target_at(batch, output, at + lane), lane
         if batch.regression:
             if growth.n_outputs > 1:
                 least = target_bounds(batch, output, at, first, end)[0]
             share = packed_target(value_of(share), batch.weights[at + lane], value_of(least), scale, 32) >> 32
-        batch.shares[output * batch.buffer_length + share_at + lane] = share
+        else:
+            label, share, place = share, 0, first
+            for other in range(first, end):
+                share |= choose(target_at(batch, output, at + other) == label, 1 << other, 0)
+                place += choose(target_at(batch, output, at + other) < label, 1, 0)
+        batch.shares[output * batch.buffer_length + share_at + place] = share
     return scale
 
 
@@ -93,33 +111,37 @@ def settled(
 
 
 @device
-def survey(codes: Any, batch: Batch, at: int, first: int, end: int, cut: Any) -> tuple[int, int, int, int]:
-    """The lanes on the left of a cut and their weight, the highest code there and the lowest on the right."""
-    limit, missing_code, missing_left = cut
-    left_lanes, left_weight, last_left, first_right = 0, 0, 0, NO_CODE
-    for lane in range(first, end):
-        code = np.int64(codes[np.uint32(lane)])
-        if goes_left(code, limit, missing_code, missing_left != 0):
-            left_lanes |= 1 << lane
-            left_weight += batch.weights[at + lane]
-        last_left = max(last_left, choose(code <= limit, code, 0))
-        first_right = min(first_right, choose(code > limit and code != missing_code, code, NO_CODE))
-    return left_lanes, left_weight, last_left, first_right
+def lanes_within(codes: Any, first: int, end: int, limit: int) -> int:
+    """The node's lanes whose code is at most `limit`."""
+    lanes, lane = np.int32(0), np.int32(end)
+    while lane > first:
+        lane = np.int32(lane - 1)
+        lanes = np.int32(2 * lanes + choose(codes[np.uint32(lane)] <= np.int32(limit), 1, 0))
+    return (np.int64(lanes) & ALL_LANES) << first
+
+
+@device
+def weight_of(planes: Any, n_planes: int, lanes: int) -> int:
+    """The lanes' summed weight. Plane p has a bit for each lane whose weight has bit p, and a bootstrap needs few."""
+    weight = np.int32(0)
+    for plane in range(n_planes):
+        weight = np.int32(weight + (count_bits(planes[np.uint32(plane)] & lanes) << plane))
+    return np.int64(weight)
 
 
 @device
 def merit_of(
     growth: Growth,
     batch: Batch,
-    at: int,
+    planes: Any,
+    n_planes: int,
     share_at: int,
     first: int,
     end: int,
     weight: int,
     left_lanes: int,
-    left_weight: int,
 ) -> int:
-    score = np.float32(0)
+    score, left_weight = np.float32(0), weight_of(planes, n_planes, left_lanes)
     for output in range(growth.n_outputs):
         shares = output * batch.buffer_length + share_at
         if batch.regression:
@@ -129,19 +151,27 @@ def merit_of(
                 left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
             score += channel_score(growth.entropy, left, total, left_weight, weight)
             continue
-        # Each pass sums one class and finds the next one up.
-        label = -1
-        while label != NO_CLASS:
-            left, total, following = 0, 0, NO_CLASS
-            for lane in range(first, end):
-                other = np.int64(batch.shares[shares + lane])
-                share = choose(other == label, np.int64(batch.weights[at + lane]), 0)
-                left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
-                following = min(following, choose(other > label, other, NO_CLASS))
-            if total > 0:
-                score += channel_score(growth.entropy, left, total, left_weight, weight)
-            label = following
+        place = first
+        while place < end:
+            class_lanes = np.int64(batch.shares[shares + place])
+            left, total = (
+                weight_of(planes, n_planes, class_lanes & left_lanes),
+                weight_of(planes, n_planes, class_lanes),
+            )
+            score += channel_score(growth.entropy, left, total, left_weight, weight)
+            place += count_bits(class_lanes)
     return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first))
+
+
+@device
+def gap_at(codes: Any, first: int, end: int, limit: int, missing_code: int) -> tuple[int, int]:
+    """The highest present code on the left of a cut, and the lowest on the right."""
+    last_left, first_right = 0, NO_CODE
+    for lane in range(first, end):
+        code = np.int64(codes[np.uint32(lane)])
+        last_left = max(last_left, choose(code <= limit, code, 0))
+        first_right = min(first_right, choose(code > limit and code != missing_code, code, NO_CODE))
+    return last_left, first_right
 
 
 @device
@@ -159,6 +189,8 @@ def search(
     growth: Growth,
     batch: Batch,
     codes: Any,
+    planes: Any,
+    n_planes: int,
     tree: int,
     key: int,
     at: int,
@@ -190,26 +222,29 @@ def search(
         codes[np.uint32(lane)] = code
         cuda.syncwarp()
         varies = ballot(code != codes[np.uint32(first)]) & members != 0
-        any_missing = ballot(code == missing_code) & members != 0
+        missing_lanes = ballot(code == missing_code) & members
         if feature >= 0 and varies:
             n_found += 1
             limit = code
             if growth.random_cuts:
                 low, high = code_range(codes, first, end, missing_code)
-                base, shift = slot_layout(coded, growth, key, end - first, feature, low, high, any_missing)
+                base, shift = slot_layout(coded, growth, key, end - first, feature, low, high, missing_lanes != 0)
                 limit = last_left_code(base, shift, high, (code - base) >> shift)
-            for side in range(choose(code == missing_code, 0, choose(any_missing, 2, 1))):
-                left_lanes, left_weight, _, _ = survey(codes, batch, at, first, end, (limit, missing_code, side))
-                merit = merit_of(growth, batch, at, share_at, first, end, weight, left_lanes, left_weight)
+            left_lanes = lanes_within(codes, first, end, limit)
+            for side in range(choose(code == missing_code, 0, choose(missing_lanes != 0, 2, 1))):
+                merit = merit_of(
+                    growth, batch, planes, n_planes, share_at, first, end, weight, left_lanes | side * missing_lanes
+                )
                 rank = merit << 32 | (0xFFFFFFFF - 2 * n_found - side)
                 if rank > best_rank:
                     best_rank, best_feature, best_limit = rank, feature, limit
 
 
-@kernel(WARP)
+@kernel(WARP, resident_blocks=16)
 def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> None:
     """A block of one warp owns a subtree; a lane owns a position."""
     codes, ranks = cuda.shared.array(WARP, np.int32), cuda.shared.array(WARP, np.int64)
+    planes = cuda.shared.array(WARP, np.int32)
     tree, node, key, at, end, weight = queued_node(batch, level, SMALL, block_number())
     lane, first, depth = lane_number(), 0, level.depth
     share_at = min(at, other_buffer(batch, at))
@@ -220,10 +255,18 @@ def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> N
             active = False
             if lane == first:
                 mark_pure(batch, tree, node, depth)
+        own_weight = batch.weights[at + lane] if active else np.int32(0)
+        n_planes = bit_length(warp_max(own_weight))
+        for plane in range(n_planes):
+            mask = ballot(own_weight >> plane & 1 != 0)
+            if lane == 0:
+                planes[plane] = mask
         cuda.syncwarp()
         if active and growth.accuracy > 0.0:
             active = not settled(growth, batch, at, share_at, first, end, weight, scale)
-        rank, feature, limit = search(coded, growth, batch, codes, tree, key, at, share_at, first, end, weight, active)
+        rank, feature, limit = search(
+            coded, growth, batch, codes, planes, n_planes, tree, key, at, share_at, first, end, weight, active
+        )
 
         cuda.syncwarp()
         ranks[lane], codes[lane] = rank, limit
@@ -244,19 +287,17 @@ def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> N
         cuda.syncwarp()
         members = (1 << end) - (1 << first)
         any_missing = ballot(code == missing_code) & members != 0
-        child = n_left = left_weight = 0
+        side, child = ~rank & 1, 0
+        left_lanes = ballot(goes_left(code, limit, missing_code, side != 0)) & members
+        n_left, left_weight = count_bits(left_lanes), weight_of(planes, n_planes, left_lanes)
         if active:
-            side = ~rank & 1
-            left_lanes, left_weight, last_left, first_right = survey(
-                codes, batch, at, first, end, (limit, missing_code, side)
-            )
-            n_left = count_bits(left_lanes)
             place = choose(
                 left_lanes >> lane & 1 != 0, lanes_before(left_lanes), n_left + lanes_before(members ^ left_lanes)
             )
             move_row(batch, growth, at + lane, other_buffer(batch, at) + first + place)
             if lane == first:
                 low, high = code_range(codes, first, choose(growth.random_cuts, end, first), missing_code)
+                last_left, first_right = gap_at(codes, first, end, limit, missing_code)
                 cut = feature, low, high, limit, choose(any_missing, missing_code, -1), side
                 child = record_split(
                     coded, growth, batch, tree, node, depth, key, cut, (n_left, left_weight, last_left, first_right)

@@ -68,26 +68,41 @@ def from_lane(value: Any, lane: int) -> Any:
 
 
 @device
+def plus(a: Any, b: Any) -> Any:
+    """A sum that keeps int32 narrow, since a 64-bit value takes two shuffles."""
+    if isinstance(a, np.int32):
+        return np.int32(a + b)
+    return a + b
+
+
+# The five steps of each reduction are written out. The compiler would keep a loop's steps in local memory.
+@device
 def warp_sum(value: Any) -> Any:
-    for step in (16, 8, 4, 2, 1):
-        value += cuda.shfl_xor_sync(ALL_LANES, value, step)
-    return value
+    value = plus(value, cuda.shfl_xor_sync(ALL_LANES, value, 16))
+    value = plus(value, cuda.shfl_xor_sync(ALL_LANES, value, 8))
+    value = plus(value, cuda.shfl_xor_sync(ALL_LANES, value, 4))
+    value = plus(value, cuda.shfl_xor_sync(ALL_LANES, value, 2))
+    return plus(value, cuda.shfl_xor_sync(ALL_LANES, value, 1))
 
 
 @device
 def warp_max(value: Any) -> Any:
-    for step in (16, 8, 4, 2, 1):
-        value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, step))
-    return value
+    value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, 16))
+    value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, 8))
+    value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, 4))
+    value = max(value, cuda.shfl_xor_sync(ALL_LANES, value, 2))
+    return max(value, cuda.shfl_xor_sync(ALL_LANES, value, 1))
 
 
 @device
-def warp_running_sum(value: int) -> int:
-    for step in (1, 2, 4, 8, 16):
-        earlier = cuda.shfl_up_sync(ALL_LANES, value, step)
-        if lane_number() >= step:
-            value += earlier
-    return value
+def plus_earlier(value: Any, step: int) -> Any:
+    added = plus(value, cuda.shfl_up_sync(ALL_LANES, value, step))
+    return added if lane_number() >= step else value
+
+
+@device
+def warp_running_sum(value: Any) -> Any:
+    return plus_earlier(plus_earlier(plus_earlier(plus_earlier(plus_earlier(value, 1), 2), 4), 8), 16)
 
 
 @device

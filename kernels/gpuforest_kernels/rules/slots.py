@@ -19,7 +19,7 @@ MIN_SLOTS = 64
 @rule
 def random_threshold(coded: Coded, node_key: int, feature: int, low: int, high: int) -> float:
     """A value drawn evenly from the node's range of a feature."""
-    share = np.float64(draw(node_key, FIRST_CUT + feature) >> 10) * 2.0**-53
+    share = product(np.float64(draw(node_key, FIRST_CUT + feature) >> 10), 2.0**-53)
     least = max(lowest_value(coded, feature, low), -LARGEST)
     most = min(highest_value(coded, feature, high), LARGEST)
     return product(least, 1.0 - share) + product(most, share)
