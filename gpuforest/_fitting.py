@@ -65,7 +65,7 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
         if not targets.classes:
             kept = _scale_targets(kept, earlier, state)
 
-    sampling, state["_weight_unit"] = plan.plan_sampling(n_rows, bagging.n_draws, bagging.weights, bagging.chances)
+    sampling, _ = plan.plan_sampling(n_rows, bagging.n_draws, bagging.weights, bagging.chances)
     growth = _plan_growth(forest, state, sampling, targets)
     n_threads = count_threads(forest.n_jobs)
     work = min(bagging.n_draws or n_rows, n_rows) * len(numbers) * growth.max_features
@@ -89,7 +89,7 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
                 state.update(out_of_bag_attributes(state, job, hard, forest.oob_score, bagging.keep, whole))
     if earlier is not None and not numbers:
         warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
-        state.update({name: earlier[name] for name in (*ROUND_ATTRIBUTES, "_weight_unit", "device_")})
+        state.update({name: earlier[name] for name in (*ROUND_ATTRIBUTES, "device_")})
     return state
 
 

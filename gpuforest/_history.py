@@ -52,6 +52,15 @@ def _for_all_rows(values: np.ndarray | None, keep: np.ndarray | None) -> np.ndar
     return spread
 
 
+def weight_unit(state: dict[str, Any], tree: int) -> float:
+    """The user's weight that one unit of a tree's integer weights stands for."""
+    index = int(np.searchsorted(state["_rounds"][:, FIRST_TREE], tree, side="right")) - 1
+    weights = state["_round_weights"][index]
+    if state["_rounds"][index, N_DRAWS] or not len(weights):
+        return 1.0
+    return plan.plan_sampling(int(np.count_nonzero(weights)), 0, weights[weights > 0])[1]
+
+
 def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
     """For each tree, the rows in its bag, ascending, each as often as it was drawn."""
     rounds, drawn = state["_rounds"].tolist(), []

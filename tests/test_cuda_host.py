@@ -78,3 +78,18 @@ def test_rows_sent_in_many_blocks_give_the_same_results(cuda, monkeypatch, layou
     np.testing.assert_array_equal(on_gpu.apply(X), on_cpu.apply(X))
     np.testing.assert_array_equal(on_gpu.oob_decision_function_, on_cpu.oob_decision_function_)
     np.testing.assert_array_equal(on_gpu.oob_error_curve_, on_cpu.oob_error_curve_)
+
+
+def test_a_nan_with_its_sign_bit_set_is_missing_in_a_categorical_column_on_the_gpu(cuda):
+    X, y = np.array([[-np.nan], [0], [0], [1], [1], [2]]), np.array([3, 0, 0, 1, 1, 2])
+    forest = RandomForestClassifier(1, bootstrap=False, categorical_features=[0]).fit(cuda.asarray(X), y)
+    np.testing.assert_array_equal(forest.predict(cuda.asarray(X)).get(), y)
+
+
+def test_auto_uses_the_cpu_if_the_compiler_lacks_its_libraries(machine, monkeypatch):
+    monkeypatch.setattr("gpuforest_kernels.cuda.compiler.problem", lambda: "CUDA's NVVM library did not load")
+    monkeypatch.setattr("gpuforest._devices.FIRST_GPU_WORK", 0)
+    monkeypatch.setattr("gpuforest._devices.GPU_WORK", 0)
+    assert RandomForestClassifier(1).fit(*blobs(50)).device_ == "cpu"
+    with pytest.raises(RuntimeError, match="NVVM"):
+        RandomForestClassifier(1, device="cuda").fit(*blobs(50))

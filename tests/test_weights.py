@@ -162,3 +162,11 @@ def test_the_forest_keeps_its_own_copy_of_the_weights():
 def test_bad_weights_are_refused(sample_weight, class_weight, message):
     with pytest.raises(ValueError, match=message):
         RandomForestClassifier(class_weight=class_weight).fit(np.eye(4), [0, 0, 1, 1], sample_weight)
+
+
+def test_a_warm_start_with_other_weights_leaves_the_earlier_trees_theirs():
+    X, y = table(RandomForestRegressor)
+    weights = np.random.default_rng(0).random(len(y))
+    forest = make(RandomForestRegressor, n_estimators=1, bootstrap=False, warm_start=True).fit(X, y, weights)
+    forest.set_params(n_estimators=2).fit(X, y)
+    assert_allclose([tree.tree_.weighted_n_node_samples[0] for tree in forest], [weights.sum(), len(y)], rtol=1e-6)

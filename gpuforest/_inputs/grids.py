@@ -142,7 +142,11 @@ class GpuGrid:
     def distinct(self, feature: int) -> tuple[Column, Any]:
         import cupy
 
-        values, places = cupy.unique(self.data[:, feature], return_inverse=True)
+        column = self.data[:, feature].copy()
+        if column.dtype.kind == "f":
+            # CuPy would sort a NaN with the sign bit first, and then drop the value after it.
+            column[cupy.isnan(column)] = np.nan
+        values, places = cupy.unique(column, return_inverse=True)
         return Column(values.get()), places
 
     def huge_features(self) -> list[int]:

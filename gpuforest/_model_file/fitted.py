@@ -12,7 +12,7 @@ from .._inputs import Schema
 from .._out_of_bag import OUT_OF_BAG
 
 # A file sets no attribute but these, so it cannot shadow a method.
-ALWAYS = ("_seed", "_entropy", "_target_exponent", "_weight_unit", *ROUND_ATTRIBUTES, "device_")
+ALWAYS = ("_seed", "_entropy", "_target_exponent", *ROUND_ATTRIBUTES, "device_")
 CLASSIFIER = ("classes_",)
 REGRESSOR = ("_lowest_target", "_highest_target")
 STORED = ALWAYS + CLASSIFIER + REGRESSOR + OUT_OF_BAG
@@ -40,10 +40,9 @@ def check_fitted(fitted: dict[str, Any], trees: Trees, classifies: bool) -> None
     require(classifies == (trees.n_classes > 0), "its trees are for another kind of estimator")
     expected = {*ALWAYS, *(CLASSIFIER if classifies else REGRESSOR)}
     require(fitted.keys() - OUT_OF_BAG == expected, "its fitted attributes are not the expected ones")
-    seed, exponent, unit = fitted["_seed"], fitted["_target_exponent"], fitted["_weight_unit"]
+    seed, exponent = fitted["_seed"], fitted["_target_exponent"]
     require(type(seed) is int and 0 <= seed < 2**63, "its seed is out of range")
     require(type(fitted["_entropy"]) is bool and type(fitted["device_"]) is str, "its criterion or device is not valid")
-    require(isinstance(unit, float) and 0 <= unit < np.inf, "its unit of weight is out of range")
     require(
         type(exponent) is int and (exponent == 0 if classifies else LOWEST_EXPONENT <= exponent <= HIGHEST_EXPONENT),
         "its scale of targets is out of range",

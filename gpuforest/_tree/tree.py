@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.paths import depth, paths
 
+from .._history import weight_unit
 from .._importance import feature_importances
 from .._predicting import leaf_ids
 from .arrays import TreeArrays, describe_tree
@@ -48,6 +49,7 @@ class Tree:
         self._forest = object.__new__(type(forest))
         attributes = vars(self._forest)
         attributes.update(state, _model=select(state["_model"], index, index + 1), voting="soft")
+        self._weight_unit = weight_unit(state, index)
         for name in PER_ROW:
             attributes.pop(name, None)
 
@@ -58,9 +60,7 @@ class Tree:
     def tree_(self) -> TreeArrays:
         """The nodes as arrays, under scikit-learn's names and in the units of X and y."""
         forest = self._forest
-        return describe_tree(
-            forest._model, forest._schema, forest._entropy, forest._target_exponent, forest._weight_unit
-        )
+        return describe_tree(forest._model, forest._schema, forest._entropy, forest._target_exponent, self._weight_unit)
 
     @property
     def feature_importances_(self) -> np.ndarray:

@@ -189,6 +189,8 @@ def on_device(function, arguments, keywords):
     arguments = unwrap(tuple(arguments), inputs)
     keywords = {name: unwrap(value, inputs) for name, value in keywords.items()}
 
+    refuse_what_cupy_gets_wrong(function, inputs)
+
     def wrap(result):
         if result is None:
             return None
@@ -203,6 +205,16 @@ def on_device(function, arguments, keywords):
 
     with np.errstate(all="ignore"):  # a GPU does not warn
         return wrap(function(*arguments, **keywords))
+
+
+def refuse_what_cupy_gets_wrong(function, inputs: list[ndarray]) -> None:
+    name = getattr(getattr(function, "__self__", function), "__name__", "")
+    for values in (array._values for array in inputs if array.dtype.kind == "f"):
+        if name in ("sort", "argsort", "unique") and (np.isnan(values) & np.signbit(values)).any():
+            raise ValueError("CuPy's radix sort would put a NaN with the sign bit first")
+        compares = name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+        if compares and values.dtype == np.float32 and ((values != 0) & (abs(values) < 2.0**-126)).any():
+            raise ValueError("CuPy's kernels would take a float32 denormal for zero")
 
 
 def stable_if_sorting(name: str, keywords: dict) -> dict:

@@ -139,7 +139,7 @@ class Stream:
         _synchronize()
 
     def record(self, event=None):
-        event = event or Event(disable_timing=True)
+        event = event or Event()
         event.record(self)
         return event
 

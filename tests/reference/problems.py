@@ -122,6 +122,7 @@ class Problem:
         with np.errstate(over="ignore"):
             X = np.column_stack([COLUMNS[name](random, n_rows) for name in self.columns]).astype(self.dtype)
         X[:, ::2][random.random(X[:, ::2].shape) < self.missing_share] = np.nan
+        X[::2][np.isnan(X[::2])] = -np.nan  # as 0 / 0 gives on x86
         return X
 
 

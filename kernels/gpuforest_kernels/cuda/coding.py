@@ -8,9 +8,10 @@ import numpy as np
 from ..columns import assemble, column_stride, value_counts
 from ..cpu.runtime import spans
 from ..rules.codes import entries_per_code, first_rank, last_code_within
+from ..rules.primitives import choose, float_bits
 from ..tables import MAX_CODES, NARROW_CODES, Array, Coded
 from .runtime import free_bytes, kernel
-from .threads import block_number, thread_number
+from .threads import block_number, grid_thread, thread_number
 from .transfer import row_blocks
 
 THREADS = 256
@@ -24,6 +25,19 @@ LONG_COLUMN = 1 << 17
 
 
 @kernel(THREADS)
+def write_sortable(columns: Array, count: int, missing: int, out: Array) -> None:
+    """A thread owns a value, and writes an integer that sorts as it does, or for NaN the highest one, `missing`.
+
+    CuPy's floats will not do: its sort puts a NaN with the sign bit first, and its comparisons take denormals for zero.
+    """
+    index = grid_thread()
+    if index < count:
+        value = columns[index]
+        bits = choose(value == 0, 0, np.int64(float_bits(value)))
+        out[index] = choose(value != value, missing, choose(bits < 0, bits ^ missing, bits))
+
+
+@kernel(THREADS)
 def write_values(coded: Coded, distinct: Array, distinct_start: Array, blocks_per_column: int) -> None:
     """A block owns 256 codes of one column, and a thread one."""
     column = block_number() // blocks_per_column
@@ -31,8 +45,8 @@ def write_values(coded: Coded, distinct: Array, distinct_start: Array, blocks_pe
     if code < coded.missing_code[column]:
         first, entries = distinct_start[column], entries_per_code(coded.missing_code[column])
         n_distinct, entry = distinct_start[column + 1] - first, coded.value_start[column] + code * entries
-        coded.values[entry + entries - 1] = np.float64(distinct[first + first_rank(code + 1, n_distinct) - 1]) + 0.0
-        coded.values[entry] = np.float64(distinct[first + first_rank(code, n_distinct)]) + 0.0
+        coded.values[entry + entries - 1] = np.float64(distinct[first + first_rank(code + 1, n_distinct) - 1])
+        coded.values[entry] = np.float64(distinct[first + first_rank(code, n_distinct)])
 
 
 @kernel(THREADS)
@@ -56,21 +70,23 @@ def _encode_group(block: Any, dtype: np.dtype, wide: Array, n_threads: int) -> t
     columns = cupy.empty((n_columns, n_rows), dtype)
     for first, end, rows in row_blocks(block, dtype, n_rows, n_threads):
         columns[:, first:end] = rows.T
-    ordered = columns.copy()
+    ordered = cupy.empty(columns.shape, np.int32 if dtype == np.float32 else np.int64)
+    missing = int(np.iinfo(ordered.dtype).max)
+    write_sortable.over(columns.size, columns, columns.size, missing, ordered)
     for part in ordered if n_rows >= LONG_COLUMN else [ordered]:
         part.sort()
-    # NaN sorts last and is above nothing, so it never counts as a new value.
-    new = cupy.empty(ordered.shape, np.bool_)
-    new[:, 0] = ~cupy.isnan(ordered[:, 0])
-    new[:, 1:] = ordered[:, 1:] > ordered[:, :-1]
-    n_distinct, any_missing = new.sum(axis=1).get(), cupy.isnan(ordered[:, -1]).get()
+    new = ordered != missing
+    new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    n_distinct, any_missing = new.sum(axis=1).get(), (ordered[:, -1] == missing).get()
     missing_code = np.minimum(n_distinct, MAX_CODES).astype(np.int32)
     n_codes = missing_code + any_missing
     values = cupy.empty(int(value_counts(missing_code).sum()), np.float64)
     group = assemble(cupy, wide, n_codes, missing_code, values, np.zeros(n_columns, bool))
     distinct_start = cupy.asarray(np.concatenate([[0], np.cumsum(n_distinct)]))
+    distinct = ordered[new]
+    distinct[...] = cupy.where(distinct < 0, distinct ^ missing, distinct)
     blocks = -(-int(missing_code.max()) // THREADS)
-    write_values(n_columns * blocks, group, ordered[new], distinct_start, blocks)
+    write_values(n_columns * blocks, group, distinct.view(dtype), distinct_start, blocks)
     blocks = -(-n_rows // THREADS)
     write_codes(n_columns * blocks, group, columns, n_rows, blocks)
     return n_codes, missing_code, values

@@ -17,6 +17,7 @@ import numpy as np
 from numba_cuda_mlir import compiler, cuda, tools
 from numba_cuda_mlir.cuda import libdevice
 from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
 from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
 
 from ..rules import RULES, Function, primitives
@@ -118,6 +119,16 @@ def _write_whole(path: Path, content: bytes) -> None:
     partial = path.with_suffix(f".{os.getpid()}.partial")
     partial.write_bytes(content)
     partial.replace(path)
+
+
+@cache
+def problem() -> str | None:
+    """Why kernels cannot be built, or None if they can."""
+    try:
+        tools.get_cuda_runtime_version()
+    except Exception as error:  # each version of the bindings raises its own kind
+        return f"CUDA's NVRTC library did not load ({error})"
+    return None if nvvm.is_available() else "CUDA's NVVM library did not load"
 
 
 def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int]) -> Path:

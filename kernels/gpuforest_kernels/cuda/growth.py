@@ -146,7 +146,7 @@ def grow(
         count = -(-len(trees) // -(-len(trees) // most))
         try:
             grown = _grow_batch(coded, targets, sampling, growth, trees[:count])
-        except cupy.cuda.memory.OutOfMemoryError:
+        except MemoryError:
             grown = None
         if grown is not None:
             trees = trees[count:]

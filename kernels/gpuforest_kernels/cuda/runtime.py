@@ -77,7 +77,7 @@ def problem(number: int) -> str | None:
     capability = cupy.cuda.Device(number).compute_capability
     if int(capability) < OLDEST_CAPABILITY:
         return f"GPU {number} has compute capability {int(capability) / 10}, and {OLDEST_CAPABILITY / 10} is needed"
-    return None
+    return compiler.problem()
 
 
 def use_device(number: int) -> Any:

@@ -217,7 +217,7 @@ def add_surrogates(
             find, make, visit = (partial(step, coded, trees) for step in (_find_leaves, _make_items, _visit_splits))
             steps = Steps(cupy, to_host, bags, find, make, visit, _keep_best)
             return search_surrogates(steps, model, sampling, seed, numbers, max_surrogates, cells, 1)
-        except cupy.cuda.memory.OutOfMemoryError:
+        except MemoryError:
             if cells <= sampling.n_rows:
                 break
             cells = min(cells, sampling.n_rows * model.trees.n_features * len(numbers)) // 2

@@ -39,7 +39,7 @@ def order_key(seed: int, tree: int, purpose: int) -> int:
 @rule
 def signed_draw(key: int, index: int) -> float:
     """A number drawn evenly from -1 to 1."""
-    return np.float64((draw(key, index) >> 10) - (1 << 52)) * 2.0**-52
+    return product(np.float64((draw(key, index) >> 10) - (1 << 52)), 2.0**-52)
 
 
 @rule

@@ -5,7 +5,7 @@ import numpy as np
 from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
 from . import rule
 from .codes import count_below
-from .primitives import choose, float_bits
+from .primitives import choose, float_bits, product
 
 ZERO = np.float32(0)
 NO_SIDE = -1
@@ -152,7 +152,7 @@ def vote_loss(trees: Trees, totals: Array, first: int, n_votes: int, targets: Ar
         target = targets[output * n_rows + row]
         if trees.n_classes == 0:
             error = totals[first + output] / n_votes - target
-            loss += error * error
+            loss += product(error, error)
         else:
             best = np.int64(trees.class_start[output])
             for label in range(best + 1, np.int64(trees.class_start[output + 1])):
