@@ -22,9 +22,11 @@ from .lanes import (
     load,
     load_pair,
     offset,
+    running_sum,
     store,
     unrolled_no_further,
 )
+from .moves import GROUP, gather, scatter
 from .sums import add_rows, compare_rows, cumulate, drain, node_targets
 from .workspace import COPIES, COPY_FROM_ROWS, LEFT_STRIDE, TILE, Workspace
 
@@ -33,17 +35,22 @@ NO_CANDIDATE = 2**31 - 1
 
 @inlined
 def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
-    """Copy the node's codes of one feature to `codes`, padded with the first."""
-    mask = choose(coded.n_codes[feature] > NARROW_CODES, 0xFFFF, 0xFF)
-    source, step = offset(coded.narrow, 2 * feature * coded.stride), 1 + (mask >> 15)
+    """Copy the node's codes of one feature to `codes`, padded with the first.
+
+    Reading past the node is safe, since every entry of the row buffers names some row.
+    """
+    wide = coded.n_codes[feature] > NARROW_CODES
     if size <= by_row.most_rows:
-        source, step = offset(by_row.codes, by_row.places[feature]), by_row.row_bytes
-    # Whole groups of four, since every entry of the row buffers names some row.
-    i = 0
-    while i < size:
-        for j in range(4):
-            codes[i + j] = load_pair(source, rows[i + j] * step) & mask
-        i = unrolled_no_further(i + 4)
+        source, mask = offset(by_row.codes, by_row.places[feature]), choose(wide, 0xFFFF, 0xFF)
+        i = 0
+        while i < size:
+            for j in range(GROUP):
+                codes[i + j] = load_pair(source, rows[i + j] * by_row.row_bytes) & mask
+            i = unrolled_no_further(i + GROUP)
+    elif wide:
+        gather(offset(coded.wide, feature * coded.stride), rows, codes, size)
+    else:
+        gather(offset(coded.narrow, 2 * feature * coded.stride), rows, codes, size)
     if coded.level_start[feature] >= 0:
         for i in range(size):
             codes[i] = ranks[coded.level_start[feature] + codes[i]]
@@ -179,17 +186,15 @@ def part_rows(
         weights += choose(on_left, load(work.weights, at + i), 0)
         store(codes, i, on_left)
     n_left = lane_sum(counts)
-    for output in range(growth.n_outputs):
-        targets = node_targets(work, output, 0)
-        left, right = to, to + n_left
-        for i in range(size):
-            side = np.int64(codes[i])
-            place = choose(side != 0, left, right)
-            work.rows[place], work.weights[place], targets[place] = (
-                work.rows[at + i],
-                work.weights[at + i],
-                targets[at + i],
-            )
-            left += side
-            right += 1 - side
+    lefts = as_lanes(0, np.int32)
+    for first in range(0, size, TILE):
+        count = min(TILE, size - first)
+        for i in range(0, count, WIDTH):
+            sides = as_lanes(load(codes, first + i), np.int32)
+            lefts = last_lane(lefts) + running_sum(sides)
+            store(work.slots, i, choose(sides != 0, lefts - 1, lane_numbers() + (n_left + first + i) - lefts))
+        scatter(offset(work.rows, at + first), work.slots, offset(work.rows, to), count)
+        scatter(offset(work.weights, at + first), work.slots, offset(work.weights, to), count)
+        for output in range(growth.n_outputs):
+            scatter(node_targets(work, output, at + first), work.slots, node_targets(work, output, to), count)
     return n_left, lane_sum(weights), lane_max(highest), lane_min(lowest)

@@ -13,7 +13,8 @@ from ..rules.primitives import choose
 from ..rules.routing import distance_in, goes_right, input_in, key_of, next_node
 from ..tables import Trees
 from .keys import DIRECT, GENERAL, PLAIN, TILE, Block
-from .lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store, unrolled_no_further
+from .lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
+from .moves import gather
 
 # A walk's scratch is int64 (8, ROOM). A pair's tag is its number, and in the low half its row within the tile.
 ROOM = TILE + WIDTH
@@ -57,16 +58,6 @@ def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: i
         pairs[NODES + first + row] = pairs[LEAVES + first + row] = root + tops[row]
         pairs[TAGS + first + row] = (first + row) << 32 | row
     return n_nodes <= TOP_NODES
-
-
-@inlined
-def gather(source: Any, indices: Any, out: Any, count: int) -> None:
-    """In groups of eight. Scalar loads beat the gather instructions of AMD's cores, and come close to Intel's."""
-    i = 0
-    while i < count:
-        for j in range(8):
-            out[i + j] = source[indices[i + j]]
-        i = unrolled_no_further(i + 8)
 
 
 @inlined

@@ -1,0 +1,26 @@
+"""Indexed copies. Scalar moves beat the gather and scatter instructions of AMD cores, and exist on every processor."""
+
+from typing import Any
+
+from ..rules import inlined
+from .lanes import unrolled_no_further
+
+GROUP = 8
+
+
+@inlined
+def gather(source: Any, indices: Any, out: Any, count: int) -> None:
+    """In whole groups, so `indices` must be valid, and `out` writable, a little past `count`."""
+    i = 0
+    while i < count:
+        for j in range(GROUP):
+            out[i + j] = source[indices[i + j]]
+        i = unrolled_no_further(i + GROUP)
+
+
+@inlined
+def scatter(source: Any, indices: Any, out: Any, count: int) -> None:
+    i = 0
+    while i < count:
+        out[indices[i]] = source[i]
+        i = unrolled_no_further(i + 1)
