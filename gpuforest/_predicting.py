@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels import cpu
-from gpuforest_kernels.cpu.predict import FEWEST_THREAD_PAIRS
+from gpuforest_kernels.cpu.predict import is_quick
 from gpuforest_kernels.tables import Array
 from gpuforest_kernels.timing import stage
 
@@ -26,10 +26,8 @@ Finish = Callable[[dict[str, Any], Array, ModuleType], Any]
 def mean_votes(state: dict[str, Any], X: Any, hard: bool, finish: Finish | None = None, on_host: bool = False) -> Any:
     """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
     model, matrix = state["_model"], state["_schema"].read(X)
-    n_rows, n_features = matrix.values.shape
     n_trees = model.trees.n_trees
-    is_small = n_rows * (n_trees + n_features) < FEWEST_THREAD_PAIRS
-    if is_small and matrix.gpu is None and state["device"] in ("auto", "cpu"):
+    if is_quick(model.trees, matrix.values.shape[0]) and matrix.gpu is None and state["device"] in ("auto", "cpu"):
         # Choosing a place and counting cores would take longer than the trees do.
         means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
         means /= float(n_trees)

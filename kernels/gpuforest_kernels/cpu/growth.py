@@ -21,7 +21,7 @@ from ..rules.draws import (
 from ..rules.nodes import split_test
 from ..rules.primitives import choose
 from ..rules.scores import NO_CUT, may_split, worth_splitting
-from ..rules.slots import last_left_code, slot_layout
+from ..rules.slots import last_left_code, layout_at, slot_layout
 from ..tables import (
     CHILD,
     FIELDS,
@@ -52,6 +52,7 @@ from .search import (
     keep_better_cuts,
     move_missing_left,
     part_rows,
+    random_cut_among,
     sum_by_row,
     sum_by_slot,
     winning_cut,
@@ -120,7 +121,10 @@ def try_feature(
     feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
     if high == coded.missing_code[feature]:
         missing_code, high = high, highest_present(codes, size, high)
-    base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
+    if growth.random_cuts and size <= 2 * SMALL_NODE and low < high and coded.level_start[feature] < 0:
+        base, shift = layout_at(random_cut_among(coded, key, feature, codes, size, low, high))
+    else:
+        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
     entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
     missing_slot = ((high - base) >> shift) + 1
     layout = base, shift, missing_code, missing_slot

@@ -24,6 +24,7 @@ STREAMED_ROW_KEYS = 128
 FEWEST_BLOCK_ROWS = 64
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
+# Making this many keys takes as long as one pair.
 KEYS_PER_PAIR = 32
 # Bytes for the in-bag bits of the trees that one out-of-bag pass covers.
 BAG_BYTES = 1 << 24
@@ -81,12 +82,12 @@ def _rows(matrix: Any, span: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     return rows if rows.dtype == dtype and rows.flags.carray else np.array(rows, dtype, order="C")
 
 
-def _is_quick(trees: Trees, n_rows: int) -> bool:
+def is_quick(trees: Trees, n_rows: int) -> bool:
     return n_rows * (trees.n_trees + trees.n_inputs // KEYS_PER_PAIR) < FEWEST_THREAD_PAIRS
 
 
 def _each_block(trees: Trees, n_rows: int, n_threads: int, work: Callable[[tuple[int, int]], Any]) -> list[Any]:
-    if _is_quick(trees, n_rows):
+    if is_quick(trees, n_rows):
         return [work((0, n_rows))]
     longest = max(BLOCK_KEYS // trees.n_inputs, FEWEST_BLOCK_ROWS)
     if trees.n_inputs <= STREAMED_ROW_KEYS:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..rules import inlined
+from ..rules.codes import lowest_value
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose
 from ..rules.scores import channel_score, cut_merit
-from ..rules.slots import goes_left, slot_of
+from ..rules.slots import goes_left, random_threshold, slot_of
 from ..tables import NARROW_CODES, Coded, Growth
 from .by_row import ByRow
 from .lanes import (
@@ -74,6 +75,16 @@ def highest_present(codes: Any, size: int, missing_code: int) -> int:
         loaded = load(codes, i)
         most = choose((loaded > most) & (loaded != missing_code), loaded, most)
     return lane_max(most)
+
+
+@inlined
+def random_cut_among(coded: Coded, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
+    """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
+    threshold, cut = random_threshold(coded, key, feature, low, high), low
+    for i in range(size):
+        code = min(np.int64(codes[i]), high)
+        cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
+    return cut
 
 
 @inlined

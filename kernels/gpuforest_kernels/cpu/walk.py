@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..rules import inlined
-from ..rules.primitives import choose
-from ..rules.routing import distance_in, goes_right, input_in, key_of, next_node
-from ..tables import Trees
-from .keys import DIRECT, GENERAL, PLAIN, TILE, Block
+from ..rules.primitives import choose, to_int64
+from ..rules.routing import distance_in, input_in, key_of, next_node, word_sends_right
+from ..tables import MASK_LEVELS, MISSING_KEY, Trees
+from .keys import DIRECT, PLAIN, TILE, Block
 from .lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
 from .moves import gather
 
@@ -61,26 +61,48 @@ def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: i
 
 
 @inlined
-def plain_steps(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
+def fetch_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
+    """Load each pair's node into WORDS, and its row's key for that node into FOUND."""
+    cells = as_halves(offset(pairs, CELLS))
+    gather(trees.nodes, offset(pairs, NODES), offset(pairs, WORDS), count)
+    for i in range(0, count, WIDTH):
+        inputs = as_lanes(load(pairs, WORDS + i), np.uint32) & block.input_mask
+        store(cells, i, inputs * block.pitch + as_lanes(load(pairs, TAGS + i), np.uint32))
+    gather(keys, cells, as_halves(offset(pairs, FOUND)), count)
+
+
+@inlined
+def plain_step(trees: Trees, pairs: Any, count: int) -> None:
     """`next_node` in lanes, for keys that need no care for missing values or levels."""
-    nodes, tags, words = offset(pairs, NODES), offset(pairs, TAGS), offset(pairs, WORDS)
-    cells, found = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FOUND))
-    store(nodes, count, nodes[0])
-    store(tags, count, tags[0])
-    for _ in range(STEPS):
-        gather(trees.nodes, nodes, words, count)
-        for i in range(0, count, WIDTH):
-            inputs = as_lanes(load(words, i), np.uint32) & block.input_mask
-            store(cells, i, inputs * block.pitch + as_lanes(load(tags, i), np.uint32))
-        gather(keys, cells, found, count)
-        for i in range(0, count, WIDTH):
-            word = load(words, i)
-            right = as_lanes(load(found, i) > as_lanes(word >> 32, np.uint32), np.uint32)
-            store(
-                nodes,
-                i,
-                load(nodes, i) + as_lanes((as_lanes(word, np.uint32) >> (trees.input_bits + 1)) + right, np.int64),
-            )
+    for i in range(0, count, WIDTH):
+        word = load(pairs, WORDS + i)
+        right = as_lanes(load(as_halves(offset(pairs, FOUND)), i) > as_lanes(word >> 32, np.uint32), np.uint32)
+        distance = (as_lanes(word, np.uint32) >> (trees.input_bits + 1)) + right
+        store(pairs, NODES + i, load(pairs, NODES + i) + as_lanes(distance, np.int64))
+
+
+@inlined
+def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
+    """`next_node` in lanes, and then one by one for the pairs that need a list of levels or a surrogate."""
+    n_levels, found = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FOUND))
+    for i in range(0, count, WIDTH):
+        inputs = input_in(trees, load(pairs, WORDS + i))
+        store(n_levels, i, choose(inputs > trees.n_features, 0, inputs))
+    gather(trees.n_levels, n_levels, n_levels, count)
+    n_waiting = 0
+    for i in range(0, count, WIDTH):
+        word, key, levels = load(pairs, WORDS + i), to_int64(load(found, i)), to_int64(load(n_levels, i))
+        waits = (levels > MASK_LEVELS) | ((key == MISSING_KEY) & (trees.max_surrogates > 0))
+        distance = distance_in(trees, word) + to_int64(word_sends_right(trees, word, key, levels))
+        store(pairs, NODES + i, load(pairs, NODES + i) + choose(waits, 0, distance))
+        store(found, i, waits)
+    for i in range(count):
+        n_levels[n_waiting] = i
+        n_waiting += found[i]
+    for index in range(n_waiting):
+        i = np.int64(n_levels[index])
+        tree, row = pairs[TREES + (pairs[TAGS + i] >> 32)], pairs[TAGS + i] & 0xFFFFFFFF
+        pairs[NODES + i] = next_node(trees, tree, pairs[NODES + i], pairs[WORDS + i], keys, row, block.pitch)
 
 
 @inlined
@@ -89,18 +111,21 @@ def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) 
     nodes, tags, keys = offset(pairs, NODES), offset(pairs, TAGS), tile_keys(block, first_row)
     halves = as_halves(trees.nodes)
     while count > 0:
-        if block.way == PLAIN:
-            plain_steps(trees, block, keys, pairs, count)
-        elif block.way == GENERAL:
-            for i in range(count):
-                word, tree = np.int64(trees.nodes[nodes[i]]), pairs[TREES + (tags[i] >> 32)]
-                nodes[i] = next_node(trees, tree, nodes[i], word, keys, tags[i] & 0xFFFFFFFF, block.pitch)
-        elif block.way == DIRECT:
+        if block.way != DIRECT:
+            store(nodes, count, nodes[0])
+            store(tags, count, tags[0])
+            for _ in range(STEPS):
+                fetch_step(trees, block, keys, pairs, count)
+                if block.way == PLAIN:
+                    plain_step(trees, pairs, count)
+                else:
+                    general_step(trees, block, keys, pairs, count)
+        else:
             for i in range(count):
                 word, row = np.int64(trees.nodes[nodes[i]]), first_row + (tags[i] & 0xFFFFFFFF)
                 index = input_in(trees, word)
                 key = choose(index > 0, key_of(block.values[row * trees.n_features + max(index - 1, 0)]), 0)
-                nodes[i] += distance_in(trees, word) + goes_right(trees, pairs[TREES + (tags[i] >> 32)], word, key)
+                nodes[i] += distance_in(trees, word) + word_sends_right(trees, word, key, 0)
         n_left = 0
         for i in range(count):
             node, tag = nodes[i], tags[i]

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..tables import MAX_CODES, NARROW_CODES, Array, Coded
 from . import rule
+from .primitives import choose
 
 # In a column with more distinct values than codes, this many at each end keep a code to themselves.
 TAIL = 4096
@@ -39,10 +40,8 @@ def last_code_within(coded: Coded, feature: int, value: float, low: int, high: i
     """The last code in `low..high` whose lowest value is at most `value`, or `low`."""
     while low < high:
         middle = (low + high + 1) >> 1
-        if lowest_value(coded, feature, middle) <= value:
-            low = middle
-        else:
-            high = middle - 1
+        within = lowest_value(coded, feature, middle) <= value
+        low, high = choose(within, middle, low), choose(within, high, middle - 1)
     return low
 
 
@@ -59,8 +58,6 @@ def count_below(ascending: Array, first: int, end: int, value: float) -> int:
     low = first
     while low < end:
         middle = (low + end) >> 1
-        if ascending[middle] < value:
-            low = middle + 1
-        else:
-            end = middle
+        below = ascending[middle] < value
+        low, end = choose(below, middle + 1, low), choose(below, end, middle)
     return low - first

@@ -5,7 +5,7 @@ import numpy as np
 from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
 from . import rule
 from .codes import count_below
-from .primitives import choose, float_bits, product
+from .primitives import Number, choose, float_bits, product
 
 ZERO = np.float32(0)
 NO_SIDE = -1
@@ -56,21 +56,27 @@ def distance_in(trees: Trees, word: int) -> int:
 
 
 @rule
+def word_sends_right(trees: Trees, word: Number, key: Number, n_levels: Number) -> Number:
+    """`goes_right` where the word alone decides: for a threshold, or up to MASK_LEVELS levels. It also takes lanes."""
+    by_threshold = choose(key == MISSING_KEY, (word >> trees.input_bits) & 1 == 0, key > key_in(word))
+    level = choose(key == MISSING_KEY, n_levels, key)
+    return choose(n_levels == 0, by_threshold, (key_in(word) >> (level & 31)) & 1 != 0)
+
+
+@rule
 def goes_right(trees: Trees, tree: int, word: int, key: int) -> bool:
     """Whether a row whose key for the node's input is `key` takes the right child."""
-    flag = (word >> trees.input_bits) & 1 != 0
-    right = choose(key == MISSING_KEY, not flag, key > key_in(word))
     if not trees.categorical:
-        return right
+        return word_sends_right(trees, word, key, 0)
     index = input_in(trees, word)
     n_levels = np.int64(trees.n_levels[choose(index > trees.n_features, 0, index)])
-    level = choose(key == MISSING_KEY, n_levels, key)
     if n_levels <= MASK_LEVELS:
-        return choose(n_levels == 0, right, (key_in(word) >> (level & 31)) & 1 != 0)
+        return word_sends_right(trees, word, key, n_levels)
+    level = choose(key == MISSING_KEY, n_levels, key)
     first = trees.list_start[tree] + key_in(word) + 1
     end = first + np.int64(trees.lists[first - 1])
     place = first + count_below(trees.lists, first, end, level)
-    return (place < end and trees.lists[place] == level) == flag
+    return (place < end and trees.lists[place] == level) == ((word >> trees.input_bits) & 1 != 0)
 
 
 @rule

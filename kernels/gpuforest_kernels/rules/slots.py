@@ -26,6 +26,12 @@ def random_threshold(coded: Coded, node_key: int, feature: int, low: int, high: 
 
 
 @rule
+def layout_at(cut: int) -> tuple[int, int]:
+    """Two slots of 65,536 codes, the first of which ends at the code `cut`."""
+    return cut + 1 - 65536, 16
+
+
+@rule
 def slot_layout(
     coded: Coded, growth: Growth, node_key: int, size: int, feature: int, low: int, high: int, any_missing: bool
 ) -> tuple[int, int]:
@@ -36,8 +42,7 @@ def slot_layout(
         else:
             threshold = random_threshold(coded, node_key, feature, low, high)
             cut = last_code_within(coded, feature, threshold, low, high - 1)
-        # Two slots of 65,536 codes that meet at the cut.
-        return cut + 1 - 65536, 16
+        return layout_at(cut)
     if size <= SMALL_NODE:
         return low, 0
     # Slots beyond one a row would mostly be empty, yet cost as much to score.
