@@ -49,6 +49,11 @@ class Measurement:
         signal.setitimer(signal.ITIMER_REAL, limit)
         try:
             yield
+        except Exception:
+            if signal.getitimer(signal.ITIMER_REAL)[0] == 0:  # YDF catches the alarm, and raises an error for it.
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.raise_signal(signal.SIGALRM)
+            raise
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
 

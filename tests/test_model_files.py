@@ -285,3 +285,11 @@ def test_the_kept_classifier_has_every_part_of_the_format():
     arrays = model_arrays(load(Path(__file__).parent / "models" / f"classifier-{FORMAT}.forest")._model)
     assert all(len(arrays[name]) for name in ("lists", "fine_thresholds", "surrogates", "surrogate_lists"))
     assert {3, 4} <= set((arrays["nodes"] & np.uint64(15)) - np.uint64(1))  # splits on few levels, and on many
+
+
+def test_a_wide_numeric_table_adds_a_byte_a_column(tmp_path):
+    X = np.random.default_rng(0).normal(size=(10, 20_000))
+    forest = RandomForestClassifier(2, random_state=0).fit(X, X[:, 0] > 0)
+    forest.save(tmp_path / "forest")
+    assert (tmp_path / "forest").stat().st_size < 25_000
+    assert_array_equal(load(tmp_path / "forest").predict_proba(X), forest.predict_proba(X))

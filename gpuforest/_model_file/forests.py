@@ -31,10 +31,19 @@ def _estimator_class(name: str) -> Any:
 def _take_apart(attributes: dict[str, Any]) -> tuple[Any, Arrays]:
     """The trees and columns, as files and pickles both hold them."""
     columns, column_arrays = attributes["_schema"].to_state()
-    return columns, with_prefix(model_arrays(attributes["_model"]), "trees") | with_prefix(column_arrays, "columns")
+    arrays = with_prefix(model_arrays(attributes["_model"]), "trees") | with_prefix(column_arrays, "columns")
+    blanks = _blanks(arrays)
+    return columns, {name: array for name, array in arrays.items() if name not in blanks or array.any()}
+
+
+def _blanks(arrays: Arrays) -> Arrays:
+    """Arrays that are left out when all zero. For a wide numeric table they would outweigh the trees."""
+    n_features = arrays["columns/kinds"].size
+    return {"trees/n_levels": np.zeros(1 + n_features, np.int32), "columns/origins": np.zeros(n_features)}
 
 
 def _put_together(columns: Any, arrays: Arrays) -> dict[str, Any]:
+    arrays = _blanks(arrays) | arrays
     model = checked_model(under_prefix(arrays, "trees"))
     schema = Schema.from_state(columns, under_prefix(arrays, "columns"))
     require(np.array_equal(schema.n_levels, model.trees.n_levels[1:]), "its columns do not match its trees")

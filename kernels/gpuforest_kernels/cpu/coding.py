@@ -14,6 +14,7 @@ from .runtime import in_threads, kernel, read_only, spans
 # Columns are copied and sorted in blocks of about this many values, and at least half a cache line across.
 BLOCK_VALUES = 1 << 17
 FEWEST_BYTES = 32
+MOST_RESERVED_VALUES = 1 << 27
 # Rows that search a table in step, so that their loads overlap.
 TILE = 256
 
@@ -104,12 +105,21 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
         n_values = _encode_columns(
             read_only(columns), np.sort(columns), codes, codes.view(np.uint8), counts, values, scratch
         )
-        values.resize(n_values, refcheck=False)
-        return counts, values
+        return counts, values[:n_values]
 
     longest = max(BLOCK_VALUES // n_rows, FEWEST_BYTES // dtype.itemsize)
     if n_rows * n_features > BLOCK_VALUES:
         longest = min(longest, -(-n_features // n_threads))
-    counts, values = zip(*in_threads(encode_span, spans(n_features, longest, n_threads), n_threads), strict=True)
+    blocks = spans(n_features, longest, n_threads)
+    counts, values, n_values = [], np.empty(0), 0
+    # Each block's values join the table as they come: in a wide table they are the bulk of a fit's memory.
+    for block_counts, part in in_threads(encode_span, blocks, n_threads):
+        if not counts:
+            values = np.empty(min(len(part) * len(blocks) * 9 // 8, MOST_RESERVED_VALUES))
+        if n_values + len(part) > len(values):
+            values.resize(n_values + len(part), refcheck=False)
+        values[n_values : n_values + len(part)] = part
+        counts.append(block_counts)
+        n_values += len(part)
     n_codes, missing_code = np.concatenate(counts, axis=1)
-    return assemble(np, wide, n_codes, missing_code, np.concatenate(values), categorical)
+    return assemble(np, wide, n_codes, missing_code, values[:n_values], categorical)

@@ -53,12 +53,17 @@ def fill_tile(trees: Trees, values: Any, n_rows: int, keys: Any, pitch: int, twi
 
 
 @inlined
+def reads_in_place(trees: Trees) -> bool:
+    """Keys would cost more than the walk itself if a row has more values than its paths have steps."""
+    numeric = not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
+    return numeric and trees.n_features > trees.n_trees * bit_length(trees.node_start[trees.n_trees] // trees.n_trees)
+
+
+@inlined
 def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
     """The way to walk, whether there are two copies, the pitch and the keys of a tile."""
     n_rows, values = len(rows), pointers(rows)
-    numeric = not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
-    # Keys would cost more than the walk itself if a row has more values than its paths have steps.
-    if numeric and trees.n_features > trees.n_trees * bit_length(trees.node_start[trees.n_trees] // trees.n_trees):
+    if reads_in_place(trees):
         return DIRECT, False, 0, 0
     any_missing = False
     for index in range(n_rows * trees.n_features):

@@ -11,7 +11,7 @@ from ..rules.routing import add_vote, key_in, vote_loss
 from ..tables import Model, OutOfBag, Sampling, Trees
 from .bagging import bags
 from .handles import handle_of, trees_at
-from .keys import DIRECT, TILE, Block, make_block
+from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .lanes import offset, pointers, prefetch
 from .runtime import in_threads, kernel, spans
 from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys
@@ -22,6 +22,7 @@ BLOCK_KEYS = 1 << 17
 STREAMED_BLOCK_KEYS = 1 << 21
 STREAMED_ROW_KEYS = 128
 FEWEST_BLOCK_ROWS = 64
+MOST_BLOCK_KEYS = 1 << 23
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
 # Making this many keys takes as long as one pair.
@@ -89,7 +90,9 @@ def is_quick(trees: Trees, n_rows: int) -> bool:
 def _each_block(trees: Trees, n_rows: int, n_threads: int, work: Callable[[tuple[int, int]], Any]) -> list[Any]:
     if is_quick(trees, n_rows):
         return [work((0, n_rows))]
-    longest = max(BLOCK_KEYS // trees.n_inputs, FEWEST_BLOCK_ROWS)
+    n_pairs = n_rows * (trees.n_trees + (0 if reads_in_place(trees) else trees.n_inputs // KEYS_PER_PAIR))
+    n_threads = max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)
+    longest = max(BLOCK_KEYS // trees.n_inputs, min(FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS // trees.n_inputs))
     if trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
     return list(in_threads(work, spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads), n_threads))
