@@ -40,7 +40,7 @@ def setup(results: Results) -> str:
     shared, hardware = results["setup"], results["setup"]["hardware"]
     runs = [results["runs"][i] for i in sorted({record["run"] for record in results["records"]})]
     versions = sorted({f"{name} {version}" for run in runs for name, version in run["versions"].items()})
-    commits = sorted({run["commit"] or "unknown" for run in runs})
+    commits = sorted({run["commit"] for run in runs if run["commit"]}) or ["unknown"]
     return (
         f"{hardware['cpu']}, {hardware['cores']} cores, {hardware['memory_gb']} GB, {hardware['gpu'] or 'no GPU'}. "
         f"{shared['trees']} trees, {shared['threads']} threads. Commit {', '.join(commits)}.\n"

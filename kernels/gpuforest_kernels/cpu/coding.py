@@ -111,7 +111,8 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
     if n_rows * n_features > BLOCK_VALUES:
         longest = min(longest, -(-n_features // n_threads))
     blocks = spans(n_features, longest, n_threads)
-    counts, values, n_values = [], np.empty(0), 0
+    counts: list[np.ndarray] = []
+    values, n_values = np.empty(0), 0
     # Each block's values join the table as they come: in a wide table they are the bulk of a fit's memory.
     for block_counts, part in in_threads(encode_span, blocks, n_threads):
         if not counts:

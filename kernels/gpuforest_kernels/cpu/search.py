@@ -7,7 +7,7 @@ import numpy as np
 from ..rules import inlined
 from ..rules.codes import lowest_value
 from ..rules.nodes import NO_CODE
-from ..rules.primitives import choose
+from ..rules.primitives import choose, to_int64
 from ..rules.scores import channel_score, cut_merit
 from ..rules.slots import goes_left, random_threshold, slot_of
 from ..tables import NARROW_CODES, Coded, Growth
@@ -82,7 +82,7 @@ def random_cut_among(coded: Coded, key: int, feature: int, codes: Any, size: int
     """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
     threshold, cut = random_threshold(coded, key, feature, low, high), low
     for i in range(size):
-        code = min(np.int64(codes[i]), high)
+        code = min(to_int64(codes[i]), high)
         cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
     return cut
 
