@@ -64,7 +64,7 @@ def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
     assert (small.device_, machine.launches) == ("cpu", 0)
     assert make(RandomForestClassifier, "auto", 10, max_features=5).fit(X, y).device_ == "cuda:0"
     machine.reset_counters()
-    assert isinstance(small.predict(np.tile(X, (20, 1))), np.ndarray)
+    assert isinstance(small.predict(np.tile(X, (60, 1))), np.ndarray)
     assert machine.launches > 0
 
 
