@@ -102,8 +102,8 @@ def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int
     """float64 (rows, classes or outputs): the sum of the trees' predictions."""
     trees, handle, n_rows = model.trees, handle_of(model), matrix.shape[0]
     totals = np.zeros((n_rows, trees.n_classes or trees.n_outputs))
-    if n_rows == 1:
-        _walk_block(handle, _rows(matrix, (0, 1), dtype), hard, totals, _NO_LEAVES)
+    if n_rows == 1 or is_quick(trees, n_rows):
+        _walk_block(handle, _rows(matrix, (0, n_rows), dtype), hard, totals, _NO_LEAVES)
         return totals
 
     def work(span: tuple[int, int]) -> None:

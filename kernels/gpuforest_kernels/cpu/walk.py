@@ -106,6 +106,20 @@ def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) 
 
 
 @inlined
+def direct_step(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
+    """`next_node` from the rows' own values, which are far apart: all are asked for before any is used."""
+    for i in range(count):
+        word, row = np.int64(trees.nodes[pairs[NODES + i]]), first_row + (pairs[TAGS + i] & 0xFFFFFFFF)
+        cell = row * trees.n_features + max(input_in(trees, word) - 1, 0)
+        pairs[WORDS + i], pairs[CELLS + i] = word, cell
+        prefetch(block.values, cell, cell + 1)
+    for i in range(count):
+        word = pairs[WORDS + i]
+        key = choose(input_in(trees, word) > 0, key_of(block.values[pairs[CELLS + i]]), 0)
+        pairs[NODES + i] += distance_in(trees, word) + word_sends_right(trees, word, key, 0)
+
+
+@inlined
 def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
     """Walk the first `count` pairs, and set LEAVES for each to its leaf's index in `trees.nodes`."""
     nodes, tags, keys = offset(pairs, NODES), offset(pairs, TAGS), tile_keys(block, first_row)
@@ -121,11 +135,7 @@ def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) 
                 else:
                     general_step(trees, block, keys, pairs, count)
         else:
-            for i in range(count):
-                word, row = np.int64(trees.nodes[nodes[i]]), first_row + (tags[i] & 0xFFFFFFFF)
-                index = input_in(trees, word)
-                key = choose(index > 0, key_of(block.values[row * trees.n_features + max(index - 1, 0)]), 0)
-                nodes[i] += distance_in(trees, word) + word_sends_right(trees, word, key, 0)
+            direct_step(trees, block, first_row, pairs, count)
         n_left = 0
         for i in range(count):
             node, tag = nodes[i], tags[i]
