@@ -94,6 +94,7 @@ def stages(results: Results, part: str = "stages") -> str:
         for name, case in cases(results, part).items()
         for library, record in case.items()
         for step, seconds in record.get("stages", {}).items()
+        if seconds
     ]
     return markdown_table(["table", "library", "call", "stages"], rows) if rows else ""
 
