@@ -16,6 +16,7 @@ from gpuforest_kernels.timing import stage
 from ._devices import Place, choose_place, count_threads
 from ._history import ROUND_ATTRIBUTES, check_same_problem, record_round, rescale_leaves
 from ._inputs import Schema, learn
+from ._model_file.fitted import implied_attributes
 from ._out_of_bag import out_of_bag_attributes
 from ._parameters import check_parameters, count_features, count_rows, depth_limit, draw_seed
 from ._predicting import mean_votes
@@ -80,7 +81,7 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
                 old = rescale_leaves(earlier["_model"], earlier["_target_exponent"] - job.target_exponent)
                 model = old if model is None else _merge(_new_builder(schema, targets), old, model)
         assert model is not None
-        state.update(_model=model, n_nodes_=len(model.trees.nodes))
+        state.update(implied_attributes(model.trees, schema), _model=model)
         if forest.oob_score:
             with stage("oob"):
                 hard = settings.get("voting") == "hard"
@@ -110,8 +111,6 @@ def _describe_problem(
         "_seed": draw_seed(forest.random_state) if earlier is None else earlier["_seed"],
         "_entropy": forest.criterion in ("entropy", "log_loss"),
         "_target_exponent": 0,
-        "n_features_in_": schema.n_features,
-        "n_outputs_": len(targets.values),
         **record_round(earlier, targets, bagging),
     }
     if forest.oob_score and len(state["_rounds"]) > 1:
@@ -119,12 +118,8 @@ def _describe_problem(
             "With warm_start, oob_score needs the same rows, y, weights, bootstrap and max_samples in every fit, "
             "because only then is it known which rows the earlier trees left out."
         )
-    if schema.names is not None:
-        state["feature_names_in_"] = schema.names.copy()
-    if len(targets.classes) == 1:
-        state.update(classes_=targets.classes[0], n_classes_=len(targets.classes[0]))
-    elif targets.classes:
-        state.update(classes_=targets.classes, n_classes_=[len(labels) for labels in targets.classes])
+    if targets.classes:
+        state["classes_"] = targets.classes[0] if len(targets.classes) == 1 else targets.classes
     return state
 
 
@@ -147,13 +142,13 @@ def _plan_growth(forest: "Forest", state: dict[str, Any], sampling: Sampling, ta
     return plan.plan_growth(
         sampling,
         seed=state["_seed"],
-        n_features=state["n_features_in_"],
-        n_outputs=state["n_outputs_"],
+        n_features=state["_schema"].n_features,
+        n_outputs=len(targets.values),
         n_classes=sum(map(len, targets.classes)),
         target_exponent=state["_target_exponent"],
         entropy=state["_entropy"],
         random_cuts=forest._random_cuts,
-        max_features=count_features(forest.max_features, state["n_features_in_"]),
+        max_features=count_features(forest.max_features, state["_schema"].n_features),
         max_depth=depth_limit(forest.max_depth, forest.max_leaf_nodes),
         min_samples_split=max(count_rows(forest.min_samples_split, sampling.n_rows), 2),
         min_samples_leaf=count_rows(forest.min_samples_leaf, sampling.n_rows),

@@ -22,14 +22,14 @@ LOWEST_EXPONENT, HIGHEST_EXPONENT = -1073, 1024
 
 
 def implied_attributes(trees: Trees, schema: Schema) -> dict[str, Any]:
-    """The attributes that a file leaves out, because they follow from the rest."""
+    """The attributes that follow from the trees and columns, for a fit and for a file, which leaves them out."""
     implied: dict[str, Any] = {
         "n_features_in_": trees.n_features,
         "n_outputs_": trees.n_outputs,
         "n_nodes_": len(trees.nodes),
     }
     if schema.names is not None:
-        implied["feature_names_in_"] = schema.names
+        implied["feature_names_in_"] = schema.names.copy()
     if trees.n_classes:
         implied["n_classes_"] = trees.n_classes if trees.n_outputs == 1 else np.diff(trees.class_start).tolist()
     return implied
