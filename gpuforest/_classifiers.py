@@ -134,6 +134,7 @@ class RandomForestClassifier(ForestClassifier):
         device: str = "auto",
         categorical_features: Any = "from_dtype",
         max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
         voting: str = "soft",
     ) -> None:
         self._set_parameters(locals())
@@ -170,6 +171,7 @@ class ExtraTreesClassifier(ForestClassifier):
         device: str = "auto",
         categorical_features: Any = "from_dtype",
         max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
         voting: str = "soft",
     ) -> None:
         self._set_parameters(locals())

@@ -36,6 +36,7 @@ PARAMETERS = {
         "The columns to split on subsets of their levels. By default: string, category and enum columns.",
     ),
     "max_surrogates": ("int", "Surrogate splits kept in a node, for rows that lack its feature."),
+    "oob_error_goal": ("float or None", "Stop at the first tree that takes the out-of-bag error below this."),
     "voting": ('"soft" or "hard"', "Whether a tree gives its leaf's class shares, or one vote."),
     "regression_accuracy": ("float", "A node whose targets all lie this close to their mean is a leaf."),
 }

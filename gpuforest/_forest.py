@@ -53,6 +53,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
     device: str
     categorical_features: Any
     max_surrogates: int
+    oob_error_goal: float | None
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
@@ -132,6 +133,72 @@ class Forest(MultiOutputMixin, BaseEstimator):
         right = rows_right(truth, guess)
         return float(accuracy_score(right, np.ones_like(right), sample_weight=weights))
 
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Predict these rows, and report how well that went.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        metrics.ClassificationReport or metrics.RegressionReport, or a list with one for each output
+        """
+        from ._judging import evaluate
+
+        return evaluate(self, X, y, sample_weight)
+
+    def describe(self) -> Any:
+        """A short summary of the fitted forest.
+
+        Returns
+        -------
+        Description
+            It prints as text, and shows as HTML in a notebook.
+        """
+        from ._description import describe
+
+        return describe(self)
+
+    def oob_importance(self, X: Any, y: Any, *, local: bool = False) -> Any:
+        """Breiman's permutation importance: how much each tree's out-of-bag error rises when a feature is shuffled.
+
+        Parameters
+        ----------
+        X, y
+            The training rows and targets, in the order of the fit.
+        local : bool, default=False
+            Also give each row's own importances, in an array as large as `X`.
+
+        Returns
+        -------
+        Importance
+            With `mean`, `std_error`, `relative`, `per_class`, `names` and `local`.
+        """
+        from ._oob_importance import oob_importance
+
+        return oob_importance(self._state(), X, y, local)
+
+    def proximity(self, A: Any, B: Any = None) -> Any:
+        """The share of trees in which rows meet in a leaf. For many rows, see `gpuforest.Proximity`.
+
+        Parameters
+        ----------
+        A : table of shape (n_a, n_features), or one row
+        B : table of shape (n_b, n_features), or one row, optional
+            By default `A`.
+
+        Returns
+        -------
+        array of shape (n_a, n_b)
+            A single row has no axis, so two single rows give a float.
+        """
+        from ._proximity import between
+
+        return between(self, A, B)
+
     def save(self, path: str | os.PathLike) -> None:
         """Write the forest to one file, which `gpuforest.load` opens on any machine.
 
@@ -154,6 +221,13 @@ class Forest(MultiOutputMixin, BaseEstimator):
             "importances",
             lambda state: feature_importances(state["_model"], state["_entropy"], count_threads(state["n_jobs"])),
         ).copy()
+
+    @property
+    def oob_report_(self) -> Any:
+        """With `oob_score`: the report that `evaluate` gives, for the out-of-bag predictions."""
+        from ._judging import oob_report
+
+        return oob_report(self._state())
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import zlib
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuforest_kernels import cpu, plan
-from gpuforest_kernels.tables import Model
+from gpuforest_kernels.tables import Model, Sampling
 
 from ._inputs import Schema
 from ._targets import Targets
@@ -23,8 +24,7 @@ ROUND_ATTRIBUTES = ("_rounds", "_round_weights", "_round_chances")
 def record_round(earlier: dict[str, Any] | None, targets: Targets, bagging: Bagging) -> dict[str, Any]:
     """The attributes in ROUND_ATTRIBUTES once the trees of this fit are added to `earlier`'s."""
     weights, chances = _for_all_rows(bagging.weights, bagging.keep), _for_all_rows(bagging.chances, bagging.keep)
-    checksum = zlib.crc32(np.ascontiguousarray(targets.values).data)
-    entry = np.array([[0, targets.values.shape[1], bagging.n_draws, checksum]], np.int64)
+    entry = np.array([[0, targets.values.shape[1], bagging.n_draws, target_checksum(targets.values)]], np.int64)
     if earlier is None:
         return {"_rounds": entry, "_round_weights": [weights], "_round_chances": [chances]}
     rounds, all_weights, all_chances = (earlier[name] for name in ROUND_ATTRIBUTES)
@@ -44,6 +44,10 @@ def record_round(earlier: dict[str, Any] | None, targets: Targets, bagging: Bagg
     }
 
 
+def target_checksum(values: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
+
+
 def _for_all_rows(values: np.ndarray | None, keep: np.ndarray | None) -> np.ndarray:
     if values is None or keep is None:
         return np.zeros(0) if values is None else values
@@ -61,20 +65,24 @@ def weight_unit(state: dict[str, Any], tree: int) -> float:
     return plan.plan_sampling(int(np.count_nonzero(weights)), 0, weights[weights > 0])[1]
 
 
+def round_sampling(state: dict[str, Any], index: int) -> tuple[Sampling, np.ndarray | None]:
+    """How a round's trees drew from the rows of non-zero weight, and which rows those are unless they are all."""
+    n_rows, n_draws = state["_rounds"][index, [N_ROWS, N_DRAWS]].tolist()
+    weights, chances = state["_round_weights"][index], state["_round_chances"][index]
+    keep = weights > 0 if len(weights) else np.ones(n_rows, bool)
+    kept = (each[keep] if len(each) else None for each in (weights, chances))
+    return plan.plan_sampling(int(keep.sum()), n_draws, *kept)[0], None if keep.all() else keep
+
+
 def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
     """For each tree, the rows in its bag, ascending, each as often as it was drawn."""
-    rounds, drawn = state["_rounds"].tolist(), []
-    ends = [entry[FIRST_TREE] for entry in rounds[1:]] + [state["_model"].trees.n_trees]
-    for (first, n_rows, n_draws, _), end, weights, chances in zip(
-        rounds, ends, state["_round_weights"], state["_round_chances"], strict=True
-    ):
-        rows = (np.flatnonzero(weights) if len(weights) else np.arange(n_rows)).astype(np.int32)
-        sampling, _ = plan.plan_sampling(
-            len(rows), n_draws, *(each[rows] if len(each) else None for each in (weights, chances))
-        )
-        for tree in range(first, end):
+    drawn = []
+    for index, span in enumerate(pairwise([*state["_rounds"][:, FIRST_TREE].tolist(), state["_model"].trees.n_trees])):
+        sampling, keep = round_sampling(state, index)
+        rows = (np.arange(sampling.n_rows) if keep is None else np.flatnonzero(keep)).astype(np.int32)
+        for tree in range(*span):
             bag = cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0]
-            drawn.append(rows.repeat(bag if n_draws else bag > 0))
+            drawn.append(rows.repeat(bag if sampling.n_draws else bag > 0))
     return drawn
 
 

@@ -89,6 +89,7 @@ _SHARED_RULES = {
         "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda value: isinstance(value, str) and bool(DEVICE_NAME.fullmatch(value))
     ),
     "max_surrogates": _integer(0),
+    "oob_error_goal": _NONE | _AMOUNT,
 }
 CLASSIFIER_RULES = {
     **_SHARED_RULES,
@@ -119,7 +120,7 @@ def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
     if not values["bootstrap"]:
         if values["max_samples"] is not None:
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
-        if values["oob_score"]:
+        if values["oob_score"] or values["oob_error_goal"] is not None:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")
 
 

@@ -74,6 +74,7 @@ class RandomForestRegressor(ForestRegressor):
         device: str = "auto",
         categorical_features: Any = "from_dtype",
         max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
         regression_accuracy: float = 0.0,
     ) -> None:
         self._set_parameters(locals())
@@ -109,6 +110,7 @@ class ExtraTreesRegressor(ForestRegressor):
         device: str = "auto",
         categorical_features: Any = "from_dtype",
         max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
         regression_accuracy: float = 0.0,
     ) -> None:
         self._set_parameters(locals())

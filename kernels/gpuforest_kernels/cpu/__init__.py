@@ -4,6 +4,7 @@ import numpy as xp
 from numpy import asarray as to_device
 from numpy import asarray as to_host
 
+from . import importance, pixels, proximity
 from .bagging import bags
 from .coding import encode
 from .growth import grow
@@ -15,7 +16,10 @@ __all__ = [
     "bags",
     "encode",
     "grow",
+    "importance",
     "leaves",
+    "pixels",
+    "proximity",
     "to_device",
     "to_host",
     "vote_out_of_bag",

@@ -23,8 +23,8 @@ def _announce_compiling() -> None:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, without the GIL, and cache on disk under the fingerprint of all the sources."""
-    function.__qualname__ += "_" + fingerprint("cpu")
+    """Compile on first use, without the GIL, and cache on disk under the fingerprint of its sources."""
+    function.__qualname__ += "_" + fingerprint(function.__module__)
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     # Numba raises this when it has no writable folder. The kernel then compiles in each process.
     with contextlib.suppress(RuntimeError):

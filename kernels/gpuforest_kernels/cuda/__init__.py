@@ -2,6 +2,7 @@
 
 import cupy as xp
 
+from . import importance, pixels, proximity
 from .bagging import bags
 from .coding import encode
 from .growth import grow
@@ -14,8 +15,11 @@ __all__ = [
     "bags",
     "encode",
     "grow",
+    "importance",
     "leaves",
+    "pixels",
     "problem",
+    "proximity",
     "to_device",
     "to_host",
     "use_device",

@@ -106,7 +106,7 @@ def _compiler_type(kind: Kind) -> Any:
 @cache
 def _cache_folder() -> Path:
     base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(base, "gpuforest", fingerprint("cuda"))
+    folder = Path(base, "gpuforest")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
@@ -133,7 +133,8 @@ def problem() -> str | None:
 
 def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int]) -> Path:
     """The cubin of a kernel for a compute capability such as "90". Its PTX lies beside it."""
-    identity = repr((kinds, bounds, numba_cuda_mlir.__version__, tools.get_cuda_runtime_version()))
+    versions = fingerprint(function.__module__), numba_cuda_mlir.__version__, tools.get_cuda_runtime_version()
+    identity = repr((kinds, bounds, versions))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
     path = _cache_folder() / f"{function.__name__}-sm_{capability}-{digest}.cubin"
     with _lock:

@@ -1,0 +1,1 @@
+"""Proximities on the CPU."""

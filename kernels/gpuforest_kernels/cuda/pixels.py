@@ -1,0 +1,1 @@
+"""Pixel tests on a GPU."""

@@ -1,0 +1,1 @@
+"""Proximities on a GPU."""
