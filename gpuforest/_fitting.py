@@ -1,43 +1,30 @@
 """A fit, from the user's arrays to the fitted attributes. Nothing here changes the estimator."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuforest_kernels import plan
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.prune import prune
-from gpuforest_kernels.tables import Grown, Growth, Model, Sampling
+from gpuforest_kernels.tables import Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
-from ._devices import Place, choose_place, count_threads
+from ._devices import choose_place, count_threads
+from ._growing import Goal, Job, Recipe, encode, grow_model, grow_to_goal
 from ._history import ROUND_ATTRIBUTES, check_same_problem, record_round, rescale_leaves
 from ._inputs import Schema, learn
 from ._model_file.fitted import implied_attributes
 from ._out_of_bag import out_of_bag_attributes
 from ._parameters import check_parameters, count_features, count_rows, depth_limit, draw_seed
 from ._predicting import mean_votes
+from ._progress import progress_bar
 from ._targets import Targets, read_targets
+from ._training_rows import check_rows
 from ._weights import Bagging, plan_bagging
 
 if TYPE_CHECKING:
     from ._forest import Forest
-
-
-class Job(NamedTuple):
-    """The rows of non-zero weight and the settings, as a back end takes them."""
-
-    place: Place
-    n_threads: int
-    values: Any
-    dtype: np.dtype
-    targets: np.ndarray
-    target_exponent: int
-    sampling: Sampling
-    growth: Growth
 
 
 def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
@@ -75,16 +62,16 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
     with place.entered():
         values = place.take(matrix.values, matrix.gpu)
         job = Job(place, n_threads, values, matrix.dtype, kept, state["_target_exponent"], sampling, growth)
-        model = _grow_model(forest, job, schema, targets, numbers) if numbers else None
+        old, hard = None, settings.get("voting") == "hard"
         if earlier is not None:
-            with stage("assemble"):
-                old = rescale_leaves(earlier["_model"], earlier["_target_exponent"] - job.target_exponent)
-                model = old if model is None else _merge(_new_builder(schema, targets), old, model)
-        assert model is not None
+            old = rescale_leaves(earlier["_model"], earlier["_target_exponent"] - job.target_exponent)
+            if _wants_out_of_bag(forest):
+                purpose = "With warm_start, an out-of-bag result"
+                check_rows(old, growth.seed, sampling, place, values, matrix.dtype, n_threads, purpose)
+        model = _add_trees(forest, job, _plan_recipe(forest, schema, targets), old, numbers, hard)
         state.update(implied_attributes(model.trees, schema), _model=model)
-        if forest.oob_score:
+        if _wants_out_of_bag(forest):
             with stage("oob"):
-                hard = settings.get("voting") == "hard"
                 # No tree drew a row of zero weight, so its ordinary prediction is out of bag.
                 whole = None if bagging.keep is None else mean_votes({**settings, **state}, X, hard, on_host=True)
                 state.update(out_of_bag_attributes(state, job, hard, forest.oob_score, bagging.keep, whole))
@@ -113,10 +100,10 @@ def _describe_problem(
         "_target_exponent": 0,
         **record_round(earlier, targets, bagging),
     }
-    if forest.oob_score and len(state["_rounds"]) > 1:
+    if _wants_out_of_bag(forest) and len(state["_rounds"]) > 1:
         raise ValueError(
             "With warm_start, oob_score needs the same rows, y, weights, bootstrap and max_samples in every fit, "
-            "because only then is it known which rows the earlier trees left out."
+            "because only then is it known which rows the earlier trees left out. So does oob_error_goal."
         )
     if targets.classes:
         state["classes_"] = targets.classes[0] if len(targets.classes) == 1 else targets.classes
@@ -158,52 +145,30 @@ def _plan_growth(forest: "Forest", state: dict[str, Any], sampling: Sampling, ta
     )
 
 
-def _new_builder(schema: Schema, targets: Targets, n_trees: int = 0) -> ModelBuilder:
-    return ModelBuilder(schema.n_levels, np.array([*map(len, targets.classes)] or [0] * len(targets.values)), n_trees)
+def _plan_recipe(forest: "Forest", schema: Schema, targets: Targets) -> Recipe:
+    classes_per_output = np.array([*map(len, targets.classes)] or [0] * len(targets.values))
+    return Recipe(
+        schema.n_levels, classes_per_output, forest.max_leaf_nodes, forest.ccp_alpha, int(forest.max_surrogates)
+    )
 
 
-def _merge(builder: ModelBuilder, *models: Model) -> Model:
-    for model in models:
-        builder.add_model(model)
-    return builder.build()
+def _add_trees(forest: "Forest", job: Job, recipe: Recipe, old: Model | None, numbers: range, hard: bool) -> Model:
+    """The earlier trees, if any, and then the trees with these numbers, or as many of them as the goal needs."""
+    goal = None if forest.oob_error_goal is None else Goal(job, recipe, float(forest.oob_error_goal), hard)
+    if old is not None and (not numbers or (goal is not None and goal.is_met(old)[-1])):
+        return old
+    models = [] if old is None else [old]
+    with progress_bar(forest.verbose, len(numbers), "tree", f"Growing on {job.place.name}") as advance:
+        grow = partial(grow_model, job, recipe, encode(job, recipe), advance=advance)
+        if goal is not None:
+            models += grow_to_goal(grow, goal, numbers, job.n_threads)
+        elif old is not None:
+            models.append(grow(numbers))
+        else:
+            return grow(numbers)
+    del grow  # and with it the coded matrix
+    return recipe.merge(models)
 
 
-def _grow_model(forest: "Forest", job: Job, schema: Schema, targets: Targets, numbers: range) -> Model:
-    """A model of the trees with these numbers."""
-    back_end, builder = job.place.back_end, _new_builder(schema, targets, len(numbers))
-    with ExitStack() as cleanup:
-        advance = _progress_bar(cleanup, job.place, len(numbers)) if forest.verbose else None
-        with stage("encode"):
-            coded = back_end.encode(job.values, job.dtype, schema.n_levels > 0, job.n_threads)
-        batches: Iterator[Grown] = back_end.grow(coded, job.targets, job.sampling, job.growth, numbers, job.n_threads)
-        if hasattr(batches, "close"):
-            # An exception's traceback would keep the generator alive, and its threads growing trees.
-            cleanup.callback(batches.close)
-        while True:
-            with stage("grow"):
-                grown = next(batches, None)
-            if grown is None:
-                break
-            with stage("assemble"):
-                if forest.max_leaf_nodes is not None or forest.ccp_alpha > 0:
-                    grown = prune(
-                        grown, job.growth, forest.max_leaf_nodes, forest.ccp_alpha, job.target_exponent, schema.n_levels
-                    )
-                builder.add(grown, coded, back_end.to_host)
-            if advance is not None:
-                advance(len(grown.n_nodes))
-    with stage("assemble"):
-        model = builder.build()
-    if forest.max_surrogates:
-        with stage("surrogates"):
-            model = back_end.add_surrogates(
-                *(model, coded, job.sampling, job.growth.seed),
-                *(numbers, int(forest.max_surrogates), job.n_threads),
-            )
-    return model
-
-
-def _progress_bar(cleanup: ExitStack, place: Place, n_trees: int) -> Callable[[int], Any]:
-    from tqdm.auto import tqdm
-
-    return cleanup.enter_context(tqdm(total=n_trees, unit="tree", desc=f"Growing on {place.name}")).update
+def _wants_out_of_bag(forest: "Forest") -> bool:
+    return bool(forest.oob_score) or forest.oob_error_goal is not None

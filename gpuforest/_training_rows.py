@@ -17,7 +17,7 @@ from ._history import N_DRAWS, N_ROWS, TARGET_CHECKSUM, round_sampling, target_c
 from ._inputs import Matrix
 from ._targets import read_targets
 
-# The check takes enough trees to have drawn each row this often on average, and more while they stay within these pairs.
+# The check takes enough trees to draw each row this often on average, and more while they stay within these pairs.
 CHECKED_DRAWS = 16
 CHECKED_PAIRS = 1 << 22
 

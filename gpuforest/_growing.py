@@ -1,0 +1,125 @@
+"""Growing a fit's trees on a back end: all that were asked for, or as many as an out-of-bag goal needs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.parts import select
+from gpuforest_kernels.prune import prune
+from gpuforest_kernels.tables import Coded, Grown, Growth, Model, OutOfBag, Sampling
+from gpuforest_kernels.timing import stage
+
+from ._devices import Place
+from ._progress import Advance
+
+# The out-of-bag error counts towards the goal once this share of the rows has a vote.
+VOTED_SHARE = 0.99
+# Devices add float losses in different orders. An error this close to the goal is taken as equal to it on all of them.
+ROUNDING = 1e-11
+# Trees are grown in rounds of at least this many, which keep a device busy and waste little beyond the goal.
+FEWEST_ROUND_TREES = 16
+
+
+class Job(NamedTuple):
+    """The rows of non-zero weight and the settings, as a back end takes them."""
+
+    place: Place
+    n_threads: int
+    values: Any
+    dtype: np.dtype
+    targets: np.ndarray
+    target_exponent: int
+    sampling: Sampling
+    growth: Growth
+
+
+class Recipe(NamedTuple):
+    """How grown trees become a model."""
+
+    n_levels: np.ndarray
+    classes_per_output: np.ndarray  # all zeros for regression
+    max_leaf_nodes: int | None
+    ccp_alpha: float
+    max_surrogates: int
+
+    def merge(self, models: list[Model]) -> Model:
+        """One model, which holds nothing of trees that a part was cut from."""
+        with stage("assemble"):
+            builder = ModelBuilder(self.n_levels, self.classes_per_output)
+            for model in models:
+                builder.add_model(model)
+            return builder.build()
+
+
+def encode(job: Job, recipe: Recipe) -> Coded:
+    with stage("encode"):
+        return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
+
+
+def grow_model(job: Job, recipe: Recipe, coded: Coded, numbers: range, advance: Advance) -> Model:
+    """A model of the trees with these numbers."""
+    back_end, builder = job.place.back_end, ModelBuilder(recipe.n_levels, recipe.classes_per_output, len(numbers))
+    with ExitStack() as cleanup:
+        batches: Iterator[Grown] = back_end.grow(coded, job.targets, job.sampling, job.growth, numbers, job.n_threads)
+        if hasattr(batches, "close"):
+            # An exception's traceback would keep the generator alive, and its threads growing trees.
+            cleanup.callback(batches.close)
+        while True:
+            with stage("grow"):
+                grown = next(batches, None)
+            if grown is None:
+                break
+            with stage("assemble"):
+                if recipe.max_leaf_nodes is not None or recipe.ccp_alpha > 0:
+                    grown = prune(
+                        grown, job.growth, recipe.max_leaf_nodes, recipe.ccp_alpha, job.target_exponent, recipe.n_levels
+                    )
+                builder.add(grown, coded, back_end.to_host)
+            advance(len(grown.n_nodes))
+    with stage("assemble"):
+        model = builder.build()
+    if recipe.max_surrogates:
+        with stage("surrogates"):
+            model = back_end.add_surrogates(
+                model, coded, job.sampling, job.growth.seed, numbers, recipe.max_surrogates, job.n_threads
+            )
+    return model
+
+
+class Goal:
+    """The out-of-bag error of a growing forest, held against `oob_error_goal`."""
+
+    def __init__(self, job: Job, recipe: Recipe, error: float, hard: bool) -> None:
+        xp, n_rows, n_classes = job.place.back_end.xp, job.sampling.n_rows, int(recipe.classes_per_output.sum())
+        self._job, self._hard, self._n_trees = job, hard, 0
+        self._running = OutOfBag(
+            xp.zeros((n_rows, n_classes or len(job.targets))), xp.zeros(n_rows, np.int32), xp.zeros(n_rows)
+        )
+        self._error = error if n_classes and len(job.targets) == 1 else error * (1 - ROUNDING)
+
+    def is_met(self, model: Model) -> np.ndarray:
+        """Add the next trees of the forest, and tell for each whether the forest could end with it."""
+        job, numbers = self._job, range(self._n_trees, self._n_trees + model.trees.n_trees)
+        self._n_trees = numbers.stop
+        with stage("oob"):
+            losses, n_voted = job.place.back_end.vote_out_of_bag(
+                *(model, job.values, job.dtype, self._hard, job.targets, job.sampling),
+                *(job.growth.seed, numbers, self._running, job.n_threads),
+            ).T
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = np.ldexp(losses / n_voted, 2 * job.target_exponent)
+        return (errors < self._error) & (n_voted >= VOTED_SHARE * job.sampling.n_rows)
+
+
+def grow_to_goal(grow: Callable[[range], Model], goal: Goal, numbers: range, n_threads: int) -> Iterator[Model]:
+    """Models of the trees `numbers`, up to the first that meets the goal."""
+    while numbers:
+        size = max(FEWEST_ROUND_TREES, 2 * n_threads, numbers.start // 4)
+        model, numbers = grow(numbers[:size]), numbers[size:]
+        if (met := goal.is_met(model)).any():
+            yield select(model, 0, int(met.argmax()) + 1)
+            return
+        yield model
