@@ -12,6 +12,7 @@ from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest
+from ._outputs import check_labels_fit
 from ._parameters import CLASSIFIER_RULES, check_parameter
 from ._predicting import Finish, mean_votes
 
@@ -29,59 +30,67 @@ class ForestClassifier(ClassifierMixin, Forest):
 
     score = Forest.score
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, out: Any = None) -> Any:
         """The class with the largest share of the votes, the first of equals.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
 
         Returns
         -------
         array of shape (n_samples,) or (n_samples, n_outputs)
             A CuPy array if `X` is on a GPU and the labels are numbers or booleans.
         """
-        return self._vote(X, _labels)
+        if out is not None:
+            check_labels_fit(out, self._state()["classes_"])
+        return self._vote(X, _labels, out)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, out: Any = None) -> Any:
         """Each class's share of the votes, in the order of `classes_`.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
 
         Returns
         -------
         float64 array of shape (n_samples, n_classes), or a list with one for each output
             On the GPU if `X` is.
         """
-        return self._vote(X, _shares)
+        return self._vote(X, _shares, out)
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Any, *, out: Any = None) -> Any:
         """The natural logarithm of `predict_proba`.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
 
         Returns
         -------
         float64 array of shape (n_samples, n_classes), or a list with one for each output
         """
         with np.errstate(divide="ignore"):
-            return self._vote(X, lambda state, means, xp: _shares(state, xp.log(means), xp))
+            return self._vote(X, lambda state, means, xp: _shares(state, xp.log(means), xp), out)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _vote(self, X: Any, finish: Finish) -> Any:
+    def _vote(self, X: Any, finish: Finish, out: Any) -> Any:
         state = self._state()
         hard = state["voting"] != "soft"
         if hard:
             check_parameter(CLASSIFIER_RULES, "voting", state["voting"])
-        return mean_votes(state, X, hard, finish)
+        return mean_votes(state, X, hard, finish, False, out)
 
 
 def _shares(state: dict[str, Any], means: Array, xp: ModuleType) -> Any:

@@ -12,56 +12,87 @@ import numpy as np
 
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.predict import is_quick
+from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.tables import Array
 from gpuforest_kernels.timing import stage
 
 from ._devices import choose_place, count_threads
-from ._inputs import Matrix, to_host
+from ._inputs import Table, to_host
+from ._outputs import check_room, is_on_host, make_room, write_rows
 from ._parameters import CLASSIFIER_RULES, check_parameter
+from ._progress import progress_bar
 
 # The last step of a prediction. It gets the attributes, the result so far, and NumPy or CuPy as fits that result.
 Finish = Callable[[dict[str, Any], Array, ModuleType], Any]
 
 
-def mean_votes(state: dict[str, Any], X: Any, hard: bool, finish: Finish | None = None, on_host: bool = False) -> Any:
+# Rows are converted and predicted in chunks, so that only the result grows with the input.
+CHUNK_ROWS = 1 << 21
+CHUNK_VOTES = 1 << 24
+
+
+def mean_votes(
+    state: dict[str, Any], X: Any, hard: bool, finish: Finish | None = None, on_host: bool = False, out: Any = None
+) -> Any:
     """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
-    model, matrix = state["_model"], state["_schema"].read(X)
-    n_trees = model.trees.n_trees
-    if is_quick(model.trees, matrix.values.shape[0]) and matrix.gpu is None and state["device"] in ("auto", "cpu"):
+    model, matrix = state["_model"], state["_schema"].read_plain(X)
+    trees = model.trees
+    if matrix and out is None and is_quick(trees, len(X)) and state["device"] in ("auto", "cpu"):
         # Choosing a place and counting cores would take longer than the trees do.
-        means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
-        means /= float(n_trees)
+        means = cpu.votes(model, X, matrix.dtype, hard, 1)
+        means /= float(trees.n_trees)
         return means if finish is None else finish(state, means, np)
 
     def average(state: dict[str, Any], totals: Array, xp: ModuleType) -> Any:
-        totals /= float(n_trees)
+        totals /= float(trees.n_trees)
         return totals if finish is None else finish(state, totals, xp)
 
-    return _run(state, matrix, "votes", (hard,), average, on_host)
+    table, width = state["_schema"].open(X), trees.n_classes or trees.n_outputs
+    n_rows, run = table.shape[0], _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
+    if out is not None:
+        check_room(out, n_rows, average(state, np.ones((1, width)), np))
+    chunks = spans(n_rows, min(CHUNK_ROWS, CHUNK_VOTES // width))
+    with progress_bar(state["verbose"], n_rows, "row", "Predicting") as advance:
+        for first, end in chunks:
+            part = run(table.rows(first, end))
+            if out is None and len(chunks) == 1:
+                out = part
+            else:
+                out = make_room(n_rows, part) if out is None else out
+                write_rows(out, first, part)
+            advance(end - first)
+    return out
 
 
 def leaf_ids(state: dict[str, Any], X: Any, on_host: bool = False) -> Array:
     """int32 (rows, trees)"""
-    return _run(state, state["_schema"].read(X), "leaves", (), lambda _, ids, __: ids, on_host)
+    table = state["_schema"].open(X)
+    return _runner(state, table, "leaves", (), lambda _, ids, __: ids, on_host)(table)
 
 
-def _run(state: dict[str, Any], matrix: Matrix, function: str, options: tuple, finish: Finish, on_host: bool) -> Any:
-    """Call a back end's `function`, and finish where the input is held."""
+def _runner(
+    state: dict[str, Any], whole: Table, function: str, options: tuple, finish: Finish, on_host: bool
+) -> Callable[[Table], Any]:
+    """What calls a back end's `function` on a part of the table, and finishes where the table is held."""
     for name in ("device", "n_jobs"):  # they may have been set since the fit
         check_parameter(CLASSIFIER_RULES, name, state[name])
     model, n_threads = state["_model"], count_threads(state["n_jobs"])
-    work = matrix.values.shape[0] * model.trees.n_trees
-    place = choose_place(state["device"], matrix.gpu, work / n_threads, fitting=False)
-    with stage("predict"):
-        with place.entered():
-            values = place.take(matrix.values, matrix.gpu)
-            result = getattr(place.back_end, function)(model, values, matrix.dtype, *options, n_threads)
-        if on_host or matrix.gpu is None:
-            return finish(state, to_host(result), np)
-        import cupy
+    place = choose_place(state["device"], whole.gpu, whole.shape[0] * model.trees.n_trees / n_threads, fitting=False)
 
-        with cupy.cuda.Device(matrix.gpu):
-            return finish(state, cupy.asarray(result), cupy)
+    def run(table: Table) -> Any:
+        matrix = state["_schema"].convert(table.cells(None))
+        with stage("predict"):
+            with place.entered():
+                values = place.take(matrix.values, matrix.gpu)
+                result = getattr(place.back_end, function)(model, values, matrix.dtype, *options, n_threads)
+            if on_host or matrix.gpu is None:
+                return finish(state, to_host(result), np)
+            import cupy
+
+            with cupy.cuda.Device(matrix.gpu):
+                return finish(state, cupy.asarray(result), cupy)
+
+    return run
 
 
 def in_user_units(state: dict[str, Any], means: Array, xp: ModuleType) -> Array:

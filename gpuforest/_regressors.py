@@ -24,19 +24,21 @@ class ForestRegressor(RegressorMixin, Forest):
 
     score = Forest.score
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, out: Any = None) -> Any:
         """The mean of the trees' predictions. It lies within the range of the training targets.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
 
         Returns
         -------
         float64 array of shape (n_samples,) or (n_samples, n_outputs)
             On the GPU if `X` is.
         """
-        return mean_votes(self._state(), X, False, _predictions)
+        return mean_votes(self._state(), X, False, _predictions, False, out)
 
 
 def _predictions(state: dict[str, Any], means: Array, xp: ModuleType) -> Array:

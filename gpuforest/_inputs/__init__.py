@@ -4,10 +4,10 @@
 `Schema` of a training table, and the schema turns any table into a `Matrix`.
 """
 
-from .containers import to_host
+from .containers import Table, to_host
 from .learning import learn
 from .matrix import Matrix
 from .objects import as_objects
 from .schema import Schema
 
-__all__ = ["Matrix", "Schema", "as_objects", "learn", "to_host"]
+__all__ = ["Matrix", "Schema", "Table", "as_objects", "learn", "to_host"]

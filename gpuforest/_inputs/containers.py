@@ -39,6 +39,17 @@ class Table(NamedTuple):
         with device_of(cells):
             return [column.take(rows) for column in cells] if isinstance(cells, list) else cells.take(rows)
 
+    def rows(self, first: int, end: int) -> "Table":
+        if (first, end) == (0, self.shape[0]):
+            return self
+        with device_of(self.source):
+            source = self.source.rows(first, end) if isinstance(self.source, Grid | GpuGrid) else self.source[first:end]
+        return self._replace(source=source, shape=(end - first, self.shape[1]))
+
+    @property
+    def gpu(self) -> int | None:
+        return self.source.data.device.id if isinstance(self.source, GpuGrid) else None
+
     def _all_cells(self) -> Cells:
         if isinstance(self.source, Grid | GpuGrid):
             return self.source

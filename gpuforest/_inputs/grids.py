@@ -48,6 +48,12 @@ class Grid:
     def take(self, rows: np.ndarray) -> "Grid":
         return Grid(self.data, self.mask, rows)
 
+    def rows(self, first: int, end: int) -> "Grid":
+        """A span of the rows, before any are taken."""
+        if isinstance(self.data, SparseSlices):
+            return Grid(SparseSlices(self.data.form("csr")[first:end]))
+        return Grid(self.data[first:end], None if self.mask is None else self.mask[first:end])
+
     def block(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray | None]:
         """Values and mask, which may be views of the user's."""
         key = (rows if self.kept is None else self.kept[rows], columns)
@@ -135,6 +141,9 @@ class GpuGrid:
 
     def take(self, rows: np.ndarray) -> "GpuGrid":
         return GpuGrid(self.data[rows])
+
+    def rows(self, first: int, end: int) -> "GpuGrid":
+        return GpuGrid(self.data[first:end])
 
     def column(self, feature: int) -> Column:
         return Column(self.data[:, feature].get())

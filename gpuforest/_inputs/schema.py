@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .columns import Column, Kind, as_numbers, level_keys
-from .containers import Cells, open_table
+from .containers import Cells, Table, open_table
 from .grids import device_of
 from .matrix import FLOAT32, FLOAT64, MAX_FEATURES, MAX_LEVELS, MAX_ROWS, UNSEEN, Matrix, float_type
 from .names import check_label_order, column_label, match_names
@@ -60,10 +60,18 @@ class Schema:
 
     def read(self, X: Any, keep: np.ndarray | None = None) -> Matrix:
         """Convert a table, or its rows for which `keep` is true."""
-        if self._is_plain and type(X) is np.ndarray and keep is None:
+        return self.convert(self.open(X).cells(keep))
+
+    def read_plain(self, X: Any) -> Matrix | None:
+        """An array that needs no converting, at the least cost. None for anything else."""
+        if self._is_plain and type(X) is np.ndarray:
             shape, dtype = X.shape, PLAIN_TYPES.get(X.dtype)
             if dtype is not None and len(shape) == 2 and shape[1] == self.n_features and 0 < shape[0] <= MAX_ROWS:
                 return Matrix(X, dtype, None)
+        return None
+
+    def open(self, X: Any) -> Table:
+        """A table with its columns checked and put in order, and its cells not yet read."""
         table = open_table(X)
         check_label_order(self._labels, table.labels)
         order = match_names(self._names, table.names)
@@ -73,7 +81,7 @@ class Schema:
             raise ValueError(
                 f"X has {table.shape[1]} features, but gpuforest is expecting {self.n_features} features as input."
             )
-        return self.convert(table.cells(keep))
+        return table
 
     def convert(self, cells: Cells) -> Matrix:
         """Convert cells whose columns are in the schema's order."""
