@@ -7,6 +7,7 @@ from html import escape
 from numbers import Integral
 
 DASH = "-"
+LONGEST_NAME = 40
 
 
 def format_number(value: float) -> str:
@@ -16,6 +17,12 @@ def format_number(value: float) -> str:
     if math.isnan(value):
         return DASH
     return f"{value + 0.0:,.4f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.3e}"
+
+
+def shorten(name: object) -> str:
+    """A label or name as text. A long one loses its middle, since names often differ only at one end."""
+    text, kept = str(name), (LONGEST_NAME - 3) // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[:kept]}...{text[-kept:]}"
 
 
 class Table:

@@ -8,11 +8,17 @@ import numpy as np
 from gpuforest_kernels.tables import OutOfBag
 
 from ._predicting import in_user_units
+from .metrics._counting import count_pairs
+from .metrics._regression import R2, measure_errors
 
 if TYPE_CHECKING:
     from ._fitting import Job
 
-OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_")
+# What `oob_report_` needs in place of y: the number of rows that had a vote, and a summary of them. A classifier's is
+# int32 (cells, 3): the true class, predicted class and count of each filled cell of the confusion matrix, ascending,
+# with classes numbered through all outputs. A regressor's is what `measure_errors` gives.
+FOR_REPORT = ("_oob_rows", "_oob_summary")
+OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_", *FOR_REPORT)
 
 
 def out_of_bag_attributes(
@@ -37,21 +43,30 @@ def out_of_bag_attributes(
         whole[keep] = means
 
     if trees.n_classes:
-        truth = truth - trees.class_start[:-1]
-        guess = np.stack([part.argmax(axis=1) for part in np.split(means, trees.class_start[1:-1], axis=1)], 1)[voted]
-        attributes = {"oob_decision_function_": _by_output(whole, trees.class_start), "oob_error_curve_": curve}
-        default_score = _accuracy
+        starts = trees.class_start[:-1]
+        guess = np.stack([part.argmax(axis=1) for part in np.split(means, starts[1:], axis=1)], 1)[voted]
+        cells = count_pairs(truth.ravel(), (guess + starts).ravel(), trees.n_classes, None)
+        truth, summary = truth - starts, np.column_stack(cells).astype(np.int32)
+        attributes = {"oob_decision_function_": _by_output(whole, trees.class_start)}
     else:
         guess = in_user_units(state, means[voted], np)
         with np.errstate(over="ignore"):
             truth, curve = np.ldexp(truth, job.target_exponent), np.ldexp(curve, 2 * job.target_exponent)
-        attributes = {"oob_prediction_": _flat_if_single(in_user_units(state, whole, np)), "oob_error_curve_": curve}
-        default_score = _r2
+        summary = measure_errors(np.ascontiguousarray(truth.T), np.ascontiguousarray(guess.T))
+        attributes = {"oob_prediction_": _flat_if_single(in_user_units(state, whole, np))}
     if not voted.any():
-        return {**attributes, "oob_score_": float("nan")}
-    if callable(scorer):
-        return {**attributes, "oob_score_": scorer(_flat_if_single(truth), _flat_if_single(guess))}
-    return {**attributes, "oob_score_": default_score(truth, guess)}
+        score = float("nan")
+    elif callable(scorer):
+        score = scorer(_flat_if_single(truth), _flat_if_single(guess))
+    else:
+        score = float(((truth == guess).all(axis=1) if trees.n_classes else summary[:, R2]).mean())
+    return {
+        **attributes,
+        "oob_score_": score,
+        "oob_error_curve_": curve,
+        "_oob_rows": len(truth),
+        "_oob_summary": summary,
+    }
 
 
 def _vote(state: dict[str, Any], job: "Job", hard: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,16 +96,3 @@ def _by_output(shares: np.ndarray, class_start: np.ndarray) -> np.ndarray:
         stacked[:, : part.shape[1], output] = part
     stacked[np.isnan(shares[:, 0])] = np.nan
     return stacked
-
-
-def _accuracy(truth: np.ndarray, guess: np.ndarray) -> float:
-    return float((truth == guess).all(axis=1).mean())
-
-
-def _r2(truth: np.ndarray, guess: np.ndarray) -> float:
-    """As scikit-learn's, but on values brought below 1, whose squares neither overflow nor vanish."""
-    exponents = np.frexp(np.maximum(np.abs(truth), np.abs(guess)).max(axis=0))[1]
-    truth, guess = np.ldexp(truth, -exponents), np.ldexp(guess, -exponents)
-    errors, spreads = np.square(truth - guess).mean(axis=0), (truth - truth[0]).var(axis=0)
-    unexplained = np.divide(errors, spreads, out=(errors > 0).astype(float), where=spreads > 0)
-    return float(1 - unexplained.mean())

@@ -1,15 +1,19 @@
 """Reading y: class labels become numbers, and regression targets become floats."""
 
 import warnings
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
+from gpuforest_kernels.cpu.distinct import MOST_DISTINCT, factorise
+from gpuforest_kernels.tables import Array
+
 from ._inputs import to_host
 from ._parameters import check_limit
 
-# Integer labels below this are counted, which is much faster than sorting them.
+# Integer labels below this in size are counted, which is much faster than sorting them.
 SMALL_LABELS = 1 << 16
 MISSING_TARGET = "Input y contains NaN, infinity or another missing value. Drop those rows."
 
@@ -22,10 +26,10 @@ class Targets(NamedTuple):
 def read_targets(y: Any, classify: bool) -> Targets:
     columns = _as_columns(y)
     if not classify:
-        return Targets(_as_numbers(columns), [])
+        return Targets(as_numbers(columns), [])
     values, classes, n_classes = np.empty(columns.shape, np.int32), [], 0
     for output, column in enumerate(columns):
-        labels, positions = _number_labels(column)
+        labels, positions = number_labels(column)
         np.add(positions, n_classes, out=values[output], casting="unsafe")
         classes.append(labels)
         n_classes += len(labels)
@@ -41,13 +45,22 @@ def rows_right(truth: np.ndarray, guess: np.ndarray) -> np.ndarray:
             f"Found inconsistent numbers of samples or outputs: y has the shape {truth.shape}, and the predictions "
             f"{guess.shape}."
         )
-    # Beside strings, NumPy would turn numbers into text.
-    kinds = {truth.dtype.kind, guess.dtype.kind}
-    dtype = None if len(kinds) == 1 or kinds <= set("biuf") else object
     right = np.ones(len(truth), bool)
-    for both in np.concatenate([true_columns, guessed_columns], axis=1, dtype=dtype):
-        right &= np.equal(*_number_labels(both)[1].reshape(2, -1))
+    for columns in zip(true_columns, guessed_columns, strict=True):
+        (true_labels, true_positions), (guessed_labels, guessed_positions) = map(number_labels, columns)
+        true_places, guessed_places = merge_labels(true_labels, guessed_labels)[1]
+        right &= true_places[true_positions] == guessed_places[guessed_positions]
     return right
+
+
+def merge_labels(*vectors: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The distinct labels of several vectors in order, and where each vector's labels are among them."""
+    kinds = {vector.dtype.kind for vector in vectors}
+    if kinds & set("mM") and len(kinds - {"O"}) > 1:
+        raise ValueError("Unknown label type: the labels in y must be scalars of one kind (only some are times).")
+    # NumPy would turn numbers into text beside strings, and round large integers beside floats.
+    labels, places = number_labels(np.concatenate(vectors, dtype=object if len(kinds) > 1 else None))
+    return labels, np.split(places, np.cumsum([len(vector) for vector in vectors[:-1]]))
 
 
 def _as_columns(y: Any) -> np.ndarray:
@@ -74,7 +87,7 @@ def _as_columns(y: Any) -> np.ndarray:
     return array.T
 
 
-def _as_numbers(columns: np.ndarray) -> np.ndarray:
+def as_numbers(columns: Array) -> Array:
     if columns.dtype.kind in "mM":
         raise ValueError(f"A regressor needs numbers in y, not {columns.dtype}. Convert them to a unit such as days.")
     try:
@@ -86,14 +99,18 @@ def _as_numbers(columns: np.ndarray) -> np.ndarray:
     return values
 
 
-def _number_labels(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels in order, and each row's position among them."""
+def number_labels(column: Array, xp: ModuleType = np) -> tuple[np.ndarray, Array]:
+    """The distinct labels in order, on the host, and each row's position among them, which may be `column` itself."""
     kind = column.dtype.kind
-    positions: np.ndarray
-    if kind in "biu" and column.min() >= 0 and column.max() < SMALL_LABELS:
+    if kind in "biu" and (lowest := int(column.min())) > -SMALL_LABELS and int(column.max()) < SMALL_LABELS:
         small = column.astype(np.intp, copy=False)
-        present = np.bincount(small) > 0
-        return present.nonzero()[0].astype(column.dtype), (present.cumsum() - 1)[small]
+        small = small - lowest if lowest else small
+        present = to_host(xp.bincount(small)) > 0
+        labels = (present.nonzero()[0] + lowest).astype(column.dtype)
+        return labels, small if present.all() else xp.asarray(present.cumsum() - 1)[small]
+    if xp is np and kind in "iufmMSU" and len(column) > MOST_DISTINCT and (factorised := factorise(column)):
+        labels, places = number_labels(factorised[0])
+        return labels, places.take(factorised[1])
     if kind in "OT":
         items = column.tolist()
         ordered = _sorted_labels(items)
@@ -106,8 +123,11 @@ def _number_labels(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if labels.ndim != 1:
             raise ValueError("Unknown label type: the labels in y must be scalars, not sequences.")
     else:
-        labels = np.unique(column)
-        positions = np.searchsorted(labels, column)
+        # CuPy's sort cannot be trusted with NaN.
+        if kind == "f" and not xp.isfinite(column).all():
+            raise ValueError(MISSING_TARGET)
+        distinct = xp.unique(column)
+        labels, positions = to_host(distinct), xp.searchsorted(distinct, column)
     if labels.dtype.kind in "fmM" and not np.isfinite(labels).all():
         raise ValueError(MISSING_TARGET)
     if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():

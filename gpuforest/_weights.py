@@ -26,7 +26,7 @@ def plan_bagging(targets: Targets, sample_weight: Any, class_weight: Any, bootst
     n_rows = targets.values.shape[1]
     if sample_weight is None and class_weight is None:
         return Bagging(None, None, count_draws(max_samples, n_rows) if bootstrap else 0)
-    weights = np.ones(n_rows) if sample_weight is None else _read_sample_weight(sample_weight, n_rows)
+    weights = np.ones(n_rows) if sample_weight is None else read_sample_weight(sample_weight, n_rows)
     shares = weights / weights.max()
     factors = None if class_weight is None else _class_factors(class_weight, targets, shares)
     keep = shares > 0 if factors is None else shares * factors > 0
@@ -65,7 +65,7 @@ def _checked(weights: Any, name: str) -> np.ndarray:
     return values
 
 
-def _read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+def read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
     weights = _checked(to_host(sample_weight), "sample_weight")
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)

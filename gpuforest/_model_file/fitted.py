@@ -9,7 +9,8 @@ from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
 from .._history import FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
 from .._inputs import Schema
-from .._out_of_bag import OUT_OF_BAG
+from .._out_of_bag import FOR_REPORT, OUT_OF_BAG
+from ..metrics._regression import N_MEASURES, R2
 
 # A file sets no attribute but these, so it cannot shadow a method.
 ALWAYS = ("_seed", "_entropy", "_target_exponent", *ROUND_ATTRIBUTES, "device_")
@@ -93,6 +94,31 @@ def _check_out_of_bag(fitted: dict[str, Any], trees: Trees) -> None:
     if trees.n_outputs > 1:
         shape.append(trees.n_outputs)
     fault = "its out-of-bag results do not match its trees"
-    require(present == {"oob_score_", "oob_error_curve_", name}, fault)
+    # A forest that was first saved in format 1 has nothing for the report.
+    results = {"oob_score_", "oob_error_curve_", name}
+    require(present in (results, results.union(FOR_REPORT)), fault)
     for array, expected in ((fitted["oob_error_curve_"], (trees.n_trees,)), (fitted[name], tuple(shape))):
         require(isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == expected, fault)
+    if present != results:
+        n_rows, summary = (fitted[key] for key in FOR_REPORT)
+        require(type(n_rows) is int and 0 <= n_rows <= shape[0] and isinstance(summary, np.ndarray), fault)
+        require((_are_cells if trees.n_classes else _are_measures)(summary, n_rows, trees), fault)
+
+
+def _are_cells(cells: np.ndarray, n_rows: int, trees: Trees) -> bool:
+    if cells.dtype != np.int32 or cells.shape[1:] != (3,):
+        return False
+    true, predicted, counts = cells.astype(np.int64).T
+    outputs, predicted_outputs = np.searchsorted(trees.class_start, [true, predicted], side="right") - 1
+    return bool(
+        ((outputs == predicted_outputs) & (outputs >= 0) & (outputs < trees.n_outputs) & (counts > 0)).all()
+        and (np.diff(true * trees.n_classes + predicted) > 0).all()
+        and (np.bincount(outputs, counts, trees.n_outputs) == n_rows).all()
+    )
+
+
+def _are_measures(measures: np.ndarray, n_rows: int, trees: Trees) -> bool:
+    if measures.dtype != np.float64 or measures.shape != (trees.n_outputs, N_MEASURES):
+        return False
+    errors, r2 = measures[:, :R2], measures[:, R2]
+    return bool((errors >= 0 if n_rows else np.isnan(errors)).all() and (r2 <= 1 if n_rows > 1 else np.isnan(r2)).all())

@@ -139,4 +139,6 @@ def set_state(forest: Any, state: dict[str, Any]) -> None:
     check_format("The pickled forest", state.get("format"))
     with _reading("The pickled forest"):
         fitted = _put_together(state["columns"], state["arrays"]) if "arrays" in state else {}
-    vars(forest).update(state["attributes"], **fitted)
+    # An older pickle lacks the parameters that came later. A subclass has them too, whatever its own signature.
+    defaults = next((vars(kind()) for kind in map(_estimator_class, ESTIMATORS) if isinstance(forest, kind)), {})
+    vars(forest).update(defaults | state["attributes"] | fitted)

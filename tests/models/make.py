@@ -13,7 +13,7 @@ from tests.tree_tables import fit_kind, new_rows
 
 MODELS = {
     "classifier": ("entropy", {"class_weight": {"top": 2, "low": 1}, "oob_score": True, "min_samples_leaf": 2}),
-    "regressor": ("two numbers", {"max_depth": 3}),
+    "regressor": ("two numbers", {"max_depth": 3, "bootstrap": True, "oob_score": True}),
 }
 
 
