@@ -1,11 +1,21 @@
 """Breiman's permutation importance, measured on the rows that each tree left out."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ._display import Displayed, Table, format_number
+from gpuforest_kernels.rules.importance import Rises
+from gpuforest_kernels.timing import stage
 
+from ._devices import choose_place, count_threads
+from ._display import Displayed, Table, format_number
+from ._parameters import CLASSIFIER_RULES, check_parameter
+from ._training_rows import check_rows, read_training_rows, read_training_targets
+
+PURPOSE = "oob_importance"
+# Shuffling costs about this many predictions of every row.
+PREDICTIONS = 3
 # A printout has at most this many features, and a column for each class only if there are at most this many.
 SHOWN_FEATURES = 20
 SHOWN_CLASSES = 7
@@ -55,3 +65,77 @@ class Importance(Displayed):
         ]
         note = f"The top {len(rows)} of {len(ranked):,} features." if len(rows) < len(ranked) else ""
         return [Table(header, rows, "Rise in a tree's out-of-bag error when a feature is shuffled", note)]
+
+
+def oob_importance(state: dict[str, Any], X: Any, y: Any, local: bool) -> Importance:
+    if not isinstance(local, (bool, np.bool_)):
+        raise TypeError(f"local must be True or False, not {local!r}.")
+    for name in ("device", "n_jobs"):  # they may have been set since the fit
+        check_parameter(CLASSIFIER_RULES, name, state[name])
+    model, seed, n_threads = state["_model"], state["_seed"], count_threads(state["n_jobs"])
+    with stage("input"):
+        matrix, keep, sampling = read_training_rows(state, X, PURPOSE)
+        targets = read_training_targets(state, y, keep, PURPOSE)
+    work = PREDICTIONS * sampling.n_rows * model.trees.n_trees
+    place = choose_place(state["device"], matrix.gpu, work / n_threads, fitting=False)
+    with place.entered():
+        values = place.take(matrix.values, matrix.gpu)
+        with stage("check"):
+            check_rows(model, seed, sampling, place, values, matrix.dtype, n_threads, PURPOSE)
+        with stage("shuffle"):
+            rises = place.back_end.importance.rises(
+                model, values, matrix.dtype, targets, sampling, seed, bool(local), n_threads
+            )
+    if not rises.n_left_out.any():
+        raise ValueError(
+            f"{PURPOSE} needs rows that are out of bag, and every tree drew every row. Fit more trees or more rows, "
+            "or lower max_samples."
+        )
+    return _summarise(state, rises, keep)
+
+
+def _summarise(state: dict[str, Any], rises: Rises, keep: np.ndarray | None) -> Importance:
+    trees, names = state["_model"].trees, state["_schema"].names
+    mean, std_error = _over_trees(rises, trees.n_features, trees.n_outputs)
+    # Shares are taken in the model's unit, where the squares of huge or tiny targets are still ordinary numbers.
+    gains = np.maximum(mean, 0)
+    relative = gains / (gains.sum() or 1)
+    local = _over_pairs(rises.by_row, trees.n_outputs) if len(rises.by_row) else None
+    if local is not None and keep is not None:
+        kept, local = local, np.full((len(keep), trees.n_features), np.nan)
+        local[keep] = kept
+    if names is None:
+        names = np.char.add("feature_", np.arange(trees.n_features).astype(str))
+    names = np.array(names, object)
+    if trees.n_classes:
+        return Importance(mean, std_error, relative, names, _over_pairs(rises.by_class, 1), _classes(state), local)
+    with np.errstate(over="ignore", under="ignore"):
+        for squares in (mean, std_error) if local is None else (mean, std_error, local):
+            np.ldexp(squares, 2 * state["_target_exponent"], out=squares)
+    return Importance(mean, std_error, relative, names, local=local)
+
+
+def _over_trees(rises: Rises, n_features: int, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean rise and its standard error. A tree that has no entry for a feature counts as a 0."""
+    n_trees, features = np.count_nonzero(rises.n_left_out), rises.features - 1
+    by_tree = rises.sums / (rises.n_left_out[rises.trees] * n_outputs)
+    mean = np.bincount(features, by_tree, n_features) / n_trees
+    if n_trees == 1:
+        return mean, np.full(n_features, np.nan)
+    n_zeros = n_trees - np.bincount(features, minlength=n_features)
+    squares = np.bincount(features, np.square(by_tree - mean[features]), n_features) + n_zeros * np.square(mean)
+    return mean, np.sqrt(squares / (n_trees - 1) / n_trees)
+
+
+def _over_pairs(sums: np.ndarray, n_outputs: int) -> np.ndarray:
+    """Divide by the counts in column 0, in place, since `sums` may be as large as X."""
+    with np.errstate(invalid="ignore"):
+        sums /= sums[:, :1] * n_outputs
+    return sums[:, 1:]
+
+
+def _classes(state: dict[str, Any]) -> np.ndarray:
+    if state["n_outputs_"] == 1:
+        return state["classes_"].copy()
+    pairs = [(output, label) for output, labels in enumerate(state["classes_"]) for label in labels.tolist()]
+    return np.fromiter(pairs, object, len(pairs))

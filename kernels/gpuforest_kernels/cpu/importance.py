@@ -1,1 +1,189 @@
-"""Permutation importance on the CPU."""
+"""Permutation importance on the CPU. Threads take whole trees, so their number changes no tree's sums."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from ..rules import inlined
+from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, ticket
+from ..rules.routing import key_in
+from ..tables import MASK_LEVELS, MISSING_KEY, Array, Model, Sampling, Trees
+from .bagging import bags
+from .handles import handle_of, trees_at
+from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
+from .keys import TILE, fill_tile
+from .lanes import offset, pointers, prefetch
+from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, _rows
+from .runtime import in_threads, kernel, spans
+from .walk import fetch_trees
+
+# A task takes trees until they have this many (row, tree) pairs, in the bag or not.
+TASK_PAIRS = 1 << 16
+
+
+class Sums(NamedTuple):
+    """What one thread adds to."""
+
+    by_feature: Array  # float64 (1 + features,), for the tree at hand: zeros between trees
+    last_tree: Array  # int64 (1 + features,): the last tree in which each feature turned a row
+    by_class: Array  # as in `Rises`
+    by_row: Array  # as in `Rises`, and shared by all threads
+    local: bool
+
+
+@intrinsic
+def add_atomically(_: Any, pointer: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.atomic_rmw("fadd", *values, "monotonic")
+
+    return types.none(pointer, types.float64), emit
+
+
+@kernel
+def _fill_keys(handle: np.ndarray, values: np.ndarray, keys: np.ndarray) -> None:
+    trees = trees_at(pointers(handle))
+    for row in range(len(values)):
+        row_keys = offset(pointers(keys), row * trees.n_inputs)
+        fill_tile(trees, offset(pointers(values), row * trees.n_features), 1, row_keys, 1, False)
+
+
+@kernel
+def _issue_tickets(table: Rows, seed: int, first_tree: int, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A ticket for each row that each tree left out, and where each tree's tickets start."""
+    tickets, starts, count = np.empty(bags.size + 1, np.int64), np.zeros(len(bags) + 1, np.int64), 0
+    for index in range(len(bags)):
+        key, bag = cycle_key(seed, first_tree + index), pointers(bags[index])
+        for row in range(table.n_rows):
+            pointers(tickets)[count] = ticket(pointers(table), key, index, row)
+            count += bag[row] == 0
+        starts[index + 1] = count
+    return tickets[:count], starts
+
+
+@inlined
+def start_tile(trees: Trees, rows: Rows, tickets: Any, first: int, end: int, start: int, walkers: Walkers) -> int:
+    """Pair the rows from `start` in the cycle `tickets[first:end]` with their donors. Returns how many fit."""
+    count = min(TILE, end - start)
+    for place in range(count):
+        row = row_on(rows, tickets[start + place])
+        walkers.tile_pairs[place] = donor_of(rows, tickets, start + place, first, end) << 32 | row
+        prefetch(rows.targets, row * trees.n_outputs, row * trees.n_outputs + 1)
+        if trees.n_features <= STREAMED_ROW_KEYS:
+            prefetch(rows.keys, row * trees.n_inputs & -16, row * trees.n_inputs + 1 + trees.n_features)
+    return count
+
+
+@inlined
+def count_rows(trees: Trees, rows: Rows, walkers: Walkers, count: int, sums: Sums) -> None:
+    width = 1 + trees.n_features
+    for place in range(count):
+        row = walkers.tile_pairs[place] & LOW
+        for output in range(trees.n_outputs if trees.n_classes > 0 else 0):
+            sums.by_class[np.int64(rows.targets[row * trees.n_outputs + output]) * width] += 1.0
+        if sums.local:
+            add_atomically(offset(sums.by_row, row * width), 1.0)
+
+
+@inlined
+def add_rises(trees: Trees, rows: Rows, tree: int, walkers: Walkers, arrival: int, sums: Sums) -> None:
+    """Compare the leaf that a turn led to with the row's own."""
+    width, feature, place = 1 + trees.n_features, (arrival & LOW) >> PLACE_BITS, arrival & PLACE_MASK
+    row, own_key = walkers.tile_pairs[place] & LOW, key_in(np.int64(trees.nodes[walkers.tile_leaves[place]]))
+    total, own_read, other_read = 0.0, 0, 0
+    for output in range(trees.n_outputs):
+        before, own_read = answer(trees, tree, own_key, output, own_read)
+        after, other_read = answer(trees, tree, key_in(arrival), output, other_read)
+        target = rows.targets[row * trees.n_outputs + output]
+        rise = rise_in_error(trees, before, after, target)
+        total += rise
+        if trees.n_classes > 0:
+            sums.by_class[np.int64(target) * width + feature] += rise
+    sums.by_feature[feature] += total
+    if sums.local and total != 0:
+        add_atomically(offset(sums.by_row, row * width + feature), total)
+
+
+@kernel
+def _shuffle_trees(
+    handle: np.ndarray,
+    table: Rows,
+    first_tree: int,
+    tickets: np.ndarray,
+    starts: np.ndarray,
+    scratch: Walkers,
+    running: Sums,
+    room: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `trees`, `features` and `sums` of `Rises`, zeros included. There are at most `room` of them."""
+    trees, rows, walkers, sums = trees_at(pointers(handle)), pointers(table), pointers(scratch), pointers(running)
+    numbers, features, totals, n_listed = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room), 0
+    for index in range(len(starts) - 1):
+        tree, first, end, first_listed = first_tree + index, starts[index], starts[index + 1], n_listed
+        fetch_trees(trees, tree, tree + 1, end - first)
+        for start in range(first, end, TILE):
+            count = start_tile(trees, rows, pointers(tickets), first, end, start, walkers)
+            n_turns = find_turns(trees, rows, tree, walkers, count)
+            follow_turns(trees, rows, tree, walkers, n_turns)
+            count_rows(trees, rows, walkers, count, sums)
+            for i in range(n_turns):
+                add_rises(trees, rows, tree, walkers, walkers.turns[i], sums)
+                feature = (walkers.turns[i] & LOW) >> PLACE_BITS
+                if sums.last_tree[feature] != tree:
+                    sums.last_tree[feature], features[n_listed] = tree, feature
+                    n_listed += 1
+        for i in range(first_listed, n_listed):
+            numbers[i], totals[i] = tree, sums.by_feature[features[i]]
+            sums.by_feature[features[i]] = 0.0
+    return numbers[:n_listed], features[:n_listed], totals[:n_listed]
+
+
+def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.ndarray:
+    keys = np.empty((matrix.shape[0], model.trees.n_inputs), np.uint32)
+
+    def fill(span: tuple[int, int]) -> None:
+        _fill_keys(handle_of(model), _rows(matrix, span, dtype), keys[span[0] : span[1]])
+
+    list(in_threads(fill, spans(len(keys), 4 * BLOCK_KEYS // keys.shape[1], n_threads), n_threads))
+    return keys
+
+
+def rises(
+    model: Model,
+    matrix: Any,
+    dtype: np.dtype,
+    targets: np.ndarray,
+    sampling: Sampling,
+    seed: int,
+    local: bool,
+    n_threads: int,
+) -> Rises:
+    """Shuffle each feature among the rows that each tree left out. `targets` is (outputs, rows)."""
+    trees, width = model.trees, 1 + model.trees.n_features
+    most_features = np.minimum(np.diff(trees.node_start) // 2 * (1 + trees.max_surrogates), trees.n_features)
+    rows = plan_rows(trees, _make_keys(model, matrix, dtype, n_threads), targets)
+    in_lanes = bool(
+        trees.n_levels.max() <= MASK_LEVELS and not (trees.max_surrogates and rows.keys.max() == MISSING_KEY)
+    )
+    by_row = np.zeros((rows.n_rows if local else 0, width))
+    # Each thread keeps its arrays, so that a task costs nothing for a feature that its trees do not use.
+    spaces: dict[int, tuple[Walkers, Sums]] = {}
+
+    def work(span: tuple[int, int]) -> tuple[np.ndarray, ...]:
+        if (thread := threading.get_ident()) not in spaces:
+            sums = Sums(
+                np.zeros(width), np.full(width, -1, np.int64), np.zeros((trees.n_classes, width)), by_row, local
+            )
+            spaces[thread] = make_walkers(trees, rows, int(most_features.max()), in_lanes), sums
+        first, end = span
+        tickets, starts = _issue_tickets(rows, seed, first, bags(sampling, seed, range(first, end)))
+        tickets.sort()
+        room = int(most_features[first:end].sum())
+        *entries, totals = _shuffle_trees(handle_of(model), rows, first, tickets, starts, *spaces[thread], room)
+        return np.diff(starts), *(column[totals != 0] for column in (*entries, totals))
+
+    parts = list(in_threads(work, spans(trees.n_trees, TASK_PAIRS // rows.n_rows, n_threads), n_threads))
+    by_class = sum(sums.by_class for _, sums in spaces.values())
+    return Rises._make([*map(np.concatenate, zip(*parts, strict=True)), by_class, by_row])
