@@ -192,7 +192,7 @@ def _plan(
         return trials, f"on {len(splits)} split{'s' * (len(splits) != 1)}"
     if groups is not None:
         raise ValueError("Out-of-bag scores leave out rows, not groups. With groups, pass a cv, such as cv=5.")
-    for forest in map(_last_step, models):
+    for forest in map(last_step, models):
         if not hasattr(forest, "oob_score"):
             raise ValueError(f"{type(forest).__name__} has no out-of-bag score. Pass a cv, such as cv=5.")
         if not getattr(forest, "bootstrap", True):
@@ -226,12 +226,12 @@ def _seeded(model: Any, repeat: int) -> Any:
     return model
 
 
-def _last_step(model: Any) -> Any:
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
+def last_step(model: Any) -> Any:
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
 def _nodes(model: Any) -> float:
-    return getattr(_last_step(model), "n_nodes_", np.nan)
+    return getattr(last_step(model), "n_nodes_", np.nan)
 
 
 def _on_split(X: Any, y: Any, params: dict[str, Any], scorer: Any, split: Any, model: Any) -> Measured:
@@ -246,7 +246,7 @@ def _on_split(X: Any, y: Any, params: dict[str, Any], scorer: Any, split: Any, m
 
 def _out_of_bag(X: Any, y: Any, params: dict[str, Any], scorer: Any, model: Any) -> Measured:
     began = time.perf_counter()
-    forest = _last_step(model.fit(X, y, **params))
+    forest = last_step(model.fit(X, y, **params))
     seconds = time.perf_counter() - began
     if scorer is None:
         return forest.oob_score_, _nodes(model), seconds

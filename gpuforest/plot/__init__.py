@@ -1,0 +1,15 @@
+"""Matplotlib charts of a forest and its results. Each draws on `ax`, or on a new figure of a fitting size."""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError("gpuforest.plot needs the extra 'plot': in a clone, run pip install \".[plot]\"") from error
+
+from ._confusion import confusion
+from ._embedding import embedding
+from ._importance import importance
+from ._oob_curve import oob_curve
+from ._sweep import sweep
+from ._tree import tree
+
+__all__ = ["confusion", "embedding", "importance", "oob_curve", "sweep", "tree"]

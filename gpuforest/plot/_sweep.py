@@ -1,0 +1,119 @@
+"""A sweep's measures against one parameter."""
+
+from numbers import Real
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from .._sweep import MEASURES, Sweep, setting_text
+from ._canvas import (
+    COLOURS,
+    LITERAL,
+    add_legend,
+    axes_or_new,
+    legend_width,
+    light_frame,
+    name_ticks,
+    require,
+    shorten,
+)
+
+TITLES = dict(zip(MEASURES, ["mean score", "variance of score", "nodes", "seconds to fit"], strict=True))
+MOST_TICKS = 20
+# So many characters fit side by side under a chart.
+LINE = 56
+
+
+def sweep(result: Sweep, parameter: str | None = None, ax: Axes | None = None, *, measure: str | None = None) -> Axes:
+    """Score, variance, nodes and time against a parameter, with a line for each setting of the other parameters.
+
+    The parameter's values are evenly spaced. The score's bars reach one standard deviation to each side.
+
+    Parameters
+    ----------
+    result : Sweep
+        From `gpuforest.sweep`.
+    parameter : str, optional
+        By default the one with the most values.
+    ax : Axes, optional
+    measure : {"score", "variance", "nodes", "seconds"}, optional
+        Draw only this one. By default all four are panels inside the axes, and are its `child_axes`.
+
+    Returns
+    -------
+    Axes
+    """
+    require(result, Sweep, "plot.sweep takes the result of gpuforest.sweep")
+    if measure not in (None, *MEASURES):
+        raise ValueError(f"measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
+    texts = {name: [setting_text(value) for value in result[name]] for name in result.parameters}
+    if parameter is None:
+        parameter = max(texts, key=lambda name: len(set(texts[name])), default=None)
+    if parameter not in texts:
+        raise ValueError(f"parameter must be one of the sweep's, {result.parameters}, not {parameter!r}.")
+    along = texts.pop(parameter)
+    ticks = _in_order(dict(zip(along, result[parameter], strict=True)))
+    places = np.array([ticks.index(text) for text in along])
+    others = {name: column for name, column in texts.items() if len(set(column)) > 1}
+    lines: dict[tuple[str, ...], list[int]] = {}
+    for index in range(len(along)):
+        lines.setdefault(tuple(column[index] for column in others.values()), []).append(index)
+    if len(lines) > len(COLOURS):
+        raise ValueError(
+            f"The parameters other than {parameter} make {len(lines)} lines, and a chart holds {len(COLOURS)}. "
+            "Use pandas.DataFrame(result) to chart a part."
+        )
+    names = [", ".join(shorten(text, 22) for text in key) for key in lines if key]
+
+    ax = axes_or_new(ax, 6 + legend_width(names), 4 if measure else 7.5)
+    panels = {measure: ax} if measure else dict(zip(MEASURES, _stack(ax, len(MEASURES)), strict=True))
+    for name, panel in panels.items():
+        _draw(panel, result, name, places, list(lines.values()))
+        panel.set_xlim(-0.5, len(ticks) - 0.5)
+    ticks = [shorten(tick, 24) for tick in ticks]
+    crowded = (max(map(len, ticks)) + 1) * min(len(ticks), MOST_TICKS) > LINE
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    name_ticks(panel.xaxis, ticks, MOST_TICKS, **slant)
+    panel.set_xlabel(shorten(parameter, LINE), **LITERAL)
+    ax.set_title(shorten(result.scored_by, LINE), fontsize="medium", **LITERAL)
+    if names:
+        handles = [Line2D([], [], color=colour, marker="o", markersize=4) for colour in COLOURS[: len(names)]]
+        add_legend(ax, handles, names, ",\n".join(map(shorten, others)))
+    return ax
+
+
+def _in_order(values: dict[str, object]) -> list[str]:
+    """Numbers ascending, then the rest as in the grid. So a `max_depth` of None comes last."""
+    return sorted(values, key=lambda text: float(value) if isinstance(value := values[text], Real) else np.inf)
+
+
+def _stack(ax: Axes, count: int) -> list[Axes]:
+    """Panels above each other. No label lies between two of them, so they fit in axes of any size."""
+    ax.set_axis_off()
+    panels: list[Axes] = []
+    for below in reversed(range(count)):
+        panel = ax.inset_axes((0, below / count, 1, 0.86 / count), sharex=panels[0] if panels else None)
+        panel.tick_params(labelbottom=not below)
+        panels.append(panel)
+    return panels
+
+
+def _draw(ax: Axes, result: Sweep, measure: str, places: np.ndarray, lines: list[list[int]]) -> None:
+    # Lines are set a little apart, so that their bars and equal values do not cover each other.
+    shifts = (np.arange(len(lines)) - (len(lines) - 1) / 2) * min(0.04, 0.4 / len(lines))
+    for line, shift, colour in zip(lines, shifts, COLOURS, strict=False):
+        rows = np.array(line)[np.argsort(places[line], kind="stable")]
+        x, y = places[rows] + shift, result[measure][rows]
+        ax.plot(x, y, color=colour, marker="o", markersize=4, linewidth=1.2, clip_on=False, in_layout=False)
+        if measure == "score":
+            spread = np.sqrt(result["variance"][rows])
+            ax.vlines(x, y - spread, y + spread, color=colour, linewidth=1)
+    if np.isnan(result[measure]).all():
+        ax.text(0.5, 0.5, "not measured", color="0.4", ha="center", va="center", transform=ax.transAxes)
+        ax.set_yticks([])
+    elif measure != "score":
+        ax.set_ylim(0, 1.1 * np.nanmax(result[measure]) or 1)
+    ax.yaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if abs(value) >= 1e6 else f"{value:,.6g}")
+    ax.set_ylabel(TITLES[measure])
+    light_frame(ax, "y")
