@@ -1,0 +1,72 @@
+"""Classical scaling of proximities, and clusters from it.
+
+The solvers run on one thread of the host, because their sums would otherwise depend on the number of threads. The
+products that they ask for run on the job's device.
+"""
+
+import numpy as np
+
+from .pairs import Pairing
+
+# Up to this many groups the whole matrix is decomposed, which is faster and is sure to find repeated eigenvalues.
+DENSE_GROUPS = 256
+# The iterative solver stops once each residual is this small beside its eigenvalue.
+TOLERANCE = 1e-7
+# An eigenvalue below this, times the number of rows, is rounding.
+ROUNDING = 1e-13
+K_MEANS_STARTS = 10
+
+
+def classical_scaling(pairing: Pairing, n_components: int) -> np.ndarray:
+    """float64 (rows, n_components).
+
+    With S the symmetric proximities and J the centring matrix, the inner products are -J (1 - S) J / 2 = J S J / 2.
+    A group of m rows stands for them all, scaled by the root of m, which keeps the problem symmetric.
+    """
+    from scipy.linalg import eigh
+    from scipy.sparse.linalg import LinearOperator, eigsh
+    from threadpoolctl import threadpool_limits
+
+    job, side = pairing.job, pairing.queries
+    n_groups, n_found = side.n_groups, min(n_components, side.n_groups)
+    is_dense = n_groups <= max(DENSE_GROUPS, 3 * n_found)
+    # A few copies of the matrix, or the solver's basis and its vectors.
+    n_numbers = 6 * n_groups**2 if is_dense else (5 * n_found + 40) * n_groups
+    what = f"An embedding in {n_components:,} dimensions"
+    job.require_room(8 * (n_numbers + side.n_rows * n_components), what, "Ask for fewer.", on_host=True)
+    roots = np.sqrt(np.diff(job.to_host(side.rows.start)))[:, None]
+
+    def centred(vectors: np.ndarray) -> np.ndarray:
+        return vectors - roots * (roots.T @ vectors / side.n_rows)
+
+    def multiply(vectors: np.ndarray) -> np.ndarray:
+        sums = job.xp.asarray(roots * centred(vectors.reshape(n_groups, -1)))
+        result = centred(roots * job.to_host(pairing.symmetric_product(sums))) / 2
+        bar.update()
+        return result
+
+    with threadpool_limits(1), job.progress("Scaling", None, " products") as bar:
+        if is_dense:
+            values, vectors = eigh(multiply(np.eye(n_groups)))
+        else:
+            start = centred(np.random.default_rng(0).standard_normal((n_groups, 1)))
+            operator = LinearOperator((n_groups, n_groups), multiply, dtype=np.float64)
+            values, vectors = eigsh(operator, n_found, which="LA", v0=start[:, 0], tol=TOLERANCE)
+    widest = np.argsort(-values, kind="stable")[:n_found]
+    lengths = np.sqrt(np.where(values[widest] > ROUNDING * side.n_rows, values[widest], 0))
+    points = np.zeros((side.n_rows, n_components))
+    points[:, :n_found] = (vectors[:, widest] / roots * lengths)[job.to_host(side.group_of)]
+    # An eigenvector has no sign of its own, so each column's furthest row is put on the positive side.
+    points *= np.where(points[np.abs(points).argmax(axis=0), np.arange(n_components)] < 0, -1, 1)
+    return points
+
+
+def cluster(points: np.ndarray, n_clusters: int) -> np.ndarray:
+    """int64 (rows,), numbered in the order of first appearance."""
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):
+        labels = KMeans(n_clusters, n_init=K_MEANS_STARTS, random_state=0).fit_predict(points)
+    _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[labels]

@@ -1,0 +1,186 @@
+"""Seating rows in the trees: the queries or the columns of a matrix. All of it runs on NumPy or CuPy arrays alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuforest_kernels.cpu.runtime import in_threads, spans
+from gpuforest_kernels.parts import leaf_starts
+from gpuforest_kernels.rules.proximity import NO_LEAF, Lists, Seats
+from gpuforest_kernels.tables import Array, Model, Trees
+
+from .._inputs import Matrix
+from .._training_rows import as_grown, check_rows, read_training_rows
+from .job import Job
+
+# Arrays with an entry for each row and tree are worked on in pieces of this many, which on the CPU stay in the cache.
+CPU_PIECE, GPU_PIECE = 1 << 17, 1 << 25
+HASH_BITS = 32
+
+
+@dataclass(eq=False)
+class Side:
+    """Rows in groups, and the leaves of those."""
+
+    job: Job
+    seats: Seats
+    rows: Lists  # of each group
+    group_of: Array  # int32 (rows,)
+    left_out: Array | None = None  # int64 (groups, words): a bit for each tree that did not draw it. None: all trees
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.group_of)
+
+    @property
+    def n_groups(self) -> int:
+        return self.seats.n_groups
+
+    @cached_property
+    def groups(self) -> Array:
+        return self.job.xp.arange(self.n_groups, dtype=np.int32)
+
+    @cached_property
+    def n_trees(self) -> Array:
+        """int64 (groups,): how many trees each takes part in."""
+        counts = self.job.xp.full(self.n_groups, self.seats.n_trees, np.int64)
+        if self.left_out is not None:
+            for leaves in self.seats.leaves:
+                counts -= leaves == NO_LEAF
+        return counts
+
+    @cached_property
+    def mates(self) -> Lists:
+        """The groups in each leaf."""
+        job = self.job
+        return job.kernels.leaf_lists(self.seats, self.groups, self.groups, self.seats.weighted, job.n_threads)
+
+    def split(self, labels: Array) -> tuple["Side", Array]:
+        """The same rows in groups of one label each, in the order of the labels, and the group that each came from."""
+        xp, seats = self.job.xp, self.seats
+        keys = labels.astype(np.int64) * self.n_groups + self.group_of
+        order = xp.argsort(keys, kind="stable")
+        rows, group_of = _group(xp, order, keys[order[1:]] != keys[order[:-1]])
+        parents = self.group_of[rows.members[rows.start[:-1]]]
+        seats = seats._replace(
+            leaves=seats.leaves.take(parents, axis=1),
+            weights=seats.weights.take(parents, axis=1) if seats.weighted else seats.weights,
+            n_groups=len(parents),
+        )
+        return Side(self.job, seats, rows, group_of, None if self.left_out is None else self.left_out[parents]), parents
+
+
+def node_ids(job: Job, model: Model, matrix: Matrix) -> Array:
+    """int32 (rows, trees), where the job runs."""
+    values = job.place.take(matrix.values, matrix.gpu)
+    return job.xp.asarray(job.place.back_end.leaves(model, values, matrix.dtype, job.n_threads))
+
+
+def seat_rows(job: Job, model: Model, matrix: Matrix, grouped: bool = True) -> Side:
+    """Rows that take part in every tree. If `grouped`, those that share every leaf are one group."""
+    xp, ids = job.xp, node_ids(job, model, matrix)
+    # Rows that are close in one tree get close numbers, so a query's mates lie in few cache lines.
+    keys = xp.asarray(_left_to_right(model.trees))[ids[:, 0]] << HASH_BITS
+    differs = xp.ones(len(ids) - 1, bool)
+    if grouped:
+        factors = xp.asarray(np.random.default_rng(0).integers(2**63, size=ids.shape[1]))
+
+        def add_hashes(part: slice) -> None:
+            keys[part] |= (ids[part] * factors).sum(axis=1) >> 64 - HASH_BITS & 2**HASH_BITS - 1
+
+        _each_piece(job, len(ids), ids.shape[1], add_hashes)
+    order = xp.argsort(keys, kind="stable")
+    if grouped:
+        # Equal hashes only tell which rows to compare. A collision may leave a group in two, which does no harm.
+        alike = xp.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+
+        def compare(part: slice) -> None:
+            differs[alike[part]] = (ids[order[alike[part]]] != ids[order[alike[part] + 1]]).any(axis=1)
+
+        _each_piece(job, len(alike), ids.shape[1], compare)
+    rows, group_of = _group(xp, order, differs)
+    leaves = _leaves_by_tree(job, model.trees, ids, rows.members[rows.start[:-1]])
+    leaf_start = xp.asarray(leaf_starts(model.trees) + np.arange(len(leaves) + 1))
+    return Side(job, Seats(leaves, xp.empty((0, 0), np.int32), False, leaf_start, *leaves.shape), rows, group_of)
+
+
+def seat_training_rows(job: Job, state: dict[str, Any], X: Any, matrix: Matrix, kind: str) -> tuple[Side, Side]:
+    """The queries and the columns of the kind "oob" or "gap". Bags differ from row to row, so no rows are grouped."""
+    xp, model, seed, purpose = job.xp, state["_model"], state["_seed"], f"Proximity of the kind {kind!r}"
+    kept, keep, sampling = read_training_rows(state, X, purpose)
+    check_rows(
+        model, seed, sampling, job.place, job.place.take(kept.values, kept.gpu), kept.dtype, job.n_threads, purpose
+    )
+    side = seat_rows(job, model, matrix, grouped=False)
+    leaves, order = side.seats.leaves, side.rows.members
+    columns = side.seats
+    if kind == "gap":
+        # Growth sent rows with missing values its own way, and the leaves' values are means over those.
+        grown = as_grown(model)
+        in_bag = (
+            leaves.copy() if grown is model else _leaves_by_tree(job, grown.trees, node_ids(job, grown, matrix), order)
+        )
+        columns = columns._replace(leaves=in_bag, weights=xp.empty_like(leaves), weighted=True)
+    # A row of zero weight is in no bag. It reads another's count, and that is cleared.
+    keep = xp.ones(side.n_rows, bool) if keep is None else xp.asarray(keep)
+    bag_rows, drawable = (xp.cumsum(keep) - 1)[order], keep[order]
+    left_out = xp.zeros((-(-len(leaves) // 64), side.n_rows), np.int64)
+    for tree in range(len(leaves)):
+        bag = job.place.back_end.bags(sampling, seed, range(tree, tree + 1))[0][bag_rows] * drawable
+        is_out = bag == 0
+        leaves[tree] *= is_out
+        left_out[tree // 64] |= is_out.astype(np.int64) << tree % 64
+        if kind == "gap":
+            columns.leaves[tree] *= ~is_out
+            columns.weights[tree] = bag
+    side.left_out = xp.ascontiguousarray(left_out.T)
+    return side, Side(job, columns, side.rows, side.group_of) if kind == "gap" else side
+
+
+def _each_piece(job: Job, total: int, width: int, work: Callable[[slice], None]) -> None:
+    piece, n_threads = (CPU_PIECE, job.n_threads) if job.place.gpu is None else (GPU_PIECE, 1)
+    list(in_threads(work, [slice(*span) for span in spans(total, piece // width)], n_threads))
+
+
+def _group(xp: Any, order: Array, differs: Array) -> tuple[Lists, Array]:
+    """Each group's rows and each row's group, from rows in `order` and whether each `differs` from the next."""
+    edge = xp.ones(1, bool)
+    bounds = xp.concatenate([edge, differs, edge])
+    group_of = xp.empty(len(order), np.int32)
+    group_of[order] = xp.cumsum(bounds[:-1]) - 1
+    start = xp.ascontiguousarray(xp.flatnonzero(bounds))
+    return Lists(start, order.astype(np.int32), xp.empty(0, np.int32), False), group_of
+
+
+def _leaves_by_tree(job: Job, trees: Trees, ids: Array, rows: Array) -> Array:
+    """int32 (trees, rows): leaves numbered from 1, which halves the tables that node numbers would index."""
+    xp = job.xp
+    leaves = xp.empty((trees.n_trees, len(rows)), np.int32)
+
+    def transpose(part: slice) -> None:
+        leaves[:, part] = ids.take(rows[part], axis=0).T
+
+    def renumber(part: slice) -> None:
+        for tree in range(part.start, part.stop):
+            nodes = xp.asarray(trees.nodes[trees.node_start[tree] : trees.node_start[tree + 1]])
+            leaves[tree] = xp.cumsum(nodes.astype(np.uint32) == 0, dtype=np.int32).take(leaves[tree])
+
+    _each_piece(job, len(rows), trees.n_trees, transpose)
+    _each_piece(job, trees.n_trees, len(rows), renumber)
+    return leaves
+
+
+def _left_to_right(trees: Trees) -> np.ndarray:
+    """int64 (nodes,): for the first tree, numbers below 2**30 that ascend from left to right, down to a depth of 30."""
+    is_split = trees.nodes[: trees.node_start[1]].astype(np.uint32) != 0
+    places = np.zeros(len(is_split), np.int64)
+    first, end, step = 0, 1, 1 << 29
+    while first < end:
+        parents = places[first:end][is_split[first:end]]
+        first, end = end, end + 2 * len(parents)
+        places[first:end:2], places[first + 1 : end : 2] = parents, parents + step
+        step //= 2
+    return places

@@ -1,0 +1,245 @@
+"""The proximities of a table's rows to each other, and of two tables' rows."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest_kernels.parts import leaf_starts
+from gpuforest_kernels.tables import Array
+
+from .._forest import Forest
+from .._inputs import Matrix, to_host
+from .._targets import read_targets
+from .job import Job
+from .matrix import ProximityMatrix, check_count, on_its_device
+from .outliers import scaled_by_class
+from .pairs import Pairing
+from .prototypes import Prototypes, find_prototypes
+from .scaling import classical_scaling, cluster
+from .sides import node_ids, seat_rows, seat_training_rows
+
+KINDS = ("plain", "oob", "gap")
+# With at most this many rows on one side, comparing leaves costs less than listing their members.
+FEW_ROWS = 8
+
+
+class Proximity(ProximityMatrix):
+    """How often rows meet in a forest's leaves: an n x n matrix that is worked out as it is asked for.
+
+    Index it as a NumPy array: `[rows]` is a dense block, and `[i, j]` one pair. `@` multiplies it by an array of shape
+    (n,) or (n, k). It runs on the forest's `device` with its `n_jobs`, and a later fit of the forest does not change it.
+
+    Parameters
+    ----------
+    forest : fitted forest
+    X : array, sparse matrix or data frame of shape (n, n_features)
+        If it is on a GPU, so are the results.
+    kind : {"plain", "oob", "gap"}, default="plain"
+        "plain" is the share of all trees in which two rows are in one leaf. "oob" is that share among the trees that
+        drew neither row. "gap" is, for the entry [i, j], the mean over the trees that did not draw row i of row j's
+        share of the in-bag weight in i's leaf. The last two need the training rows, in order.
+
+    Attributes
+    ----------
+    shape : tuple of int
+    kind : str
+    """
+
+    def __init__(self, forest: Any, X: Any, kind: str = "plain") -> None:
+        if not isinstance(forest, Forest):
+            raise TypeError(f"Proximity needs a fitted forest of gpuforest, not {type(forest).__name__}.")
+        if not isinstance(kind, str) or kind not in KINDS:
+            raise ValueError(f"kind must be 'plain', 'oob' or 'gap'. Got {kind!r}.")
+        state = forest._state()
+        self._model, self._schema, self._classifies = state["_model"], state["_schema"], forest._classifies
+        self._matrix = self._schema.read(X)
+        job, totals = Job.plan(state, self._matrix), np.empty(0, np.int32)
+        with job.place.entered():
+            if kind == "plain":
+                queries = columns = seat_rows(job, self._model, self._matrix)
+            else:
+                queries, columns = seat_training_rows(job, state, X, self._matrix, kind)
+            if kind == "gap":
+                totals = np.insert(self._model.leaf_weights.unpack(), leaf_starts(self._model.trees)[:-1], 1)
+            super().__init__(Pairing(job, kind, queries, columns, job.xp.asarray(totals)), job.held_on)
+
+    @on_its_device
+    def against(self, X: Any) -> ProximityMatrix:
+        """The proximities of new rows to this matrix's rows, of the same kind. New rows are out of bag in every tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_new, n_features)
+
+        Returns
+        -------
+        ProximityMatrix of shape (n_new, n)
+            With indexing, `toarray`, `tocsr`, `@`, `neighbors` and `votes`.
+        """
+        job, own, matrix = self._job, self._pairing, self._schema.read(X)
+        return ProximityMatrix(
+            Pairing(job, self.kind, seat_rows(job, self._model, matrix), own.columns, own.totals), matrix.gpu
+        )
+
+    @on_its_device
+    def neighbors(self, k: int, X: Any = None) -> tuple[Array, Array]:
+        """Each row's `k` closest other rows, closest first. Of equally close ones, the lower comes first.
+
+        Parameters
+        ----------
+        k : int
+        X : array, sparse matrix or data frame of shape (n_new, n_features), optional
+            Find the neighbours of these rows instead, as `against(X).neighbors(k)`.
+
+        Returns
+        -------
+        indices : int64 array of shape (n, k) or (n_new, k)
+            -1 where a row has no more neighbours with a proximity above zero.
+        proximities : float64 array of the same shape
+            0 in those places.
+        """
+        if X is not None:
+            return self.against(X).neighbors(k)
+        job, xp = self._job, self._job.xp
+        found = self._nearest(check_count("k", k) + 1)
+        past_itself = xp.cumsum(found[0][:, :-1] == xp.arange(len(self))[:, None], axis=1, dtype=np.int32) > 0
+        indices, proximities = (job.deliver(xp.where(past_itself, each[:, 1:], each[:, :-1])) for each in found)
+        return indices, proximities
+
+    @on_its_device
+    def outlier_scores(self, y: Any = None) -> Array:
+        """How far each row lies from the others of its class.
+
+        The raw score is n over the sum of the row's squared proximities to its class, itself included. The class's
+        median is taken from that, and the rest divided by the class's median absolute deviation.
+
+        Parameters
+        ----------
+        y : array-like of shape (n,), optional
+            Class labels. Without them, or with the numbers of a regression, all rows are one class.
+
+        Returns
+        -------
+        float64 array of shape (n,)
+            Higher is further out. For the kinds "oob" and "gap", a row that every tree drew has NaN.
+        """
+        labels = np.zeros(len(self), np.int32)
+        if y is not None:
+            y = self._one_for_each_row(y)
+            if self._classifies or y.dtype.kind not in "iuf":
+                labels = self._read_classes(y)[0]
+        job, queries = self._job, self._pairing.queries
+        sums = job.to_host(self._pairing.sums_of_squares(job.xp.asarray(labels)))
+        return job.deliver(scaled_by_class(sums, labels, job.to_host((queries.n_trees > 0)[queries.group_of])))
+
+    @on_its_device
+    def embedding(self, n_components: int = 2) -> Array:
+        """Coordinates whose squared distances come close to 1 - proximity: classical scaling.
+
+        For the kinds "oob" and "gap", the matrix is averaged with its transpose and given ones on its diagonal.
+
+        Parameters
+        ----------
+        n_components : int, default=2
+
+        Returns
+        -------
+        float64 array of shape (n, n_components)
+            Centred, with the widest column first. A column is zero if the distances have no such dimension.
+        """
+        return self._job.deliver(classical_scaling(self._pairing, check_count("n_components", n_components, len(self))))
+
+    @on_its_device
+    def clusters(self, n_clusters: int, n_components: int | None = None) -> Array:
+        """Clusters found by k-means in the embedding.
+
+        Parameters
+        ----------
+        n_clusters : int
+        n_components : int, optional
+            The embedding's dimensions. By default `n_clusters - 1`, which is what so many clusters can span.
+
+        Returns
+        -------
+        int64 array of shape (n,)
+            Clusters are numbered from 0 in the order of their first rows.
+        """
+        n_clusters = check_count("n_clusters", n_clusters, len(self))
+        n_components = max(n_clusters - 1, 1) if n_components is None else n_components
+        points = classical_scaling(self._pairing, check_count("n_components", n_components, len(self)))
+        return self._job.deliver(cluster(points, n_clusters))
+
+    @on_its_device
+    def prototypes(self, y: Any, k: int = 20) -> Prototypes:
+        """A typical row for each class: the medians and modes of its densest row and that row's closest classmates.
+
+        The densest row has the highest sum of squared proximities to its class. `X` is read again for the values.
+
+        Parameters
+        ----------
+        y : array-like of shape (n,)
+            Class labels, or clusters.
+        k : int, default=20
+            The most classmates to take.
+
+        Returns
+        -------
+        Prototypes
+            With `classes`, `names`, `values`, `centers` and `members`. It prints as a table.
+        """
+        job, k, (labels, classes) = self._job, check_count("k", k), self._read_classes(self._one_for_each_row(y))
+        densities = job.to_host(self._pairing.sums_of_squares(job.xp.asarray(labels)))
+
+        def row_of(row: int) -> np.ndarray:
+            return job.to_host(self._dense(np.array([row]), None))[0]
+
+        return find_prototypes(self._schema, self._matrix, classes, labels, densities, row_of, k)
+
+    def _one_for_each_row(self, y: Any) -> np.ndarray:
+        y = to_host(y)
+        if y.shape[:1] != (len(self),):
+            raise ValueError(f"y must have a label for each of the {len(self):,} rows. Its shape is {y.shape}.")
+        return y
+
+    def _read_classes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class number, and the classes."""
+        if y.size != len(y):
+            raise ValueError(f"y must have one label a row, and its shape is {y.shape}. Pass one output at a time.")
+        if y.dtype.kind == "f" and (np.isfinite(y) & (y != np.rint(y))).any():
+            raise ValueError("y must hold class labels, not continuous values. Cut those into ranges first.")
+        targets = read_targets(y.ravel(), classify=True)
+        return targets.values[0], targets.classes[0]
+
+
+def between(forest: Forest, A: Any, B: Any = None) -> Any:
+    """The dense plain proximities of the rows of `A` to those of `B`. A single row has no axis."""
+    state = forest._state()
+    a, a_is_single = _read_rows(state, A)
+    b, b_is_single = (a, a_is_single) if B is None else _read_rows(state, B)
+    job, model = Job.plan(state, a, b), state["_model"]
+    with job.place.entered():
+        if min(a.values.shape[0], b.values.shape[0]) <= FEW_ROWS:
+            ids = node_ids(job, model, a), node_ids(job, model, b)
+            axis = int(len(ids[1]) < len(ids[0]))
+            counts = job.xp.stack([(ids[1 - axis] == row).sum(axis=1) for row in ids[axis]], axis=axis)
+            result = job.deliver(counts / float(model.trees.n_trees))
+        else:
+            queries = seat_rows(job, model, a)
+            columns = queries if b is a else seat_rows(job, model, b)
+            pairing = Pairing(job, "plain", queries, columns, job.xp.empty(0, np.int32))
+            result = ProximityMatrix(pairing, job.held_on).toarray()
+    result = result.reshape(result.shape[a_is_single : 2 - b_is_single])
+    return result if result.ndim else float(result)
+
+
+def _read_rows(state: dict[str, Any], rows: Any) -> tuple[Matrix, bool]:
+    """A table, or one row as a table, and whether it was one row."""
+    if isinstance(rows, list | tuple):
+        is_single = len(rows) > 0 and np.ndim(rows[0]) == 0
+        return state["_schema"].read([rows] if is_single else rows), is_single
+    is_single = len(getattr(rows, "shape", ())) == 1
+    if is_single and hasattr(rows, "iloc"):
+        rows = rows.to_frame().T.infer_objects()  # a pandas row keeps its column names
+    elif is_single:
+        rows = rows.reshape(1, -1) if hasattr(rows, "__setitem__") and hasattr(rows, "ndim") else to_host(rows)[None]
+    return state["_schema"].read(rows), is_single
