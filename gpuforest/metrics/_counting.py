@@ -30,7 +30,11 @@ def count_pairs(true: Array, predicted: Array, n_classes: int, weights: Array | 
     distinct = None
     if n_classes**2 > max(DENSE_CELLS, len(pairs)):
         distinct, pairs = xp.unique(pairs, return_inverse=True)
-    counts = xp.bincount(pairs, weights)
+    if weights is None and xp is not np and n_classes**2 > DENSE_CELLS:
+        # Without weights CuPy counts through CUB, which would give each thread block its own copy of all the bins.
+        counts = xp.bincount(pairs, xp.ones(len(pairs))).astype(np.int64)
+    else:
+        counts = xp.bincount(pairs, weights)
     filled = xp.flatnonzero(counts)
     places = to_host(filled if distinct is None else distinct[filled])
     return Cells(places // n_classes, places % n_classes, to_host(counts[filled]))

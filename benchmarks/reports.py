@@ -1,0 +1,77 @@
+"""The time to count and print a classification report, beside scikit-learn's `classification_report`."""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.formats import duration, markdown_table, three_digits
+
+N_CLASSES = 10
+NAMES = np.array([f"class {number}" for number in range(N_CLASSES)])
+# Calls repeat for this long, and the fastest counts.
+SECONDS = 2.0
+
+
+def fastest(call: Callable[[], Any], seconds: float) -> float:
+    times: list[float] = []
+    while not times or sum(times) < seconds:
+        began = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def containers() -> dict[str, Callable[[np.ndarray], Any]]:
+    import pandas
+    import polars
+
+    return {
+        "integers from 0": np.asarray,
+        "large integers": lambda classes: classes * 10**9,
+        "NumPy strings": NAMES.take,
+        "string objects": NAMES.astype(object).take,
+        "pandas strings": lambda classes: pandas.Series(NAMES.astype(object)[classes], dtype="string"),
+        "pandas categories": lambda classes: pandas.Series(pandas.Categorical.from_codes(classes, NAMES)),
+        "Polars strings": lambda classes: polars.Series(NAMES).gather(classes),
+    }
+
+
+def report_text(true: Any, predicted: Any) -> str:
+    from gpuforest.metrics import ClassificationReport
+
+    return str(ClassificationReport.from_labels(true, predicted))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    from sklearn.metrics import classification_report
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.reports", description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--quick", action="store_true", help="2,000 rows, once each")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda times integers held on a GPU")
+    options = parser.parse_args(argv)
+    n_rows, seconds = (2000, 0.0) if options.quick else (options.rows, SECONDS)
+    random = np.random.default_rng(0)
+    true, other = random.integers(N_CLASSES, size=(2, n_rows))
+    predicted, rows = np.where(random.random(n_rows) < 0.8, true, other), []
+    for name, hold in containers().items():
+        if options.device == "cuda" and "integers" not in name:
+            continue
+        on_host = held = hold(true), hold(predicted)
+        if options.device == "cuda":
+            import cupy
+
+            held = tuple(map(cupy.asarray, on_host))
+        report_text(*held)  # compiles
+        ours = fastest(partial(report_text, *held), seconds)
+        theirs = fastest(partial(classification_report, *on_host, zero_division=np.nan), seconds)
+        rows.append([name, duration(ours), duration(theirs), f"{three_digits(theirs / ours)}x"])
+    print(markdown_table([f"{n_rows:,} labels", f"gpuforest, {options.device}", "scikit-learn", "speed-up"], rows))
+
+
+if __name__ == "__main__":
+    main()
