@@ -94,7 +94,7 @@ def _top_features(state: dict[str, Any], sample: Model) -> list[list[str]]:
     importances = feature_importances(sample, state["_entropy"], count_threads(state["n_jobs"]))
     names = state["_schema"].names
     return [
-        [f"feature_{feature}" if names is None else shorten(names[feature]), format_number(importances[feature])]
+        [f"feature_{feature}" if names is None else shorten(names[feature]), f"{importances[feature]:.4f}"]
         for feature in np.argsort(-importances, kind="stable")[:TOP_FEATURES]
         if importances[feature] > 0
     ]

@@ -60,8 +60,9 @@ class Displayed:
         return "\n\n".join(table.text() for table in self._tables())
 
     def _repr_html_(self) -> str:
+        tables = "".join(f'<div style="margin-bottom:1em">{table.html()}</div>' for table in self._tables())
         # Without these classes, Jupyter would typeset what lies between two dollar signs in a label.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(table.html() for table in self._tables())}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'
 
 
 def _visible(text: str) -> str:

@@ -140,5 +140,6 @@ def set_state(forest: Any, state: dict[str, Any]) -> None:
     with _reading("The pickled forest"):
         fitted = _put_together(state["columns"], state["arrays"]) if "arrays" in state else {}
     # An older pickle lacks the parameters that came later. A subclass has them too, whatever its own signature.
-    defaults = next((vars(kind()) for kind in map(_estimator_class, ESTIMATORS) if isinstance(forest, kind)), {})
+    bases = [kind for kind in map(_estimator_class, ESTIMATORS) if isinstance(forest, kind)]
+    defaults = vars(bases[0]()) if bases else {}
     vars(forest).update(defaults | state["attributes"] | fitted)
