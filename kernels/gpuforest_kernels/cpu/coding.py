@@ -11,9 +11,11 @@ from ..tables import MAX_CODES, NARROW_CODES, Coded
 from .lanes import offset, pointers
 from .runtime import in_threads, kernel, read_only, spans
 
-# Columns are copied and sorted in blocks of about this many values, and at least half a cache line across.
+# Columns are copied and sorted in blocks of about this many values, and at least half a cache line across, unless
+# that makes a block so large that the threads together would hold much of the matrix as floats.
 BLOCK_VALUES = 1 << 17
 FEWEST_BYTES = 32
+MOST_BLOCK_VALUES = 1 << 23
 MOST_RESERVED_VALUES = 1 << 27
 # Rows that search a table in step, so that their loads overlap.
 TILE = 256
@@ -107,7 +109,7 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
         )
         return counts, values[:n_values]
 
-    longest = max(BLOCK_VALUES // n_rows, FEWEST_BYTES // dtype.itemsize)
+    longest = max(BLOCK_VALUES // n_rows, min(FEWEST_BYTES // dtype.itemsize, MOST_BLOCK_VALUES // n_rows))
     if n_rows * n_features > BLOCK_VALUES:
         longest = min(longest, -(-n_features // n_threads))
     blocks = spans(n_features, longest, n_threads)
