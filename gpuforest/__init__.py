@@ -1,7 +1,31 @@
 """Breiman's random forest as CUDA kernels, with a fast CPU path that grows the same trees."""
 
-from ._classifiers import ExtraTreesClassifier, RandomForestClassifier
-from ._model_file import load
-from ._regressors import ExtraTreesRegressor, RandomForestRegressor
+import importlib
+from types import ModuleType
 
-__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor", "load"]
+from ._classifiers import ExtraTreesClassifier, RandomForestClassifier
+from ._imputer import ProximityImputer
+from ._model_file import load
+from ._proximity import Proximity
+from ._regressors import ExtraTreesRegressor, RandomForestRegressor
+from ._sweep import sweep
+from ._unsupervised import UnsupervisedForest
+
+__all__ = [
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "Proximity",
+    "ProximityImputer",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "UnsupervisedForest",
+    "load",
+    "sweep",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Submodules load on first use, since most need an extra."""
+    if name not in ("dask", "export", "image", "metrics", "plot"):
+        raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
+    return importlib.import_module(f".{name}", __name__)

@@ -37,6 +37,7 @@ PARAMETERS = {
     ),
     "max_surrogates": ("int", "Surrogate splits kept in a node, for rows that lack its feature."),
     "oob_error_goal": ("float or None", "Stop at the first tree that takes the out-of-bag error below this."),
+    "max_iter": ("int", "Rounds of fitting a forest and filling the gaps again."),
     "voting": ('"soft" or "hard"', "Whether a tree gives its leaf's class shares, or one vote."),
     "regression_accuracy": ("float", "A node whose targets all lie this close to their mean is a leaf."),
 }
@@ -61,7 +62,7 @@ oob_error_curve_ : array of shape (n_estimators,)
     With `oob_score`: the error rate or mean squared error after each tree."""
 
 
-def documented(own_attributes: str) -> Callable[[Estimator], Estimator]:
+def documented(own_attributes: str, shared: str = ATTRIBUTES) -> Callable[[Estimator], Estimator]:
     """Append the sections on parameters and attributes to a class's docstring."""
 
     def append(estimator: Estimator) -> Estimator:
@@ -69,7 +70,7 @@ def documented(own_attributes: str) -> Callable[[Estimator], Estimator]:
         for name, parameter in inspect.signature(estimator).parameters.items():
             kind, meaning = PARAMETERS[name]
             lines += [f"{name} : {kind}, default={parameter.default!r}", f"    {meaning}"]
-        estimator.__doc__ = "\n".join([*lines, "", "Attributes", "----------", own_attributes, ATTRIBUTES])
+        estimator.__doc__ = "\n".join([*lines, "", "Attributes", "----------", own_attributes, shared])
         return estimator
 
     return append

@@ -17,7 +17,7 @@ from gpuforest_kernels.tables import Array
 from gpuforest_kernels.timing import stage
 
 from ._devices import choose_place, count_threads
-from ._inputs import Table, to_host
+from ._inputs import Table, arrays_on, to_host
 from ._outputs import check_room, is_on_host, make_room, write_rows
 from ._parameters import CLASSIFIER_RULES, check_parameter
 from ._progress import progress_bar
@@ -35,11 +35,11 @@ def mean_votes(
     state: dict[str, Any], X: Any, hard: bool, finish: Finish | None = None, on_host: bool = False, out: Any = None
 ) -> Any:
     """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
-    model, matrix = state["_model"], state["_schema"].read_plain(X)
-    trees = model.trees
-    if matrix and out is None and is_quick(trees, len(X)) and state["device"] in ("auto", "cpu"):
+    model, schema, table = state["_model"], state["_schema"], None
+    trees, matrix = model.trees, schema.read_plain(X) or schema.read_small(table := schema.open(X))
+    if matrix and out is None and is_quick(trees, len(matrix.values)) and state["device"] in ("auto", "cpu"):
         # Choosing a place and counting cores would take longer than the trees do.
-        means = cpu.votes(model, X, matrix.dtype, hard, 1)
+        means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
         means /= float(trees.n_trees)
         return means if finish is None else finish(state, means, np)
 
@@ -47,7 +47,7 @@ def mean_votes(
         totals /= float(trees.n_trees)
         return totals if finish is None else finish(state, totals, xp)
 
-    table, width = state["_schema"].open(X), trees.n_classes or trees.n_outputs
+    table, width = table or schema.open(X), trees.n_classes or trees.n_outputs
     n_rows, run = table.shape[0], _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
     if out is not None:
         check_room(out, n_rows, average(state, np.ones((1, width)), np))
@@ -85,12 +85,8 @@ def _runner(
             with place.entered():
                 values = place.take(matrix.values, matrix.gpu)
                 result = getattr(place.back_end, function)(model, values, matrix.dtype, *options, n_threads)
-            if on_host or matrix.gpu is None:
-                return finish(state, to_host(result), np)
-            import cupy
-
-            with cupy.cuda.Device(matrix.gpu):
-                return finish(state, cupy.asarray(result), cupy)
+            with arrays_on(None if on_host else matrix.gpu) as xp:
+                return finish(state, to_host(result) if xp is np else xp.asarray(result), xp)
 
     return run
 

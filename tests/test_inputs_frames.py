@@ -80,6 +80,7 @@ def test_every_container_gives_the_same_matrix(table, data):
         assert_array_equal(dense(other), expected)
         assert_array_equal(other_schema.n_levels, schema.n_levels)
         assert_array_equal(dense(schema.read(X)), everything)
+        assert_array_equal((schema.read_small(schema.open(X)) or schema.read(X)).values[:], everything)
 
 
 @settings(max_examples=120)

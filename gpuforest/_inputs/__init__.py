@@ -6,8 +6,8 @@
 
 from .containers import Table, to_host
 from .learning import learn
-from .matrix import Matrix
+from .matrix import Matrix, arrays_on
 from .objects import as_objects
 from .schema import Schema
 
-__all__ = ["Matrix", "Schema", "Table", "as_objects", "learn", "to_host"]
+__all__ = ["Matrix", "Schema", "Table", "arrays_on", "as_objects", "learn", "to_host"]

@@ -1,7 +1,7 @@
 """Telling one container from another."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,21 +54,24 @@ class Table(NamedTuple):
         if isinstance(self.source, Grid | GpuGrid):
             return self.source
         if isinstance(self.source, np.ndarray):
-            return self._columns(column_of, self.source.T)
+            return list(map(self.column, range(self.shape[1])))
         from . import frames
 
-        array = frames.as_one_array(self.source)
-        return self._columns(frames.column_of_series, self.source.iter_columns()) if array is None else Grid(array)
+        if (array := frames.as_one_array(self.source)) is not None:
+            return Grid(array)
+        return [self.column(*numbered) for numbered in enumerate(self.source.iter_columns())]
 
-    def _columns(self, read: Callable[[Any], Column], vectors: Iterable[Any]) -> list[Column]:
-        columns = []
-        for feature, vector in enumerate(vectors):
-            try:
-                columns.append(read(vector))
-            except (TypeError, ValueError, OverflowError) as error:
-                error_type = TypeError if isinstance(error, TypeError) else ValueError
-                raise error_type(f"Cannot read {column_label(self.names, feature)}: {error}") from error
-        return columns
+    def column(self, feature: int, series: Any = None) -> Column:
+        """Read a column of a frame, whose `series` may be at hand, or of an array of objects."""
+        try:
+            if isinstance(self.source, np.ndarray):
+                return column_of(self.source[:, feature])
+            from . import frames
+
+            return frames.column_of_series(self.source[:, feature] if series is None else series)
+        except (TypeError, ValueError, OverflowError) as error:
+            error_type = TypeError if isinstance(error, TypeError) else ValueError
+            raise error_type(f"Cannot read {column_label(self.names, feature)}: {error}") from error
 
 
 def open_table(X: Any) -> Table:

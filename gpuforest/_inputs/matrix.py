@@ -1,5 +1,8 @@
 """What back ends take, and the limits on its size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +25,18 @@ class Matrix(NamedTuple):
     values: Any  # a CuPy array, or anything with a `shape` whose `[a:b]` and `[:, a:b]` are NumPy arrays
     dtype: np.dtype  # float32 or float64: slices cast to it exactly
     gpu: int | None  # the device that holds `values`
+
+
+@contextmanager
+def arrays_on(gpu: int | None) -> Iterator[ModuleType]:
+    """NumPy, or CuPy with this GPU as its current one."""
+    if gpu is None:
+        yield np
+        return
+    import cupy
+
+    with cupy.cuda.Device(gpu):
+        yield cupy
 
 
 def float_type(dtype: np.dtype) -> np.dtype:

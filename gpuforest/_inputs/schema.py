@@ -8,6 +8,7 @@ import numpy as np
 
 from .columns import Column, Kind, as_numbers, level_keys
 from .containers import Cells, Table, open_table
+from .few_rows import as_lists, plain_numbers
 from .grids import device_of
 from .matrix import FLOAT32, FLOAT64, MAX_FEATURES, MAX_LEVELS, MAX_ROWS, UNSEEN, Matrix, float_type
 from .names import check_label_order, column_label, match_names
@@ -70,6 +71,17 @@ class Schema:
                 return Matrix(X, dtype, None)
         return None
 
+    def read_small(self, table: Table) -> Matrix | None:
+        """An opened table of a few rows, at the least cost. None for anything else."""
+        if (columns := as_lists(table)) is None:
+            return None
+        matrix = []
+        for feature, (cells, kind, origin) in enumerate(zip(columns, self._kinds.tolist(), self._origins, strict=True)):
+            is_plain = kind == Kind.TEXT or (kind == Kind.NUMBERS and not origin)
+            numbers = plain_numbers(cells, kind == Kind.TEXT, self._level_numbers.get(feature)) if is_plain else None
+            matrix.append(numbers or self._numbers(feature, table.column(feature)))
+        return Matrix(np.array(matrix, FLOAT64).T, FLOAT64, None)
+
     def open(self, X: Any) -> Table:
         """A table with its columns checked and put in order, and its cells not yet read."""
         table = open_table(X)
@@ -131,6 +143,17 @@ class Schema:
     def to_user_units(self, feature: Any, thresholds: Any) -> Any:
         """Thresholds of one feature, or of one feature each, as float64. Times are seconds, dates from 1970 in UTC."""
         return np.asarray(thresholds, FLOAT64) + self._origins[feature]
+
+    def values_of(self, feature: int, numbers: np.ndarray) -> np.ndarray:
+        """What a feature's entries in a matrix stand for: levels, numbers, or times to the microsecond."""
+        kind = Kind(self._kinds[feature])
+        if self.n_levels[feature]:
+            levels = self.levels(feature)
+            return (np.array(levels.tolist()) if kind == Kind.NUMBERS else levels)[numbers.astype(np.intp)]
+        if kind not in TIME_CODES:
+            return self.to_user_units(feature, numbers)
+        ticks = np.rint(numbers * 10**6).astype(np.int64) + int(self._origins[feature]) * 10**6
+        return ticks.view(f"{TIME_CODES[kind]}[us]")
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The schema as plain JSON data and arrays."""

@@ -1,0 +1,224 @@
+"""Filling missing values from the rows that a forest finds close."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest_kernels.cpu.runtime import spans
+
+from ._classifiers import RandomForestClassifier
+from ._docstrings import documented
+from ._forest import Forest
+from ._inputs import Matrix, Schema, Table, arrays_on, learn, to_host
+from ._inputs.filling import fill_gaps
+from ._inputs.grids import SparseSlices
+from ._parameters import CLASSIFIER_RULES, check_parameter, draw_seed
+from ._progress import progress_bar
+from ._proximity import Proximity
+from ._regressors import RandomForestRegressor
+from ._unsupervised import with_resampled_copy
+
+# Whole numbers with more distinct values than this are taken as amounts, not as classes.
+MOST_CLASSES = 50
+# Columns are averaged in blocks of about this many cells.
+BLOCK_CELLS = 1 << 24
+
+ATTRIBUTES = """\
+forest_ : RandomForestClassifier or RandomForestRegressor
+    The last round's forest. It reads level numbers, not the user's table.
+n_iter_ : int
+    The rounds that were run: one if nothing was missing.
+n_features_in_ : int
+feature_names_in_ : array of shape (n_features,)
+    If `X` had column names."""
+
+
+@documented(ATTRIBUTES, shared="")
+class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fills missing values with the means and votes of close rows.
+
+    It starts from medians and modes. Each round then fits a forest to the filled table, and fills each gap again from
+    the rows that have a value there, weighted by their GAP proximity. A training row is filled only through trees that
+    did not draw it, so its own label does not leak into its values.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        max_iter: int = 5,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: str | float | None = "sqrt",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        device: str = "auto",
+        categorical_features: Any = "from_dtype",
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from a table with gaps. The imputer keeps a copy of it.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
+            Labels or numbers for the forests to predict. Without it they are unsupervised.
+
+        Returns
+        -------
+        self
+        """
+        self._fit(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and fill each row out of bag. Use this for the training rows, not `transform`.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
+
+        Returns
+        -------
+        A filled copy of `X`.
+        """
+        return _as_given(*self._fit(X, y))
+
+    def transform(self, X: Any) -> Any:
+        """Fill new rows from the training rows. It needs no labels, and no row affects another.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        A filled copy of `X`: a frame of the same library, with the columns in the training order, or else an array.
+        """
+        check_is_fitted(self)
+        table = self._schema.open(X)
+        values = _dense(table, self._schema.convert(table.cells(None)))
+        gaps = np.isnan(values) & ~np.isnan(self._donors.starts)
+        if len(rows := np.flatnonzero(gaps.any(axis=1))):
+            filled = np.where(gaps[rows], self._donors.starts, values[rows])
+            # Kept with the forest, which drops it when pickled: a served row must not pay for all training rows.
+            proximity = self.forest_._derive("donors", lambda _: Proximity(self.forest_, self._forest_rows, "gap"))
+            for _ in range(self.max_iter):
+                filled = self._donors.refill(proximity.against(filled), filled, gaps[rows])
+            values[rows] = filled
+        return _as_given(self._schema, table, gaps, values)
+
+    def _fit(self, X: Any, y: Any) -> tuple[Schema, Table, np.ndarray, np.ndarray]:
+        settings = self.get_params()
+        for name in settings.keys() & CLASSIFIER_RULES:
+            check_parameter(CLASSIFIER_RULES, name, settings[name])
+        check_parameter({"max_iter": CLASSIFIER_RULES["n_estimators"]}, "max_iter", settings["max_iter"])
+        schema, matrix = learn(X, settings["categorical_features"])
+        table, seed = schema.open(X), draw_seed(settings["random_state"])
+        donors = Donors(_dense(table, matrix), schema.n_levels)
+        if len(empty := np.flatnonzero(np.isnan(donors.starts))):
+            labels = empty if schema.names is None else schema.names[empty]
+            warnings.warn(f"These columns have no values, and stay missing: {labels}.", stacklevel=3)
+        gaps = np.isnan(donors.values) & ~np.isnan(donors.starts)
+        n_rounds, verbose = settings.pop("max_iter"), settings.pop("verbose")
+        n_rounds = n_rounds if gaps.any() else 1
+        settings.update(categorical_features=schema.n_levels > 0)
+        if matrix.gpu is not None and settings["device"] == "auto":
+            settings.update(device=f"cuda:{matrix.gpu}")
+        y = None if y is None else to_host(y)
+        filled = np.where(gaps, donors.starts, donors.values)
+        with progress_bar(verbose, n_rounds, "round", "Imputing") as advance:
+            for round_seed in np.random.default_rng(seed).integers(2**63, size=n_rounds).tolist():
+                forest, rows = _fit_forest(settings | {"random_state": round_seed}, filled, y)
+                if gaps.any():
+                    filled = donors.refill(Proximity(forest, rows, "gap"), filled, gaps)
+                advance(1)
+        fitted = {"forest_": forest, "n_iter_": n_rounds, "n_features_in_": schema.n_features}
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted, **({} if schema.names is None else {"feature_names_in_": schema.names.copy()}))
+        self._schema, self._donors, self._forest_rows = schema, donors, rows
+        return schema, table, gaps, filled
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class Donors:
+    """The training table as numbers, with its gaps, and the median or mode of each column."""
+
+    def __init__(self, values: np.ndarray, n_levels: np.ndarray) -> None:
+        self.values, self.n_levels = values, n_levels
+        # Sorting puts NaN last. The lower of two middle values is one that the column has, and cannot overflow.
+        middles = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0) // 2
+        self.starts = np.take_along_axis(np.sort(values, axis=0), middles[None], 0)[0]
+        for feature in np.flatnonzero(n_levels).tolist():
+            self.starts[feature] = np.bincount(self._levels(feature, len(values)) + 1)[1:].argmax()
+
+    def _levels(self, feature: int, length: int) -> np.ndarray:
+        levels = np.full(length, -1)
+        levels[: len(self.values)] = np.nan_to_num(self.values[:, feature], nan=-1)
+        return levels
+
+    def refill(self, proximity: Any, filled: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """`filled` with new values in its gaps, where a close row has one. Resampled rows come last and give none."""
+        filled, n_columns = filled.copy(), proximity.shape[1]
+        wanted = gaps.any(axis=0)
+        for feature in np.flatnonzero(wanted & (self.n_levels > 0)).tolist():
+            rows = np.flatnonzero(gaps[:, feature])
+            winners = proximity.votes(self._levels(feature, n_columns), rows)
+            filled[rows[winners >= 0], feature] = winners[winners >= 0]
+        numeric = np.flatnonzero(wanted & (self.n_levels == 0))
+        for first, end in spans(len(numeric), BLOCK_CELLS // (2 * max(proximity.shape))):
+            features = numeric[first:end]
+            means = self._means(proximity, features)[: len(filled)]
+            filled[:, features] = np.where(gaps[:, features] & np.isfinite(means), means, filled[:, features])
+        return filled
+
+    def _means(self, proximity: Any, features: np.ndarray) -> np.ndarray:
+        # Counted from the median, values on a large offset keep their precision. An infinity would swamp any mean.
+        centres = np.nan_to_num(self.starts[features], posinf=0, neginf=0)
+        vectors = np.zeros((proximity.shape[1], 2, len(features)))
+        with np.errstate(all="ignore"):
+            offsets = self.values[:, features] - centres
+            counts = np.isfinite(offsets)
+            vectors[: len(offsets), 0], vectors[: len(offsets), 1] = np.where(counts, offsets, 0), counts
+            sums, weights = np.split(proximity @ vectors.reshape(len(vectors), -1), 2, axis=1)
+            return centres + sums / weights
+
+
+def _dense(table: Table, matrix: Matrix) -> np.ndarray:
+    """A float64 copy on the host."""
+    if isinstance(getattr(table.source, "data", None), SparseSlices):
+        raise TypeError("ProximityImputer does not take sparse data, whose absent entries are zeros. Use .toarray().")
+    with arrays_on(matrix.gpu):
+        return np.array(to_host(matrix.values[0 : table.shape[0]]), np.float64, order="C")
+
+
+def _as_given(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray) -> Any:
+    result = fill_gaps(schema, table, gaps, filled)
+    if table.gpu is None:
+        return result
+    with arrays_on(table.gpu) as xp:
+        return xp.asarray(result)
+
+
+def _fit_forest(settings: dict[str, Any], filled: np.ndarray, y: np.ndarray | None) -> tuple[Forest, np.ndarray]:
+    """A forest, and the rows that it was fitted on."""
+    if y is None:
+        filled, y = with_resampled_copy(Matrix(filled, filled.dtype, None), settings["random_state"])
+    kind = RandomForestRegressor if _are_amounts(y) else RandomForestClassifier
+    return kind(**settings).fit(filled, y), filled
+
+
+def _are_amounts(y: np.ndarray) -> bool:
+    return y.dtype.kind in "iuf" and bool((y != np.rint(y)).any() or len(np.unique(y)) > MOST_CLASSES)

@@ -1,0 +1,49 @@
+"""A short cut for the few rows of a request to a served model.
+
+Reading a `Column` has a fixed cost of tens of microseconds, and a cell as a Python object costs far less. Only the
+commonest cells are read here. Any other, and so every error, is left to its column.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .columns import EXACT_INTEGERS
+from .containers import Table
+from .matrix import UNSEEN
+from .objects import NULL_TYPES
+
+MOST_CELLS = 512
+
+
+def as_lists(table: Table) -> list[Sequence[Any]] | None:
+    """The cells of a small frame or array of objects, column by column. None for any other table."""
+    source = table.source
+    if table.shape[0] * table.shape[1] > MOST_CELLS:
+        return None
+    if isinstance(source, np.ndarray):
+        return source.T.tolist() if source.dtype == object else None
+    if not hasattr(source, "implementation"):
+        return None
+    if source.implementation.is_pandas():
+        return source.to_native().to_numpy(object).T.tolist()
+    return list(zip(*source.rows(), strict=True))
+
+
+def plain_numbers(cells: Sequence[Any], is_text: bool, levels: dict[Any, int] | None) -> list[float] | None:
+    """The matrix entries of a column of text, or of numbers with no origin. None if a cell is anything else."""
+    numbers = []
+    for cell in cells:
+        cell_type = type(cell)
+        if cell_type.__name__ in NULL_TYPES or (cell_type is float and cell != cell):
+            numbers.append(np.nan)
+        elif cell_type is str if is_text else _is_exact_number(cell):
+            numbers.append(cell if levels is None else levels.get(cell, UNSEEN))
+        else:
+            return None
+    return numbers
+
+
+def _is_exact_number(cell: Any) -> bool:
+    return type(cell) is float or (type(cell) in (int, bool) and abs(cell) < EXACT_INTEGERS)

@@ -1,0 +1,148 @@
+"""A forest without labels."""
+
+import os
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest_kernels.cpu.runtime import spans
+from gpuforest_kernels.tables import Array
+
+from ._classifiers import RandomForestClassifier
+from ._docstrings import documented
+from ._inputs import Matrix, arrays_on, learn
+from ._model_file.fitted import implied_attributes
+from ._parameters import CLASSIFIER_RULES, check_limit, check_parameter, draw_seed
+
+# Columns are resampled in blocks of about this many cells, to bound the memory of the drawn row numbers.
+BLOCK_CELLS = 1 << 20
+
+ATTRIBUTES = """\
+forest_ : RandomForestClassifier
+    Its classes are False for a resampled row and True for a real one.
+oob_score_ : float
+    The share of rows that it tells apart out of bag. Near 0.5, the columns look independent and proximities say little.
+feature_importances_ : array of shape (n_features,)
+    Large for the columns that depend on others.
+n_features_in_ : int
+feature_names_in_ : array of shape (n_features,)
+    If `X` had column names."""
+
+
+def with_resampled_copy(matrix: Matrix, seed: int) -> tuple[Array, np.ndarray]:
+    """The rows, and below them a copy with each column resampled on its own; and which rows are real."""
+    (n_rows, n_features), random = matrix.values.shape, np.random.default_rng(seed)
+    check_limit("rows", 2 * n_rows)
+    with arrays_on(matrix.gpu) as xp:
+        both = xp.empty((2 * n_rows, n_features), matrix.dtype)
+        for first, end in spans(n_features, BLOCK_CELLS // n_rows):
+            columns = xp.ascontiguousarray(matrix.values[:, first:end].T)
+            drawn = xp.take_along_axis(columns, xp.asarray(random.integers(n_rows, size=columns.shape)), 1)
+            both[:n_rows, first:end], both[n_rows:, first:end] = columns.T, drawn.T
+    return both, np.arange(2 * n_rows) < n_rows
+
+
+@documented(ATTRIBUTES, shared="")
+class UnsupervisedForest(BaseEstimator):
+    """A forest that tells the rows from a copy in which each column is resampled on its own.
+
+    It learns how the columns depend on each other. Pass it to `Proximity` for clusters, outliers and an embedding.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: str | float | None = "sqrt",
+        max_samples: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        device: str = "auto",
+        categorical_features: Any = "from_dtype",
+        max_surrogates: int = 0,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Grow the forest.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        settings = self.get_params()
+        for name in settings.keys() & CLASSIFIER_RULES:
+            check_parameter(CLASSIFIER_RULES, name, settings[name])
+        schema, matrix = learn(X, settings["categorical_features"])
+        seed = draw_seed(settings["random_state"])
+        forest = RandomForestClassifier(**settings, oob_score=True)
+        forest.set_params(random_state=seed, categorical_features=schema.n_levels > 0)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
+            forest.fit(*with_resampled_copy(matrix, seed))
+        # The real rows hold every level number, so the trees mean the same under the schema of the user's table.
+        forest.set_params(categorical_features=settings["categorical_features"])
+        forest.__dict__.update(implied_attributes(forest._state()["_model"].trees, schema), _schema=schema)
+        self.forest_ = forest
+        return self
+
+    def proximity(self, A: Any, B: Any = None) -> Any:
+        """The share of trees in which rows meet in a leaf, as `RandomForestClassifier.proximity` gives it.
+
+        Parameters
+        ----------
+        A : table of shape (n_a, n_features), or one row
+        B : table of shape (n_b, n_features), or one row, optional
+
+        Returns
+        -------
+        array of shape (n_a, n_b), or a float for two single rows
+        """
+        return self._fitted().proximity(A, B)
+
+    def apply(self, X: Any) -> Any:
+        """The leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        int32 array of shape (n_samples, n_estimators)
+        """
+        return self._fitted().apply(X)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write `forest_` to a file. `gpuforest.load` gives it back, and it has the same proximities.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        self._fitted().save(path)
+
+    oob_score_ = property(lambda self: self._fitted().oob_score_)
+    feature_importances_ = property(lambda self: self._fitted().feature_importances_)
+    n_features_in_ = property(lambda self: self._fitted().n_features_in_)
+    feature_names_in_ = property(lambda self: self._fitted().feature_names_in_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fitted(self) -> RandomForestClassifier:
+        check_is_fitted(self)
+        return self.forest_
