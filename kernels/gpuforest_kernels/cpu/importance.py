@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from ..rules import inlined
 from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, ticket
 from ..rules.routing import key_in
-from ..tables import MASK_LEVELS, MISSING_KEY, Array, Model, Sampling, Trees
+from ..tables import Array, Model, Sampling, Trees
 from .bagging import bags
 from .handles import handle_of, trees_at
 from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
@@ -164,9 +164,6 @@ def rises(
     trees, width = model.trees, 1 + model.trees.n_features
     most_features = np.minimum(np.diff(trees.node_start) // 2 * (1 + trees.max_surrogates), trees.n_features)
     rows = plan_rows(trees, _make_keys(model, matrix, dtype, n_threads), targets)
-    in_lanes = bool(
-        trees.n_levels.max() <= MASK_LEVELS and not (trees.max_surrogates and rows.keys.max() == MISSING_KEY)
-    )
     by_row = np.zeros((rows.n_rows if local else 0, width))
     # Each thread keeps its arrays, so that a task costs nothing for a feature that its trees do not use.
     spaces: dict[int, tuple[Walkers, Sums]] = {}
@@ -176,7 +173,7 @@ def rises(
             sums = Sums(
                 np.zeros(width), np.full(width, -1, np.int64), np.zeros((trees.n_classes, width)), by_row, local
             )
-            spaces[thread] = make_walkers(trees, rows, int(most_features.max()), in_lanes), sums
+            spaces[thread] = make_walkers(trees, rows, int(most_features.max())), sums
         first, end = span
         tickets, starts = _issue_tickets(rows, seed, first, bags(sampling, seed, range(first, end)))
         tickets.sort()

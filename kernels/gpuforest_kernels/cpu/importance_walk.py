@@ -12,7 +12,7 @@ from ..rules import inlined
 from ..rules.importance import UNSHUFFLED, Rows, count_deciders, decider, shuffled_step
 from ..rules.primitives import choose, to_int64
 from ..rules.routing import distance_in, input_in, word_sends_right
-from ..tables import Array, Trees
+from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
 from .keys import TILE
 from .lanes import WIDTH, as_halves, load, offset, store
 from .moves import gather
@@ -35,22 +35,22 @@ class Walkers(NamedTuple):
     kinds: Array  # the entry of `input_kinds` for each walker's node
     cells: Array  # (2, ROOM)
     found: Array  # (2, ROOM)
+    waiting: Array  # whether the node's word was not enough for a step, and then the list of those walkers
     tile_pairs: Array  # by place in the tile
     tile_leaves: Array  # by place in the tile: where the row ends with nothing shuffled
     turns: Array  # room for all of a tile's turns
     turned: Array  # (1 + features, TILE / 64): a bit for each tag that is among them
     input_kinds: Array  # (inputs,): n_levels << 32 | feature
-    in_lanes: bool  # whether a node's word decides every step, with no list of levels and no surrogate
 
 
-def make_walkers(trees: Trees, rows: Rows, most_features: int, in_lanes: bool) -> Walkers:
+def make_walkers(trees: Trees, rows: Rows, most_features: int) -> Walkers:
     """Scratch for trees that each use at most `most_features`."""
     # A row has at most one turn for each feature, and one step adds its turns before repeats are dropped.
     most_turns = TILE * (most_features + 1 + trees.max_surrogates) + 1
     kinds = rows.features.copy()
     kinds[: 1 + trees.n_features] |= trees.n_levels.astype(np.int64) << 32
-    sizes = *[ROOM] * 6, 2 * ROOM, 2 * ROOM, ROOM, ROOM, most_turns, (1 + trees.n_features) * TILE // 64
-    return Walkers._make([*(np.zeros(size, np.int64) for size in sizes), kinds, in_lanes])
+    sizes = *[ROOM] * 6, 2 * ROOM, 2 * ROOM, *[ROOM] * 3, most_turns, (1 + trees.n_features) * TILE // 64
+    return Walkers._make([*(np.zeros(size, np.int64) for size in sizes), kinds])
 
 
 @inlined
@@ -73,6 +73,22 @@ def children(trees: Trees, walkers: Walkers, i: int, keys: Any) -> Any:
 
 
 @inlined
+def must_wait(trees: Trees, walkers: Walkers, i: int, keys: Any) -> Any:
+    """Which of sixteen walkers need a list of levels or a surrogate."""
+    return (load(walkers.kinds, i) >> 32 > MASK_LEVELS) | ((keys == MISSING_KEY) & (trees.max_surrogates > 0))
+
+
+@inlined
+def list_waiting(trees: Trees, walkers: Walkers, count: int) -> int:
+    n_waiting = 0
+    for i in range(count if trees.categorical or trees.max_surrogates > 0 else 0):
+        waits = walkers.waiting[i]
+        walkers.waiting[n_waiting] = i
+        n_waiting += waits
+    return n_waiting
+
+
+@inlined
 def pad(walkers: Walkers, count: int) -> None:
     """Spare lanes follow the first walker, so that they load nothing out of bounds."""
     store(walkers.nodes, count, walkers.nodes[0])
@@ -90,12 +106,14 @@ def path_step_in_lanes(trees: Trees, rows: Rows, tree: int, walkers: Walkers, co
     gather(rows.keys, walkers.cells, walkers.found, count)
     gather(rows.keys, offset(walkers.cells, ROOM), offset(walkers.found, ROOM), count)
     for i in range(0, count, WIDTH):
-        own = children(trees, walkers, i, load(walkers.found, i))
-        other = children(trees, walkers, i, load(walkers.found, ROOM + i))
+        own_keys, other_keys = load(walkers.found, i), load(walkers.found, ROOM + i)
+        own, other = children(trees, walkers, i, own_keys), children(trees, walkers, i, other_keys)
+        waits = must_wait(trees, walkers, i, own_keys) | must_wait(trees, walkers, i, other_keys)
         tags = (load(walkers.kinds, i) & LOW) << PLACE_BITS | load(walkers.tags, i)
-        store(walkers.nodes, i, own)
+        store(walkers.nodes, i, choose(waits, load(walkers.nodes, i), own))
+        store(walkers.waiting, i, waits)
         store(walkers.cells, i, (other - trees.node_start[tree]) << 32 | tags)
-        store(walkers.found, i, own != other)
+        store(walkers.found, i, choose(waits, own, other) != own)
     for i in range(count):
         walkers.turns[n_turns] = walkers.cells[i]
         n_turns += walkers.found[i]
@@ -103,11 +121,10 @@ def path_step_in_lanes(trees: Trees, rows: Rows, tree: int, walkers: Walkers, co
 
 
 @inlined
-def path_step(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int, n_turns: int) -> int:
-    """The same, one walker at a time."""
-    for i in range(count):
-        node, row, donor = walkers.nodes[i], walkers.pairs[i] & LOW, walkers.pairs[i] >> 32
-        word = np.int64(trees.nodes[node])
+def path_step_for_waiting(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int, n_turns: int) -> int:
+    for index in range(list_waiting(trees, walkers, count)):
+        i = walkers.waiting[index]
+        node, word, row, donor = walkers.nodes[i], walkers.words[i], walkers.pairs[i] & LOW, walkers.pairs[i] >> 32
         walkers.nodes[i] = own = shuffled_step(trees, rows, tree, node, word, row, row, UNSHUFFLED)
         for number in range(count_deciders(trees, rows, word, row)):
             feature = decider(trees, rows, tree, node, word, number)
@@ -138,10 +155,8 @@ def find_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int
     while count > 0:
         pad(walkers, count)
         for _ in range(STEPS):
-            if walkers.in_lanes:
-                end = path_step_in_lanes(trees, rows, tree, walkers, count, n_turns)
-            else:
-                end = path_step(trees, rows, tree, walkers, count, n_turns)
+            end = path_step_in_lanes(trees, rows, tree, walkers, count, n_turns)
+            end = path_step_for_waiting(trees, rows, tree, walkers, count, end)
             n_turns = keep_first_turns(walkers, n_turns, end)
         n_left = 0
         for i in range(count):
@@ -156,8 +171,8 @@ def find_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int
 
 
 @inlined
-def detour_step_in_lanes(trees: Trees, rows: Rows, walkers: Walkers, count: int) -> None:
-    """`shuffled_step` in lanes."""
+def detour_step(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int) -> None:
+    """`shuffled_step` in lanes, and then one by one for the walkers that had to wait."""
     fetch_nodes(trees, walkers, count)
     for i in range(0, count, WIDTH):
         pairs, shuffled = load(walkers.pairs, i), load(walkers.kinds, i) & LOW == load(walkers.tags, i) >> PLACE_BITS
@@ -165,14 +180,13 @@ def detour_step_in_lanes(trees: Trees, rows: Rows, walkers: Walkers, count: int)
         store(walkers.cells, i, sources * (trees.n_inputs & LOW) + load(walkers.inputs, i))
     gather(rows.keys, walkers.cells, walkers.found, count)
     for i in range(0, count, WIDTH):
-        store(walkers.nodes, i, children(trees, walkers, i, load(walkers.found, i)))
-
-
-@inlined
-def detour_step(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int) -> None:
-    for i in range(count):
-        node, pair, feature = walkers.nodes[i], walkers.pairs[i], walkers.tags[i] >> PLACE_BITS
-        word = np.int64(trees.nodes[node])
+        keys = load(walkers.found, i)
+        waits = must_wait(trees, walkers, i, keys)
+        store(walkers.nodes, i, choose(waits, load(walkers.nodes, i), children(trees, walkers, i, keys)))
+        store(walkers.waiting, i, waits)
+    for index in range(list_waiting(trees, walkers, count)):
+        i = walkers.waiting[index]
+        node, word, pair, feature = walkers.nodes[i], walkers.words[i], walkers.pairs[i], walkers.tags[i] >> PLACE_BITS
         walkers.nodes[i] = shuffled_step(trees, rows, tree, node, word, pair & LOW, pair >> 32, feature)
 
 
@@ -189,10 +203,7 @@ def follow_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, n_turns:
         count, n_started = count + n_new, n_started + n_new
         pad(walkers, count)
         for _ in range(STEPS):
-            if walkers.in_lanes:
-                detour_step_in_lanes(trees, rows, walkers, count)
-            else:
-                detour_step(trees, rows, tree, walkers, count)
+            detour_step(trees, rows, tree, walkers, count)
         n_left = 0
         for i in range(count):
             node, tag, pair = walkers.nodes[i], walkers.tags[i], walkers.pairs[i]
