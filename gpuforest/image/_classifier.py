@@ -1,0 +1,264 @@
+"""The image classifier."""
+
+import os
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest_kernels.cpu.pixels import draw_tests
+
+from .._inputs import to_host
+from .._model_file.storage import read_arrays
+from .._parameters import check_parameter, draw_seed
+from .._targets import read_targets
+from . import _files
+from ._growing import draw_bags, grow_forest
+from ._reading import RESCALED, Picture, read_images
+from ._settings import READ_LATER, RULES, check_settings, kinds_of
+from ._voting import image_shares, pixel_shares
+
+
+class ImageForestClassifier(ClassifierMixin, BaseEstimator):
+    """A random forest that classifies grey images by the votes of their patches.
+
+    A tree grows on square patches, each labelled as its image is. Its nodes test pixels at random offsets in the patch.
+    To keep patches inside a region of interest, pass an image as a NumPy masked array: masked pixels are never read.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+    patch_size : int, default=15
+        The side of a patch, in pixels.
+    tests : str, or list or tuple of str, default=("value", "difference", "max")
+        What a node may compare with a threshold: a pixel's value, the difference of two, or the larger of two.
+    n_tests : int, default=64
+        How many tests each tree draws for its nodes to choose from, in equal shares of the kinds.
+    fit_patches : int or None, default=500
+        Patches that a tree takes from each of its images, or None for all. Every tree draws its own.
+    predict_patches : int or None, default=500
+        Patches that vote for an image, or None for all. It can be changed after the fit.
+    max_patches : int or None, default=1_000_000
+        The most patches that one tree grows on, which bounds memory. Beyond it, every image gives fewer.
+    rescale : bool, default=False
+        By default pixels are compared as they are, and all images must be of one type. If True, unsigned integers are
+        divided by their type's highest value, and can be mixed with each other and with floats from 0 to 1.
+    criterion, max_depth, min_samples_split, min_samples_leaf, max_features
+        As in `RandomForestClassifier`, with patches for rows and a tree's tests for features.
+        `min_samples_leaf` is 5 by default.
+    bootstrap : bool, default=True
+        Whether each tree draws whole images with replacement, or takes them all.
+    oob_score : bool, default=False
+        Classify each training image by the trees that saw no patch of it.
+    voting, n_jobs, random_state, verbose, device
+        As in `RandomForestClassifier`.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    n_nodes_ : int
+    device_ : str
+        Where the forest was fitted.
+    oob_score_ : float
+        With `oob_score`: the out-of-bag accuracy over images.
+    oob_decision_function_ : array of shape (n_images, n_classes)
+        With `oob_score`: class shares from the trees that left each image out, or NaN if none did.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        patch_size: int = 15,
+        tests: str | tuple[str, ...] | list[str] = ("value", "difference", "max"),
+        n_tests: int = 64,
+        fit_patches: int | None = 500,
+        predict_patches: int | None = 500,
+        max_patches: int | None = 1_000_000,
+        rescale: bool = False,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 5,
+        max_features: str | float | None = "sqrt",
+        bootstrap: bool = True,
+        oob_score: bool = False,
+        voting: str = "soft",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        device: str = "auto",
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : list of 2-D arrays, or array of shape (n_images, height, width)
+            Grey images of any sizes. They may be masked arrays, and are never modified.
+        y : array-like of shape (n_images,)
+        groups : array-like of shape (n_images,), optional
+            Labels of images that belong together, such as one patient's. A tree draws or leaves out a group whole.
+
+        Returns
+        -------
+        self
+        """
+        settings = self.get_params()
+        check_settings(settings)
+        size, n_trees = int(settings["patch_size"]), int(settings["n_estimators"])
+        pictures, depth = read_images(X, size, RESCALED if settings["rescale"] else None)
+        labels, classes = _read_labels(y, len(pictures))
+        seed = draw_seed(settings["random_state"])
+        bags = draw_bags(_read_groups(groups, len(pictures)), seed, n_trees, settings["bootstrap"])
+        tests = draw_tests(seed, n_trees, int(settings["n_tests"]), kinds_of(settings["tests"]), size)
+        model, device = grow_forest(settings, pictures, labels, bags, tests, seed)
+        state = {name: value for name, value in vars(self).items() if name not in _files.OUT_OF_BAG}
+        state.update(_model=model, _tests=tests, _seed=seed, _patch_size=size, _depth=depth)
+        state.update(classes_=classes, device_=device)
+        if settings["oob_score"]:
+            state.update(_out_of_bag(image_shares(state, pictures, bags.T == 0), labels))
+        # One assignment, which neither Ctrl-C nor another thread can find half done.
+        self.__dict__ = state
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the largest share of each image's votes, the first of equals.
+
+        Parameters
+        ----------
+        X : list of 2-D arrays, or array of shape (n_images, height, width)
+
+        Returns
+        -------
+        array of shape (n_images,)
+        """
+        state, pictures = self._read(X)
+        return state["classes_"][image_shares(state, pictures).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the votes of all trees on an image's patches, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : list of 2-D arrays, or array of shape (n_images, height, width)
+
+        Returns
+        -------
+        float64 array of shape (n_images, n_classes)
+        """
+        return image_shares(*self._read(X))
+
+    def class_map(self, image: Any) -> np.ma.MaskedArray:
+        """The class of the patch around each pixel of one image.
+
+        Parameters
+        ----------
+        image : array of shape (height, width)
+
+        Returns
+        -------
+        masked array of shape (height, width)
+            Labels. A pixel is masked if its patch would cross the edge of the image or cover a masked pixel.
+        """
+        state, (picture,) = self._read([image])
+        winners = np.full(picture.values.shape, -1, np.int32)
+        for centres, shares in pixel_shares(state, picture):
+            winners.reshape(-1)[centres] = shares.argmax(axis=1)
+        return np.ma.MaskedArray(state["classes_"][winners], winners < 0)
+
+    def proba_map(self, image: Any) -> np.ndarray:
+        """Each class's share of the votes on the patch around each pixel of one image.
+
+        Parameters
+        ----------
+        image : array of shape (height, width)
+
+        Returns
+        -------
+        float64 array of shape (height, width, n_classes)
+            NaN where `class_map` is masked.
+        """
+        state, (picture,) = self._read([image])
+        result = np.full((*picture.values.shape, len(state["classes_"])), np.nan)
+        for centres, shares in pixel_shares(state, picture):
+            result.reshape(picture.values.size, -1)[centres] = shares
+        return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the forest to one file, which `ImageForestClassifier.load` opens on any machine.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        check_is_fitted(self)
+        _files.write({name: vars(self)[name] for name in RULES}, vars(self), path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a forest that `save` wrote. This runs no code from the file, and needs no GPU.
+
+        Parameters
+        ----------
+        path : str or path-like
+
+        Returns
+        -------
+        ImageForestClassifier
+        """
+        return _files.restore(cls, read_arrays(path), path)
+
+    @property
+    def n_nodes_(self) -> int:
+        """The nodes of all trees."""
+        check_is_fitted(self)
+        return len(vars(self)["_model"].trees.nodes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+    def _read(self, X: Any) -> tuple[dict[str, Any], list[Picture]]:
+        check_is_fitted(self)
+        state = vars(self)
+        for name in READ_LATER:
+            check_parameter(RULES, name, state[name])
+        return state, read_images(X, state["_patch_size"], state["_depth"])[0]
+
+
+def _read_labels(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's position among the classes, and the classes."""
+    if y is not None and (shape := to_host(y).shape) not in ((n_images,), (n_images, 1)):
+        raise ValueError(f"y must hold one label for each of the {n_images:,} images. Its shape is {shape}.")
+    targets = read_targets(y, classify=True)
+    return targets.values[0], targets.classes[0]
+
+
+def _read_groups(groups: Any, n_images: int) -> np.ndarray:
+    """Each image's group, numbered from 0."""
+    if groups is None:
+        return np.arange(n_images)
+    if (shape := to_host(groups).shape) != (n_images,):
+        raise ValueError(f"groups must hold one label for each of the {n_images:,} images. Its shape is {shape}.")
+    try:
+        return np.unique(to_host(groups), return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError(f"groups must hold labels of one kind, with none missing ({error}).") from None
+
+
+def _out_of_bag(shares: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    voted = ~np.isnan(shares[:, 0])
+    if not voted.all():
+        warnings.warn(
+            f"Some inputs do not have OOB scores: every tree drew {np.count_nonzero(~voted):,} of the {len(voted):,} "
+            "images. They are NaN, and left out of oob_score_. More trees would cover them.",
+            stacklevel=3,
+        )
+    right = shares[voted].argmax(axis=1) == labels[voted]
+    return {"oob_decision_function_": shares, "oob_score_": float(right.mean()) if voted.any() else float("nan")}

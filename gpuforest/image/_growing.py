@@ -1,0 +1,149 @@
+"""Growing trees on patches. Each tree has its own images, patches and tests, so its own coded matrix."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpuforest_kernels import cpu, plan
+from gpuforest_kernels.columns import column_stride
+from gpuforest_kernels.cpu.runtime import in_threads
+from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.rules.pixels import FIT_PATCHES, Images, Patches
+from gpuforest_kernels.tables import Array, Coded, Growth, Model, Sampling
+
+from .._devices import choose_place, count_threads
+from .._parameters import check_limit, count_features, count_rows
+from ._reading import SMALL_PIXEL, Picture, count_patches, pack, starts_of
+
+# The trees that grow side by side on the CPU take about this much in all, unless one alone needs more.
+GROWING_BYTES = 4 << 30
+# What a growing tree holds for each patch, beside two bytes a test.
+BYTES_PER_PATCH = 200
+# No test on int16 pixels gives a result further from zero.
+CODE_SHIFT = 2 * SMALL_PIXEL
+
+
+def draw_bags(groups: np.ndarray, seed: int, n_trees: int, bootstrap: bool) -> np.ndarray:
+    """int32 (trees, images): how often each tree drew each image's group. Groups are numbered from 0."""
+    n_groups = int(groups.max()) + 1
+    sampling, _ = plan.plan_sampling(n_groups, n_groups if bootstrap else 0, None)
+    return cpu.bags(sampling, seed, range(n_trees))[:, groups]
+
+
+def within_limit(counts: np.ndarray, most: int | None) -> np.ndarray:
+    """Patch counts, scaled down if they add up to more than `most`. An image that has any keeps at least one."""
+    if most is None or counts.sum() <= most:
+        return counts
+    spare = max(int(most) - np.count_nonzero(counts), 0)
+    return np.where(counts > 0, 1 + (counts - 1) * (spare / counts.sum()), 0).astype(np.int64)
+
+
+class Results:
+    """The matrix of test results, (patches, tests). `encode` asks for a few columns at a time, and only those exist."""
+
+    def __init__(self, back_end: ModuleType, images: Images, patches: Patches, tests: Array) -> None:
+        self.back_end, self.images, self.patches, self.tests = back_end, images, patches, tests
+        self.shape = patches.count, len(tests)
+
+    def __getitem__(self, index: tuple[slice, slice]) -> Array:
+        tests = self.tests[index[1]]
+        columns = self.back_end.xp.empty((len(tests), self.patches.count), np.float64)
+        self.back_end.pixels.write_results(self.images, self.patches, tests, 0, columns)
+        return columns.T[index[0]]
+
+
+def _code_results(back_end: ModuleType, images: Images, patches: Patches, tests: Array) -> Coded:
+    xp, n_tests = back_end.xp, len(tests)
+    if images.pixels.dtype != np.int16:
+        return back_end.encode(
+            Results(back_end, images, patches, tests), np.dtype(np.float64), np.zeros(n_tests, bool), 1
+        )
+    # Small whole numbers are their own codes. Ranking them would take several times as long as growing the tree.
+    wide = xp.empty((n_tests, column_stride(patches.count)), np.uint16)
+    back_end.pixels.write_results(images, patches, tests, CODE_SHIFT, wide)
+    n_codes = xp.full(n_tests, 2 * CODE_SHIFT + 1, np.int32)
+    return Coded(
+        wide=wide.reshape(-1),
+        narrow=wide.reshape(-1).view(np.uint8),
+        stride=wide.shape[1],
+        n_codes=n_codes,
+        missing_code=n_codes,
+        values=xp.arange(-CODE_SHIFT, CODE_SHIFT + 1, dtype=np.float64),
+        value_start=xp.zeros(n_tests, np.int64),
+        level_start=xp.full(n_tests, -1, np.int64),
+        n_ranks=0,
+    )
+
+
+def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_classes: int) -> Growth:
+    return plan.plan_growth(
+        sampling,
+        seed=seed,
+        n_features=int(settings["n_tests"]),
+        n_outputs=1,
+        n_classes=n_classes,
+        target_exponent=0,
+        entropy=settings["criterion"] != "gini",
+        random_cuts=False,
+        max_features=count_features(settings["max_features"], int(settings["n_tests"])),
+        max_depth=settings["max_depth"],
+        min_samples_split=max(count_rows(settings["min_samples_split"], sampling.n_rows), 2),
+        min_samples_leaf=count_rows(settings["min_samples_leaf"], sampling.n_rows),
+        min_weight_fraction_leaf=0.0,
+        min_impurity_decrease=0.0,
+        regression_accuracy=0.0,
+    )
+
+
+def grow_forest(
+    settings: dict[str, Any],
+    pictures: list[Picture],
+    labels: np.ndarray,
+    bags: np.ndarray,
+    tests: np.ndarray,
+    seed: int,
+) -> tuple[Model, str]:
+    """The trees, and the name of the device that grew them. `labels` are numbered from 0."""
+    (n_trees, n_tests), n_classes = tests.shape, int(labels.max()) + 1
+    wanted = count_patches(pictures, settings["fit_patches"])
+
+    def counts_in(bag: np.ndarray) -> np.ndarray:
+        return within_limit(np.where(bag > 0, wanted, 0), settings["max_patches"])
+
+    check_limit("draws a tree", max(int(counts_in(bag) @ bag) for bag in bags))
+    n_patches = int(within_limit(wanted, settings["max_patches"]).sum())
+    n_threads = count_threads(settings["n_jobs"])
+    work = n_patches * n_trees * count_features(settings["max_features"], n_tests)
+    place = choose_place(settings["device"], None, work / n_threads, fitting=True)
+    n_threads = min(n_threads, GROWING_BYTES // (n_patches * (2 * n_tests + BYTES_PER_PATCH)))
+    back_end = place.back_end
+
+    def new_builder() -> ModelBuilder:
+        return ModelBuilder(np.zeros(n_tests, np.int32), np.array([n_classes]))
+
+    def grow_tree(tree: int) -> Model:
+        counts = counts_in(bags[tree])
+        starts, n_rows = back_end.to_device(starts_of(counts)), int(counts.sum())
+        patches = back_end.pixels.place(images, starts, (seed, tree, FIT_PATCHES), range(n_rows))
+        coded = _code_results(back_end, images, patches, back_end.to_device(tests[tree]))
+        sampling = plan.plan_sampling(n_rows, 0, None)[0]._replace(weighted=True, weights=np.repeat(bags[tree], counts))
+        growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
+        (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)
+        builder = new_builder()
+        builder.add(grown, coded, back_end.to_host)
+        return builder.build()
+
+    forest = new_builder()
+    with place.entered():
+        images = pack(pictures, back_end)
+        models = in_threads(grow_tree, range(n_trees), n_threads if place.gpu is None else 1)
+        for model in _with_progress(models, n_trees, place.name) if settings["verbose"] else models:
+            forest.add_model(model)
+    return forest.build(), place.name
+
+
+def _with_progress(models: Any, n_trees: int, device: str) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(models, total=n_trees, unit="tree", desc=f"Growing on {device}")
