@@ -12,13 +12,14 @@ from gpuforest_kernels.cpu.pixels import draw_tests
 
 from .._inputs import to_host
 from .._model_file.storage import read_arrays
+from .._outputs import check_labels_fit, check_room
 from .._parameters import check_parameter, draw_seed
 from .._targets import read_targets
 from . import _files
 from ._growing import draw_bags, grow_forest
-from ._reading import RESCALED, Picture, read_images
+from ._reading import RESCALED, Grey, Picture, read_for_map, read_images
 from ._settings import READ_LATER, RULES, check_settings, kinds_of
-from ._voting import image_shares, pixel_shares
+from ._voting import image_shares, write_map
 
 
 class ImageForestClassifier(ClassifierMixin, BaseEstimator):
@@ -153,41 +154,51 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         """
         return image_shares(*self._read(X))
 
-    def class_map(self, image: Any) -> np.ma.MaskedArray:
-        """The class of the patch around each pixel of one image.
+    def class_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
+        """The class of the patch around each pixel of one image, which is read a tile at a time.
+
+        A pixel has no class if its patch would cross the edge of the image or cover a masked pixel.
 
         Parameters
         ----------
         image : array of shape (height, width)
+        out : NumPy array or memory map of shape (height, width), optional
+            Where to write the labels. Pixels that have no class keep what it held.
 
         Returns
         -------
-        masked array of shape (height, width)
-            Labels. A pixel is masked if its patch would cross the edge of the image or cover a masked pixel.
+        array of shape (height, width)
+            `out`, or else a masked array in which pixels that have no class are masked.
         """
-        state, (picture,) = self._read([image])
-        winners = np.full(picture.values.shape, -1, np.int32)
-        for centres, shares in pixel_shares(state, picture):
-            winners.reshape(-1)[centres] = shares.argmax(axis=1)
-        return np.ma.MaskedArray(state["classes_"][winners], winners < 0)
+        state, grey = self._read_for_map(image)
+        classes = state["classes_"]
+        if out is None:
+            out = np.ma.MaskedArray(np.full(grey.values.shape, classes[0], classes.dtype), True)
+        check_labels_fit(out, classes)
+        _check_out(out, grey, np.empty((0, grey.values.shape[1]), out.dtype))
+        write_map(state, grey, out, lambda shares: classes[shares.argmax(axis=1)])
+        return out
 
-    def proba_map(self, image: Any) -> np.ndarray:
+    def proba_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
         """Each class's share of the votes on the patch around each pixel of one image.
 
         Parameters
         ----------
         image : array of shape (height, width)
+        out : NumPy array or memory map of shape (height, width, n_classes), optional
+            Where to write the shares, in any float type. Pixels that have no class keep what it held.
 
         Returns
         -------
-        float64 array of shape (height, width, n_classes)
-            NaN where `class_map` is masked.
+        array of shape (height, width, n_classes)
+            `out`, or else a float64 array that is NaN where `class_map` is masked.
         """
-        state, (picture,) = self._read([image])
-        result = np.full((*picture.values.shape, len(state["classes_"])), np.nan)
-        for centres, shares in pixel_shares(state, picture):
-            result.reshape(picture.values.size, -1)[centres] = shares
-        return result
+        state, grey = self._read_for_map(image)
+        shape = (*grey.values.shape, len(state["classes_"]))
+        out = np.full(shape, np.nan) if out is None else out
+        _check_out(out, grey, np.empty((0, *shape[1:])))
+        write_map(state, grey, out, lambda shares: shares)
+        return out
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the forest to one file, which `ImageForestClassifier.load` opens on any machine.
@@ -197,7 +208,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         path : str or path-like
         """
         check_is_fitted(self)
-        _files.write({name: vars(self)[name] for name in RULES}, vars(self), path)
+        _files.write({name: vars(self)[name] for name in RULES}, self.__dict__, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -224,12 +235,28 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
 
-    def _read(self, X: Any) -> tuple[dict[str, Any], list[Picture]]:
+    def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
-        state = vars(self)
+        state = self.__dict__
         for name in READ_LATER:
             check_parameter(RULES, name, state[name])
+        return state
+
+    def _read(self, X: Any) -> tuple[dict[str, Any], list[Picture]]:
+        state = self._state()
         return state, read_images(X, state["_patch_size"], state["_depth"])[0]
+
+    def _read_for_map(self, image: Any) -> tuple[dict[str, Any], Grey]:
+        state = self._state()
+        return state, read_for_map(image, state["_patch_size"], state["_depth"])
+
+
+def _check_out(out: Any, grey: Grey, sample: np.ndarray) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array or a memory map. Got {type(out).__module__}.{type(out).__name__}.")
+    check_room(out, len(grey.values), sample)
+    if np.may_share_memory(out, grey.values):
+        raise ValueError("out overlaps the image, whose pixels are still needed after the first results are written.")
 
 
 def _read_labels(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
@@ -244,10 +271,15 @@ def _read_groups(groups: Any, n_images: int) -> np.ndarray:
     """Each image's group, numbered from 0."""
     if groups is None:
         return np.arange(n_images)
-    if (shape := to_host(groups).shape) != (n_images,):
-        raise ValueError(f"groups must hold one label for each of the {n_images:,} images. Its shape is {shape}.")
+    labels = to_host(groups)
+    if labels.shape != (n_images,):
+        raise ValueError(
+            f"groups must hold one label for each of the {n_images:,} images. Its shape is {labels.shape}."
+        )
     try:
-        return np.unique(to_host(groups), return_inverse=True)[1]
+        if (labels != labels).any():
+            raise TypeError("one is NaN")
+        return np.unique(labels, return_inverse=True)[1]
     except TypeError as error:
         raise ValueError(f"groups must hold labels of one kind, with none missing ({error}).") from None
 

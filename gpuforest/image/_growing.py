@@ -14,6 +14,7 @@ from gpuforest_kernels.tables import Array, Coded, Growth, Model, Sampling
 
 from .._devices import choose_place, count_threads
 from .._parameters import check_limit, count_features, count_rows
+from .._progress import progress_bar
 from ._reading import SMALL_PIXEL, Picture, count_patches, pack, starts_of
 
 # The trees that grow side by side on the CPU take about this much in all, unless one alone needs more.
@@ -135,15 +136,9 @@ def grow_forest(
         return builder.build()
 
     forest = new_builder()
-    with place.entered():
+    with place.entered(), progress_bar(settings["verbose"], n_trees, "tree", f"Growing on {place.name}") as advance:
         images = pack(pictures, back_end)
-        models = in_threads(grow_tree, range(n_trees), n_threads if place.gpu is None else 1)
-        for model in _with_progress(models, n_trees, place.name) if settings["verbose"] else models:
+        for model in in_threads(grow_tree, range(n_trees), n_threads if place.gpu is None else 1):
             forest.add_model(model)
+            advance(1)
     return forest.build(), place.name
-
-
-def _with_progress(models: Any, n_trees: int, device: str) -> Any:
-    from tqdm.auto import tqdm
-
-    return tqdm(models, total=n_trees, unit="tree", desc=f"Growing on {device}")

@@ -1,12 +1,14 @@
 """From images as users have them to the bundle that kernels take."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import product
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest_kernels.cpu.pixels import runs_inside
+from gpuforest_kernels.cpu.runtime import read_only
 from gpuforest_kernels.rules.pixels import Images
 
 from .._inputs import to_host
@@ -14,14 +16,29 @@ from .._inputs import to_host
 # Whole numbers up to this size are kept as int16. Their differences then fit the 16-bit codes that trees grow on.
 SMALL_PIXEL = 2**14 - 1
 MOST_PIXELS = 2**31 - 1
+# A map is made in square tiles with this many patches along a side.
+TILE = 1024
 # The depth of a forest that rescales, which takes images of any.
 RESCALED = "rescaled"
+FITTED = "the forest was fitted on"
 LAYOUT = "X must be a list of grey images, each a 2-D array, or one array of shape (images, height, width)."
 
 
-class Picture(NamedTuple):
+class Grey(NamedTuple):
+    """An image of a sound shape and type, whose pixels have not been read yet."""
+
+    name: str
     values: np.ndarray  # the user's own pixels, not a copy
-    hidden: np.ndarray | None  # the mask, if it hides anything
+    hidden: np.ndarray | None  # the mask
+
+    @property
+    def depth(self) -> str:
+        return "float" if self.values.dtype.kind == "f" else self.values.dtype.name
+
+
+class Picture(NamedTuple):
+    values: np.ndarray
+    hidden: np.ndarray | None
     white: int  # what the values are divided by
     dtype: np.dtype  # the smallest type of `Images.pixels` that holds them exactly
     runs: np.ndarray  # as `runs_inside` gives them
@@ -32,59 +49,80 @@ def read_images(X: Any, patch_size: int, depth: str | None) -> tuple[list[Pictur
     """Check the images. Also returns their depth, which must be `depth` if that is given."""
     if isinstance(X, str | bytes | Mapping | Set) or hasattr(X, "columns") or not isinstance(X, Iterable):
         raise TypeError(f"{LAYOUT} Got {type(X).__name__}.")
-    pictures, source = [], "image 0 has" if depth is None else "the forest was fitted on"
+    pictures, source = [], "image 0 has" if depth is None else FITTED
     for number, image in enumerate(X):
-        name = f"Image {number}"
-        values, hidden = _as_grey(image, name, patch_size)
-        own = "float" if values.dtype.kind == "f" else values.dtype.name
-        depth = depth or own
-        if depth not in (own, RESCALED):
+        grey = _as_grey(image, f"Image {number}", patch_size, LAYOUT)
+        depth = depth or grey.depth
+        _check_depth(grey, depth, source)
+        if grey.values.size > MOST_PIXELS:
+            raise ValueError(f"{grey.name} has {grey.values.size:,} pixels, over gpuforest's limit of {MOST_PIXELS:,}.")
+        if (picture := _picture(grey, patch_size, depth)) is None:
             raise ValueError(
-                f"{name} has {own} pixels, but {source} {depth} pixels, so their scales may differ. Convert the images "
-                "to one type and scale, or fit with rescale=True to read each as shares of its type's range."
+                f"{grey.name} has no room for a patch between its masked pixels ({patch_size=}). "
+                "In a masked array, True marks the pixels to leave out."
             )
-        runs = _runs(values.shape, hidden, name, patch_size)
-        white, dtype = _storage(values if hidden is None else values[~hidden], name, depth == RESCALED)
-        pictures.append(Picture(values, hidden, white, dtype, runs, int(runs[:, 1].sum())))
+        pictures.append(picture)
     if depth is None or not pictures:
         raise ValueError("X holds no images.")
     return pictures, depth
 
 
-def _as_grey(image: Any, name: str, patch_size: int) -> tuple[np.ndarray, np.ndarray | None]:
+def read_for_map(image: Any, patch_size: int, depth: str) -> Grey:
+    grey = _as_grey(image, "The image", patch_size, "A map is made of one grey image, a 2-D array.")
+    _check_depth(grey, depth, FITTED)
+    return grey
+
+
+def tiles(grey: Grey, patch_size: int, depth: str) -> Iterator[tuple[int, int, Picture]]:
+    """Overlapping parts that hold each patch once, with the row and column at which each starts."""
+    side = TILE + patch_size - 1
+    for top, left in product(*(range(0, length - patch_size + 1, TILE) for length in grey.values.shape)):
+        part = np.s_[top : top + side, left : left + side]
+        tile = Grey(grey.name, grey.values[part], None if grey.hidden is None else grey.hidden[part])
+        if (picture := _picture(tile, patch_size, depth)) is not None:
+            yield top, left, picture
+
+
+def _as_grey(image: Any, name: str, patch_size: int, layout: str) -> Grey:
     if getattr(image, "mode", None) == "P":
         raise ValueError(f"{name} holds indices into a palette of colours. Make it grey with .convert('L').")
-    hidden = np.ascontiguousarray(image.mask) if np.ma.isMaskedArray(image) and image.mask.any() else None
+    hidden = image.mask if np.ma.is_masked(image) else None
     values = to_host(image.data if np.ma.isMaskedArray(image) else image)
     if values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} holds {values.dtype}, not real numbers. {LAYOUT} Read files into arrays first.")
+        raise TypeError(f"{name} holds {values.dtype}, not real numbers. {layout} Read files into arrays first.")
+    if values.shape[2:] == (1,):
+        values, hidden = values[..., 0], None if hidden is None else hidden[..., 0]
     if values.ndim > 2:
-        raise ValueError(
-            f"{name} has the shape {values.shape}. Colour images are not supported: make them grey. {LAYOUT}"
-        )
+        raise ValueError(f"{name} has the shape {values.shape}. {layout} Make colour images grey.")
     if values.ndim < 2:
-        raise ValueError(f"{name} has the shape {values.shape}. {LAYOUT} Pass a single image as [image].")
+        hint = " Pass a single image as [image]." * (layout == LAYOUT)
+        raise ValueError(f"{name} has the shape {values.shape}. {layout}{hint}")
     if min(values.shape) < patch_size:
-        hint = f" Is X a single colour image? {LAYOUT}" if values.shape[1] in (3, 4) else ""
+        hint = f" Is it a row of a single colour image? {layout}" * (values.shape[1] in (3, 4) and layout == LAYOUT)
         raise ValueError(f"{name} has the shape {values.shape}, which is smaller than a patch: {patch_size=}.{hint}")
-    if values.size > MOST_PIXELS:
-        raise ValueError(f"{name} has {values.size:,} pixels, over gpuforest's limit of {MOST_PIXELS:,}.")
-    return values, hidden
+    return Grey(name, values, hidden)
 
 
-def _runs(shape: tuple[int, ...], hidden: np.ndarray | None, name: str, patch_size: int) -> np.ndarray:
-    if hidden is None:
-        rows = np.arange(shape[0] - patch_size + 1, dtype=np.int64)
-        return np.column_stack([rows * shape[1], np.full_like(rows, shape[1] - patch_size + 1)])
-    runs = runs_inside(hidden, patch_size)
-    if len(runs) == 0:
-        fault = (
-            "is masked everywhere"
-            if hidden.all()
-            else f"has no room for a patch between its masked pixels ({patch_size=})"
+def _check_depth(grey: Grey, depth: str, source: str) -> None:
+    if depth not in (grey.depth, RESCALED):
+        raise ValueError(
+            f"{grey.name} has {grey.depth} pixels, but {source} {depth} pixels, so their scales may differ. Convert "
+            "the images to one type and scale, or fit with rescale=True to read each as shares of its type's range."
         )
-        raise ValueError(f"{name} {fault}. In a masked array, True marks the pixels to leave out.")
-    return runs
+
+
+def _picture(grey: Grey, patch_size: int, depth: str) -> Picture | None:
+    """None if the mask leaves no room for a patch."""
+    name, values, hidden = grey
+    if hidden is None:
+        rows = np.arange(values.shape[0] - patch_size + 1, dtype=np.int64)
+        runs = np.column_stack([rows * values.shape[1], np.full_like(rows, values.shape[1] - patch_size + 1)])
+    else:
+        runs = runs_inside(read_only(np.ascontiguousarray(hidden)), patch_size)
+    if len(runs) == 0:
+        return None
+    white, dtype = _storage(values if hidden is None else values[~hidden], name, depth == RESCALED)
+    return Picture(values, hidden, white, dtype, runs, int(runs[:, 1].sum()))
 
 
 def _storage(seen: np.ndarray, name: str, rescale: bool) -> tuple[int, np.dtype]:

@@ -3,7 +3,7 @@
 These functions take the estimator's attributes as one dict, which a fit replaces whole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpuforest_kernels.rules.pixels import PREDICT_PATCHES, Patches
 from gpuforest_kernels.tables import Array
 
 from .._devices import Place, choose_place, count_threads
-from ._reading import Picture, count_patches, pack, starts_of
+from ._reading import Grey, Picture, count_patches, pack, starts_of, tiles
 
 # A batch ends with the image that takes it past this many pixels, counting one more for each tree that may vote.
 BATCH_PIXELS = 1 << 24
@@ -23,8 +23,8 @@ BATCH_VOTES = 1 << 21
 UNITS = 2.0**30
 
 
-def _choose_place(state: dict[str, Any], counts: np.ndarray) -> Place:
-    work = int(counts.sum()) * state["_model"].trees.n_trees
+def _choose_place(state: dict[str, Any], n_patches: int) -> Place:
+    work = n_patches * state["_model"].trees.n_trees
     return choose_place(state["device"], None, work / count_threads(state["n_jobs"]), fitting=False)
 
 
@@ -48,7 +48,7 @@ def image_shares(state: dict[str, Any], pictures: list[Picture], voters: np.ndar
     trees, counts = state["_model"].trees, count_patches(pictures, state["predict_patches"])
     if voters is None:
         voters = np.broadcast_to(True, (len(pictures), trees.n_trees))
-    place, sums = _choose_place(state, counts), np.zeros((len(pictures), trees.n_classes), np.int64)
+    place, sums = _choose_place(state, int(counts.sum())), np.zeros((len(pictures), trees.n_classes), np.int64)
     batch_of = starts_of([picture.values.size + trees.n_trees for picture in pictures])[:-1] // BATCH_PIXELS
     xp = place.back_end.xp
     with place.entered():
@@ -62,11 +62,13 @@ def image_shares(state: dict[str, Any], pictures: list[Picture], voters: np.ndar
         return sums / sums.sum(axis=1, keepdims=True)
 
 
-def pixel_shares(state: dict[str, Any], picture: Picture) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For every patch, a batch at a time: the flat index of its centre, and its shares (patches, classes)."""
-    n_trees, counts = state["_model"].trees.n_trees, count_patches([picture], None)
-    place, to_centre = _choose_place(state, counts), state["_patch_size"] // 2 * (picture.values.shape[1] + 1)
+def write_map(state: dict[str, Any], grey: Grey, out: np.ndarray, finish: Callable[[np.ndarray], Any]) -> None:
+    """Set `out` at the centre of each patch to what `finish` makes of its shares (patches, classes)."""
+    n_trees, size = state["_model"].trees.n_trees, state["_patch_size"]
+    place, voters = _choose_place(state, grey.values.size), np.ones((1, n_trees), bool)
     to_host = place.back_end.to_host
     with place.entered():
-        for _, patches, votes in _patch_votes(state, place, [picture], counts, np.ones((1, n_trees), bool)):
-            yield to_host(patches.corners) + to_centre, to_host(votes) / n_trees
+        for top, left, tile in tiles(grey, size, state["_depth"]):
+            for _, patches, votes in _patch_votes(state, place, [tile], count_patches([tile], None), voters):
+                rows, columns = np.divmod(to_host(patches.corners), tile.values.shape[1])
+                out[top + size // 2 + rows, left + size // 2 + columns] = finish(to_host(votes) / n_trees)
