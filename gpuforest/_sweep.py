@@ -13,8 +13,11 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_scalar, get_tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
 
 from ._display import Displayed, Table, format_number
+from ._forest import Forest
+from ._history import round_sampling
 from ._inputs import to_host
 
 MEASURES = ("score", "variance", "nodes", "seconds")
@@ -106,7 +109,7 @@ def sweep(
         "oob" fits all rows and scores them out of bag. A number of folds is stratified for a classifier, and keeps
         `groups` whole. Every setting and repeat gets the same splits.
     groups : array-like of shape (n_samples,), optional
-        For the splitter.
+        For the splitter; or out of bag for `fit`, if it takes them, as `ImageForestClassifier`'s does.
     scoring : str or callable, optional
         One scikit-learn scorer; higher is better. By default `oob_score_`, or with a splitter the estimator's `score`.
     repeats : int, default=3
@@ -191,7 +194,9 @@ def _plan(
         trials: list[Trial] = [partial(_on_split, X, y, params, scorer, split) for split in splits]
         return trials, f"on {len(splits)} split{'s' * (len(splits) != 1)}"
     if groups is not None:
-        raise ValueError("Out-of-bag scores leave out rows, not groups. With groups, pass a cv, such as cv=5.")
+        if not all(has_fit_parameter(model, "groups") for model in models):
+            raise ValueError("These out-of-bag scores leave out rows, not groups. Pass a cv, such as cv=5.")
+        params = {**params, "groups": groups}
     for forest in map(last_step, models):
         if not hasattr(forest, "oob_score"):
             raise ValueError(f"{type(forest).__name__} has no out-of-bag score. Pass a cv, such as cv=5.")
@@ -248,15 +253,17 @@ def _out_of_bag(X: Any, y: Any, params: dict[str, Any], scorer: Any, model: Any)
     began = time.perf_counter()
     forest = last_step(model.fit(X, y, **params))
     seconds = time.perf_counter() - began
-    if scorer is None:
-        return forest.oob_score_, _nodes(model), seconds
+    return forest.oob_score_ if scorer is None else _score_votes(forest, y, scorer), _nodes(model), seconds
+
+
+def _score_votes(forest: Any, y: Any, scorer: Any) -> float:
+    """On the rows that `oob_score_` counts: those that some tree left out, and whose weight is not zero."""
     votes = _OutOfBagVotes(forest)
     counted = ~np.isnan(votes.means.reshape(len(votes.means), -1)[:, 0])
-    for name, weights in params.items():
-        if name.rpartition("__")[2] == "sample_weight" and weights is not None:
-            counted &= to_host(weights) > 0
+    if isinstance(forest, Forest) and (weighed := round_sampling(vars(forest), 0)[1]) is not None:
+        counted &= weighed
     rows = np.flatnonzero(counted)
-    return scorer(votes, rows, to_host(y)[rows]) if len(rows) else np.nan, _nodes(model), seconds
+    return scorer(votes, rows, to_host(y)[rows]) if len(rows) else np.nan
 
 
 class _OutOfBagVotes(BaseEstimator):

@@ -119,6 +119,11 @@ def test_out_of_bag_scoring_of_regression_and_several_outputs():
     assert result["score"] == pytest.approx(metrics.roc_auc_score(both > 0, shares[:, 1]))
 
 
+def test_out_of_bag_scoring_leaves_out_a_class_of_zero_weight():
+    model, labels = forest(class_weight={"no": 1, "yes": 1, "odd": 0}), np.where(X[:, 3] > 1, "odd", Y)
+    assert sweep(model, {}, X, labels, scoring="accuracy")["score"] == sweep(model, {}, X, labels)["score"]
+
+
 def test_a_callable_oob_score_is_kept():
     assert sweep(forest(oob_score=lambda truth, guess: len(truth)), {}, X, Y)["score"] == [90]
 
@@ -146,6 +151,16 @@ def test_groups_stay_whole_and_fit_parameters_follow_their_images(fits, cv):
         assert [len(mask) - 2 for mask in masks] == numbers
         assert note == "all"
     assert np.isnan(result["nodes"]).all()
+
+
+def test_out_of_bag_groups_go_to_a_fit_that_takes_them():
+    class Grouped(RandomForestClassifier):
+        def fit(self, X, y, groups=None):
+            return super().fit(X, y, sample_weight=groups)
+
+    some = np.arange(90) % 2
+    expected = forest(oob_score=True, random_state=0).fit(X, Y, some).oob_score_
+    assert sweep(Grouped(20), {}, X, Y, groups=some, repeats=1)["score"] == [expected]
 
 
 def test_a_generator_of_splits_serves_every_setting(fits):
