@@ -20,7 +20,7 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor, plot
 from gpuforest._oob_importance import Importance
 from gpuforest._sweep import MEASURES, Sweep, sweep
 from gpuforest.metrics import ClassificationReport
-from gpuforest.plot._canvas import shorten
+from gpuforest.plot._canvas import plain_number, shorten
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 3)).astype(np.float32)
@@ -269,6 +269,25 @@ def test_a_tree_counts_the_levels_that_do_not_fit():
     levels = np.repeat([f"level {n:03}" for n in range(200)], 5)
     drawn = boxes(plot.tree(one_tree(pd.DataFrame({"c": levels}), levels < "level 080")))
     assert "c in {level 000, level 001, level 002, +77 more} True (100%, 400 rows)" in drawn
+
+
+def test_a_long_class_takes_a_free_line_of_its_box():
+    tree = one_tree(X[:2], ["glandular tissue, left side", "other"])
+    assert texts(plot.tree(tree, max_depth=0).texts)[0] == "all rows\nglandular tissue, left side\n(50%, 2 rows)"
+
+
+def test_a_trees_text_shrinks_with_its_figure():
+    ax = draw("tree", LONG)
+    ax.figure.set_size_inches(ax.figure.get_size_inches() * (0.6, 1))
+    ax.figure.set_dpi(300)
+    ax.figure.draw_without_rendering()
+    for box, text in zip(ax.patches, [text for text in ax.texts if "row" in text.get_text()], strict=True):
+        assert box.get_window_extent().count_contains(text.get_window_extent().corners()) == 4
+
+
+def test_only_tiny_and_huge_numbers_have_an_exponent():
+    written = [plain_number(value, 4) for value in (0.0, -17_194.0, 5e-5, 2.5, 1e-9, 1e300)]
+    assert written == ["0", "-17,190", "0.00005", "2.5", "1e-09", "1e+300"]
 
 
 def test_a_tree_shows_the_chosen_output():

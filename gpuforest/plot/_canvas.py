@@ -1,6 +1,7 @@
 """What the charts share: a figure, colours, and labels that stay text."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,12 @@ def shorten(label: Any, longest: int = LONGEST_LABEL) -> str:
 def percent(share: float) -> str:
     """Only none is 0%, and only all is 100%."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def plain_number(value: float, digits: int) -> str:
+    """Rounded to so many significant digits, with an exponent only if it is tiny or huge."""
+    text = f"{value:.{digits}g}"
+    return f"{Decimal(text):,f}" if 1e-6 <= abs(value) < 1e10 else text
 
 
 def inches_for(labels: Iterable[str]) -> float:

@@ -15,11 +15,11 @@ from ._canvas import (
     legend_width,
     light_frame,
     name_ticks,
+    plain_number,
     require,
     shorten,
 )
 
-TITLES = dict(zip(MEASURES, ["mean score", "variance of score", "nodes", "seconds to fit"], strict=True))
 MOST_TICKS = 20
 # So many characters fit side by side under a chart.
 LINE = 56
@@ -114,6 +114,6 @@ def _draw(ax: Axes, result: Sweep, measure: str, places: np.ndarray, lines: list
         ax.set_yticks([])
     elif measure != "score":
         ax.set_ylim(0, 1.1 * np.nanmax(result[measure]) or 1)
-    ax.yaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if abs(value) >= 1e6 else f"{value:,.6g}")
-    ax.set_ylabel(TITLES[measure])
+    ax.yaxis.set_major_formatter(lambda value, _: plain_number(value, 6))
+    ax.set_ylabel(measure)
     light_frame(ax, "y")

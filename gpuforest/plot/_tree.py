@@ -7,22 +7,34 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
 from sklearn.utils import check_scalar
 
 from .._inputs import Schema
 from .._tree import Tree
 from .._tree.arrays import TREE_LEAF, TreeArrays
 from .._tree.text import _value_tests
-from ._canvas import COLOURS, LITERAL, axes_or_new, percent, require, shorten, size_in_points
+from ._canvas import COLOURS, LITERAL, axes_or_new, percent, plain_number, require, shorten
 
 MOST_LEVELS, MOST_ENDS = 20, 128
-# A box holds four lines of so many characters, in a font of so many points.
-CHARACTERS, FONT = 28, 8
+# A box holds so many lines of so many characters, in a font of so many points.
+LINES, CHARACTERS, FONT = 4, 28, 8
 # The room of a box in points, and the share of it that the box fills.
 WIDTH, HEIGHT = 180, 50
 FILLED_WIDTH, FILLED_HEIGHT = 0.85, 0.9
+
+
+class _BoxText(Text):
+    """Sized as it is drawn, since the boxes shrink when a window does, or when other charts join the figure."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        if self.axes:
+            box = self.axes.bbox.size / np.abs(self.axes.viewLim.size) / renderer.points_to_pixels(1)
+            self.set_fontsize(FONT * min(1.25, *(box / (WIDTH, HEIGHT))))
+        super().draw(renderer)
 
 
 def tree(
@@ -70,23 +82,23 @@ def tree(
     ax = axes_or_new(ax, (n_columns + 0.2) * WIDTH / 72 + 0.1, n_rows * HEIGHT / 72 + 0.1)
     ax.set(xlim=(-0.03, n_columns + 0.17), ylim=(n_rows - 0.5, -0.5))
     ax.set_axis_off()
-    font = FONT * min(1.25, *(size_in_points(ax) / ((n_columns + 0.2) * WIDTH, n_rows * HEIGHT)))
-    style = {"fontsize": font, "family": "monospace", "va": "center", "in_layout": False, **LITERAL}
+    style = {"fontsize": FONT, "family": "monospace", "va": "center", "in_layout": False, **LITERAL}
 
     classes = getattr(tree, "classes_", None)
     classes = classes[output] if isinstance(classes, list) else classes
     values = arrays.value[list(places), output]
     edges = []
     for (node, (x, y)), value, colour in zip(places.items(), values, _colours(values, classes), strict=True):
-        lines = [*_test_lines(arrays, schema, names, node), _outcome(value, arrays.n_node_samples[node], classes)]
+        lines = _test_lines(arrays, schema, names, node)
+        lines += _outcome_lines(value, arrays.n_node_samples[node], classes, LINES - len(lines))
         ax.add_patch(Rectangle((x, y - FILLED_HEIGHT / 2), FILLED_WIDTH, FILLED_HEIGHT, fc=colour, ec="0.4", lw=0.6))
-        ax.text(x + 0.025, y, "\n".join(lines), linespacing=1.15, **style)
+        ax.add_artist(_BoxText(x + 0.025, y, "\n".join(lines), linespacing=1.15, **style))
         edge, bend = x + FILLED_WIDTH, x + (1 + FILLED_WIDTH) / 2
         if arrays.children_left[node] in places:
             for child in (arrays.children_left[node], arrays.children_right[node]):
                 edges.append([(edge, y), (bend, y), (bend, places[child][1]), places[child]])
         elif arrays.children_left[node] != TREE_LEAF:
-            ax.text(edge + 0.02, y, f"… node\n  {node}", color="0.35", **style)
+            ax.add_artist(_BoxText(edge + 0.02, y, f"… node\n  {node}", color="0.35", **style))
     ax.add_collection(LineCollection(edges, colors="0.4", linewidths=0.8), autolim=False)
     return ax
 
@@ -145,12 +157,15 @@ def _level_lines(arrays: TreeArrays, node: int, side: int, ending: str) -> list[
         shown.pop()
 
 
-def _outcome(value: np.ndarray, rows: int, classes: np.ndarray | None) -> str:
+def _outcome_lines(value: np.ndarray, rows: int, classes: np.ndarray | None, free_lines: int) -> list[str]:
     count = f"{rows:,} row{'s' * bool(rows != 1)}"
     if classes is None:
-        return f"{value[0]:.4g} ({count})"
-    rest = f" ({percent(value.max())}, {count})"
-    return shorten(classes[value.argmax()], CHARACTERS - len(rest)) + rest
+        return [f"{plain_number(value[0], 4)} ({count})"]
+    label, rest = str(classes[value.argmax()]), f"({percent(value.max())}, {count})"
+    room = CHARACTERS - 1 - len(rest)
+    if len(label) > room and free_lines > 1:
+        return [shorten(label, CHARACTERS), rest]
+    return [f"{shorten(label, room)} {rest}"]
 
 
 def _colours(values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
