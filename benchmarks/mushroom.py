@@ -153,11 +153,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.mushroom", description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--charts", type=Path, metavar="FOLDER", help="write mushroom.png there")
-    parser.add_argument("--quick", action="store_true", help="one split, with 300 training rows")
+    parser.add_argument("--quick", action="store_true", help="one split")
     options = parser.parse_args(argv)
     splits = make_splits(1 if options.quick else SPLITS)
-    if options.quick:
-        splits = [split._replace(X_train=split.X_train[:300], y_train=split.y_train[:300]) for split in splits]
 
     peers = {"AdaBoost": ada_boost} | ({"OpenCV": opencv} if OpenCv.is_installed() else {})
     outcomes = compare(splits, peers, options.device)
