@@ -57,7 +57,7 @@ def walk_leaves(pairs: Pairs, query: int, met: Met) -> tuple[int, bool]:
             score = np.int64(scores[column])
             met.columns[count] = column
             count += score == 0
-            scores[column] = score + (share * mates.weights[place] if mates.weighted else 1)
+            scores[column] = score + rules.score_of(mates, place, share)
     return count, any_huge
 
 
@@ -91,7 +91,8 @@ def with_scratch(function: Callable[..., None]) -> Callable[..., None]:
         # With a byte each, the scores of a million columns fit the second-level cache.
         narrow = not pairs.mates.weighted and pairs.queries.n_trees < 256
         scores = np.zeros(pairs.n_columns, np.uint8 if narrow else np.int64 if pairs.mates.weighted else np.int32)
-        compiled(Met(scores, np.empty(pairs.most_met + 1, np.int32), np.empty(pairs.most_met + 1)), pairs, *arguments)
+        met = Met(scores, np.empty(pairs.most_met + 1, np.int32), np.empty(pairs.most_met + 1), 1)
+        compiled(met, pairs, *arguments)
 
     return call
 
@@ -155,8 +156,7 @@ def sum_squares(scratch: Met, bundle: Pairs, queries: np.ndarray, bounds: np.nda
     for index, query in enumerate(queries):
         total, first, end = 0.0, bounds[index, 0], bounds[index, 1]
         for place in range(meet(pairs, query, met)):
-            column, strength = np.int64(met.columns[place]), met.strengths[place]
-            total += strength * strength * (rules.size_of(pairs, column) * ((first <= column) & (column < end)))
+            total += rules.square_within(pairs, np.int64(met.columns[place]), met.strengths[place], first, end)
         out[index] = total
 
 

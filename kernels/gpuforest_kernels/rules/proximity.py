@@ -10,6 +10,7 @@ import numpy as np
 
 from ..tables import Array
 from . import rule
+from .primitives import product
 
 # Each tree numbers its leaves from 1. A group that takes no part in a tree is in this one, which has no members.
 NO_LEAF = 0
@@ -70,6 +71,7 @@ class Met(NamedTuple):
     scores: Array  # integers (takers, columns), all 0 between queries
     columns: Array  # int32 (takers, most_met + 1)
     strengths: Array  # float64 (takers, most_met + 1)
+    n_takers: int
 
 
 @rule
@@ -89,6 +91,11 @@ def leaf_of(seats: Seats, tree: int, group: int) -> int:
 @rule
 def share_of(pairs: Pairs, leaf: int) -> int:
     return pairs.shares[leaf] if pairs.in_shares else 1
+
+
+@rule
+def score_of(mates: Lists, place: int, share: int) -> int:
+    return share * np.int64(mates.weights[place]) if mates.weighted else 1
 
 
 @rule
@@ -144,6 +151,13 @@ def rows_of(pairs: Pairs, column: int) -> tuple[int, int]:
 def size_of(pairs: Pairs, column: int) -> int:
     first, end = rows_of(pairs, column)
     return end - first
+
+
+@rule
+def square_within(pairs: Pairs, column: int, strength: float, first: int, end: int) -> float:
+    """The squared strength for each of the column's rows, or 0 unless it is one of the columns `first` to `end - 1`."""
+    n_rows = size_of(pairs, column) * np.int64((first <= column) & (column < end))
+    return product(product(strength, strength), np.float64(n_rows))
 
 
 @rule

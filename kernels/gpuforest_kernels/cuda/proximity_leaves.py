@@ -1,0 +1,95 @@
+"""The functions of `cpu.proximity_leaves` on a GPU. Lists come from a sort, and sums follow the CPU's order."""
+
+from collections.abc import Callable
+
+import cupy
+import numpy as np
+
+from ..cpu.runtime import spans
+from ..rules import proximity as rules
+from ..rules.primitives import product
+from ..rules.proximity import NO_LEAF, Lists, Seats
+from ..tables import Array
+from .runtime import kernel
+from .threads import grid_thread
+
+THREADS = 256
+# Trees are sorted together up to this many entries, and summed together up to this many sums.
+SORTED_ENTRIES = 1 << 24
+MOST_SUMS = 1 << 25
+
+
+def leaf_lists(seats: Seats, groups: Array, columns: Array, weighted: bool, n_threads: int) -> Lists:
+    leaf_start = seats.leaf_start.tolist()
+    start, n_listed = cupy.zeros(leaf_start[-1] + 1, np.int64), 0
+    members, weights = [cupy.empty(0, np.int32)], [cupy.empty(0, np.int32)]
+    for first, end in spans(seats.n_trees, SORTED_ENTRIES // max(len(groups), 1)):
+        leaves = seats.leaves[first:end].take(groups, axis=1)
+        present = leaves != NO_LEAF
+        keys = ((leaves + (seats.leaf_start[first:end, None] - leaf_start[first])) << 31 | columns)[present]
+        if weighted and len(keys):
+            order = cupy.argsort(keys)
+            keys = keys[order]
+            ends = cupy.flatnonzero(cupy.concatenate([keys[1:] != keys[:-1], cupy.ones(1, bool)]))
+            running = ends + 1
+            if seats.weighted:
+                seated = seats.weights[first:end].take(groups, axis=1)[present]
+                running = cupy.cumsum(seated[order], dtype=np.int64)[ends]
+            weights += [running[:1].astype(np.int32), (running[1:] - running[:-1]).astype(np.int32)]
+            keys = keys[ends]
+        else:
+            keys.sort()
+        bounds = cupy.arange(1, leaf_start[end] - leaf_start[first] + 1) << 31
+        start[leaf_start[first] + 1 : leaf_start[end] + 1] = n_listed + cupy.searchsorted(keys, bounds)
+        members.append((keys & 2**31 - 1).astype(np.int32))
+        n_listed += len(keys)
+    return Lists(start, cupy.concatenate(members), cupy.concatenate(weights), weighted)
+
+
+@kernel(THREADS)
+def sum_members(lists: Lists, first_list: int, n_sums: int, k: int, vectors: Array, sums: Array) -> None:
+    """A thread owns one vector's sum over one list."""
+    index = grid_thread()
+    if index < n_sums:
+        number, total = index // k, 0.0
+        for place in range(lists.start[first_list + number], lists.start[first_list + number + 1]):
+            value = vectors[np.int64(lists.members[place]) * k + index - number * k]
+            total += product(value, np.float64(lists.weights[place])) if lists.weighted else value
+        sums[index] = total
+
+
+@kernel(THREADS)
+def add_leaf_sums(seats: Seats, first_tree: int, end_tree: int, k: int, sums: Array, out: Array) -> None:
+    """A thread owns one vector's result for one group. `sums` starts at the first tree's leaves."""
+    index = grid_thread()
+    if index < seats.n_groups * k:
+        group, total = index // k, out[index]
+        for tree in range(first_tree, end_tree):
+            value = sums[(rules.leaf_of(seats, tree, group) - seats.leaf_start[first_tree]) * k + index - group * k]
+            total += (
+                product(value, np.float64(seats.weights[tree * seats.n_groups + group])) if seats.weighted else value
+            )
+        out[index] = total
+
+
+def _sum_span(lists: Lists, first: int, end: int, vectors: Array) -> Array:
+    sums = cupy.empty((end - first, vectors.shape[1]))
+    sum_members.over(sums.size, lists, first, sums.size, vectors.shape[1], vectors, sums)
+    return sums
+
+
+def sum_lists(lists: Lists, vectors: Array) -> Array:
+    return _sum_span(lists, 0, len(lists.start) - 1, vectors)
+
+
+def leaf_product(
+    source: Seats, source_lists: Callable[[], Lists], target: Seats, totals: Array, vectors: Array, n_threads: int
+) -> Array:
+    lists, leaf_start, k = source_lists(), source.leaf_start.tolist(), vectors.shape[1]
+    out = cupy.zeros((target.n_groups, k))
+    for first, end in spans(source.n_trees, MOST_SUMS // max(k * int(np.diff(leaf_start).max()), 1)):
+        sums = _sum_span(lists, leaf_start[first], leaf_start[end], vectors)
+        if len(totals):
+            sums /= totals[leaf_start[first] : leaf_start[end], None]
+        add_leaf_sums.over(out.size, target, first, end, k, sums, out)
+    return out
