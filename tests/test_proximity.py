@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._proximity import Proximity, job, matrix, pairs, sides
+from gpuforest import Proximity, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest
+from gpuforest._proximity import job, matrix, pairs, sides
+from gpuforest._unsupervised import with_resampled_copy
 from gpuforest_kernels.cpu import proximity as cpu_kernels
 from gpuforest_kernels.cpu import proximity_leaves
 
@@ -213,6 +214,44 @@ def test_other_rows_than_the_training_rows_are_refused(kind):
         Proximity(fit(X, y, bootstrap=False), X, kind)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unsupervised_forest_gives_the_block_of_its_real_rows(device, kind):
+    X, _ = table(40)
+    forest = UnsupervisedForest(7, min_samples_leaf=3, device="cpu", random_state=0).fit(X)
+    inner = forest.forest_.set_params(device=device)
+    both = with_resampled_copy(inner._schema.read(X), inner.random_state)[0]
+    proximity = Proximity(forest, X, kind)
+    assert_allclose(proximity.toarray(), naive(inner, both, kind)[:40, :40], atol=1e-13)
+    assert_allclose(proximity @ X, proximity.toarray() @ X, atol=1e-12)
+    assert_allclose(proximity.against(X[:5]).toarray(), naive(inner, both, kind, X[:5])[:, :40], atol=1e-13)
+    for rows, message in [(X[::-1], "same order"), (X[1:], "40 training rows")] * (kind != "plain"):
+        with pytest.raises(ValueError, match=message):
+            Proximity(forest, rows, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_gpu_with_few_warps_and_small_pieces_agrees(cuda, kind, monkeypatch):
+    """Warps take several queries each, leaves and groups outgrow a warp, and trees come in batches."""
+    from gpuforest_kernels.cuda import proximity as kernels
+    from gpuforest_kernels.cuda import proximity_leaves as leaves
+    from gpuforest_kernels.cuda import proximity_walk as walk
+
+    X, y = table(150)
+    X[:40] = X[-1]
+    expected = everything(fit(X, y, 5, max_depth=2), X, y, kind)
+    for module, name, value in [
+        (walk, "MOST_WARPS", 5),
+        (kernels, "SPAN_VISITS", 30_000),
+        (leaves, "SORTED_ENTRIES", 300),
+        (leaves, "MOST_SUMS", 20),
+        (sides, "GPU_PIECE", 300),
+        (matrix, "PIECE_ENTRIES", 3000),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    for ours, theirs in zip(expected, everything(fit(X, y, 5, "cuda", max_depth=2), X, y, kind), strict=True):
+        assert_array_equal(ours, theirs)
+
+
 def test_a_missing_value_in_a_vector_reaches_only_its_neighbours(device):
     X, y = table(30)
     for kind in KINDS:
@@ -297,6 +336,7 @@ def test_bad_arguments_are_named():
         (lambda: Proximity(forest, X, "out"), ValueError, "kind must be"),
         (lambda: Proximity(X, forest), TypeError, "fitted forest"),
         (lambda: Proximity(RandomForestClassifier(), X), ValueError, "not fitted"),
+        (lambda: Proximity(UnsupervisedForest(), X), ValueError, "not fitted"),
         (lambda: proximity.against(X[:, :2]), ValueError, "2 features"),
         (lambda: proximity @ np.ones(19), ValueError, r"\(20,\)"),
         (lambda: proximity @ y.astype(str), TypeError, "real numbers"),

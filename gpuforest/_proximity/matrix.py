@@ -219,17 +219,17 @@ class ProximityMatrix:
         shape = rows.shape + columns.shape if crossed else np.broadcast_shapes(rows.shape, columns.shape)
         self._job.require_room(8 * np.prod(shape, dtype=float), f"A block of the shape {shape}", ALTERNATIVES, True)
         if crossed:
-            result = np.empty((rows.size, columns.size))
+            block = np.empty((rows.size, columns.size))
             for first, end in spans(rows.size, PIECE_ENTRIES // self.shape[1]):
-                result[first:end] = self._job.to_host(self._dense(rows.ravel()[first:end], None)[:, columns.ravel()])
-            return result.reshape(shape)
+                block[first:end] = self._job.to_host(self._dense(rows.ravel()[first:end], None)[:, columns.ravel()])
+            return block.reshape(shape)
         rows, columns = (np.broadcast_to(each, shape).ravel() for each in (rows, columns))
         result, order = np.empty(rows.size), np.argsort(rows)
         distinct, places = np.unique(rows[order], return_inverse=True)
         for first, end in spans(len(distinct), PIECE_ENTRIES // self.shape[1]):
             part = slice(*np.searchsorted(places, (first, end)))
-            block = self._dense(distinct[first:end], None)
-            result[order[part]] = self._job.to_host(block[places[part] - first, columns[order[part]]])
+            lines = self._dense(distinct[first:end], None)
+            result[order[part]] = self._job.to_host(lines[places[part] - first, columns[order[part]]])
         return result.reshape(shape)
 
     def _sparse_starts(self) -> np.ndarray:

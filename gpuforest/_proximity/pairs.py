@@ -112,7 +112,8 @@ class Pairing:
         xp, queries, n_columns = self.job.xp, self.queries, len(rows.start) - 1
         n_trees, sizes = queries.seats.n_trees, xp.diff(mates.start)
         divisors, shares = self._n_trees(queries)[:, 0].astype(np.float64), xp.empty(0, np.int64)
-        query_trees = column_trees = xp.empty((0, 0), np.int64)
+        query_trees: Array = xp.empty((0, 0), np.int64)
+        column_trees: Array = query_trees
         if self.kind == "gap":
             shares = fixed_unit(n_trees) // self.totals.astype(np.int64)
             divisors *= fixed_unit(n_trees) >> SPARE_BITS

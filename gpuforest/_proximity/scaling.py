@@ -61,6 +61,29 @@ def classical_scaling(pairing: Pairing, n_components: int) -> np.ndarray:
     return points
 
 
+def directions(pairing: Pairing, points: np.ndarray) -> np.ndarray:
+    """float64 (rows, components + 1): unit vectors to the `points` from where a row would lie that met no other.
+
+    Rows at the fringe of any cluster meet few others, so scaling puts them all near that origin, and k-means would
+    make them one cluster. Proximities are inner products about the origin, and a row's mean proximity is its inner
+    product with the centroid. That places the centroid, partly in the embedding and partly on one more axis.
+    """
+    from threadpoolctl import threadpool_limits
+
+    job, side, points = pairing.job, pairing.queries, points * 2**0.5
+    sizes = job.xp.diff(side.rows.start).astype(np.float64)[:, None]
+    means = job.to_host(pairing.symmetric_product(sizes))[job.to_host(side.group_of), 0] / side.n_rows
+    spreads = np.square(points).sum(axis=0)
+    with threadpool_limits(1):
+        centroid = means @ points / np.where(spreads > 0, spreads, 1)
+        points += centroid
+        rest = means.mean() - centroid @ centroid
+        heights = (means - points @ centroid) / rest**0.5 if rest > TOLERANCE * means.mean() else 0 * means
+    points = np.column_stack([points, heights])
+    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    return points / np.where(lengths > 0, lengths, 1)
+
+
 def cluster(points: np.ndarray, n_clusters: int) -> np.ndarray:
     """int64 (rows,), numbered in the order of first appearance."""
     from sklearn.cluster import KMeans

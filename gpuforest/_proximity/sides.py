@@ -13,7 +13,7 @@ from gpuforest_kernels.rules.proximity import NO_LEAF, Lists, Seats
 from gpuforest_kernels.tables import Array, Model, Trees
 
 from .._inputs import Matrix
-from .._training_rows import as_grown, check_rows, read_training_rows
+from .._training_rows import TrainingRows, as_grown, check_rows
 from .job import Job
 
 # Arrays with an entry for each row and tree are worked on in pieces of this many, which on the CPU stay in the cache.
@@ -107,10 +107,14 @@ def seat_rows(job: Job, model: Model, matrix: Matrix, grouped: bool = True) -> S
     return Side(job, Seats(leaves, xp.empty((0, 0), np.int32), False, leaf_start, *leaves.shape), rows, group_of)
 
 
-def seat_training_rows(job: Job, state: dict[str, Any], X: Any, matrix: Matrix, kind: str) -> tuple[Side, Side]:
-    """The queries and the columns of the kind "oob" or "gap". Bags differ from row to row, so no rows are grouped."""
-    xp, model, seed, purpose = job.xp, state["_model"], state["_seed"], f"Proximity of the kind {kind!r}"
-    kept, keep, sampling = read_training_rows(state, X, purpose)
+def seat_training_rows(
+    job: Job, state: dict[str, Any], training: TrainingRows, matrix: Matrix, kind: str, purpose: str
+) -> tuple[Side, Side]:
+    """The queries and the columns of the kind "oob" or "gap". Bags differ from row to row, so no rows are grouped.
+
+    `matrix` holds all rows of the fit, or the first of them.
+    """
+    xp, model, seed, (kept, keep, sampling) = job.xp, state["_model"], state["_seed"], training
     check_rows(
         model, seed, sampling, job.place, job.place.take(kept.values, kept.gpu), kept.dtype, job.n_threads, purpose
     )

@@ -8,14 +8,17 @@ from gpuforest_kernels.parts import leaf_starts
 from gpuforest_kernels.tables import Array
 
 from .._forest import Forest
+from .._history import round_sampling
 from .._inputs import Matrix, to_host
 from .._targets import read_targets
+from .._training_rows import TrainingRows, read_training_rows
+from .._unsupervised import UnsupervisedForest, with_resampled_copy
 from .job import Job
 from .matrix import ProximityMatrix, check_count, on_its_device
 from .outliers import scaled_by_class
 from .pairs import Pairing
 from .prototypes import Prototypes, find_prototypes
-from .scaling import classical_scaling, cluster
+from .scaling import classical_scaling, cluster, directions
 from .sides import node_ids, seat_rows, seat_training_rows
 
 KINDS = ("plain", "oob", "gap")
@@ -27,11 +30,12 @@ class Proximity(ProximityMatrix):
     """How often rows meet in a forest's leaves: an n x n matrix that is worked out as it is asked for.
 
     Index it as a NumPy array: `[rows]` is a dense block, and `[i, j]` one pair. `@` multiplies it by an array of shape
-    (n,) or (n, k). It runs on the forest's `device` with its `n_jobs`, and a later fit of the forest does not change it.
+    (n,) or (n, k). It runs on the forest's `device` with its `n_jobs`. A later fit of the forest does not change it.
 
     Parameters
     ----------
     forest : fitted forest
+        A classifier, a regressor or an `UnsupervisedForest`.
     X : array, sparse matrix or data frame of shape (n, n_features)
         If it is on a GPU, so are the results.
     kind : {"plain", "oob", "gap"}, default="plain"
@@ -46,6 +50,9 @@ class Proximity(ProximityMatrix):
     """
 
     def __init__(self, forest: Any, X: Any, kind: str = "plain") -> None:
+        is_unsupervised = isinstance(forest, UnsupervisedForest)
+        if is_unsupervised:
+            forest = forest._fitted()
         if not isinstance(forest, Forest):
             raise TypeError(f"Proximity needs a fitted forest of gpuforest, not {type(forest).__name__}.")
         if not isinstance(kind, str) or kind not in KINDS:
@@ -58,7 +65,12 @@ class Proximity(ProximityMatrix):
             if kind == "plain":
                 queries = columns = seat_rows(job, self._model, self._matrix)
             else:
-                queries, columns = seat_training_rows(job, state, X, self._matrix, kind)
+                purpose = f"Proximity of the kind {kind!r}"
+                if is_unsupervised:
+                    training = _real_and_resampled(state, self._matrix, purpose)
+                else:
+                    training = read_training_rows(state, X, purpose)
+                queries, columns = seat_training_rows(job, state, training, self._matrix, kind, purpose)
             if kind == "gap":
                 totals = np.insert(self._model.leaf_weights.unpack(), leaf_starts(self._model.trees)[:-1], 1)
             super().__init__(Pairing(job, kind, queries, columns, job.xp.asarray(totals)), job.held_on)
@@ -151,7 +163,9 @@ class Proximity(ProximityMatrix):
 
     @on_its_device
     def clusters(self, n_clusters: int, n_components: int | None = None) -> Array:
-        """Clusters found by k-means in the embedding.
+        """Clusters found by k-means on the rows' directions in the embedding.
+
+        Directions are taken from where a row would lie that met no other, so that a cluster keeps its thin fringe.
 
         Parameters
         ----------
@@ -167,7 +181,7 @@ class Proximity(ProximityMatrix):
         n_clusters = check_count("n_clusters", n_clusters, len(self))
         n_components = max(n_clusters - 1, 1) if n_components is None else n_components
         points = classical_scaling(self._pairing, check_count("n_components", n_components, len(self)))
-        return self._job.deliver(cluster(points, n_clusters))
+        return self._job.deliver(cluster(directions(self._pairing, points), n_clusters))
 
     @on_its_device
     def prototypes(self, y: Any, k: int = 20) -> Prototypes:
@@ -209,6 +223,14 @@ class Proximity(ProximityMatrix):
             raise ValueError("y must hold class labels, not continuous values. Cut those into ranges first.")
         targets = read_targets(y.ravel(), classify=True)
         return targets.values[0], targets.classes[0]
+
+
+def _real_and_resampled(state: dict[str, Any], matrix: Matrix, purpose: str) -> TrainingRows:
+    """What an unsupervised forest was fitted on, if `matrix` holds its real rows: the copy is drawn again."""
+    sampling = round_sampling(state, 0)[0]
+    if 2 * (n_rows := matrix.values.shape[0]) != sampling.n_rows:
+        raise ValueError(f"{purpose} needs the {sampling.n_rows // 2:,} training rows, in order. X has {n_rows:,}.")
+    return TrainingRows(matrix._replace(values=with_resampled_copy(matrix, state["random_state"])[0]), None, sampling)
 
 
 def between(forest: Forest, A: Any, B: Any = None) -> Any:
