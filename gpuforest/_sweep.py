@@ -260,7 +260,7 @@ def _score_votes(forest: Any, y: Any, scorer: Any) -> float:
     """On the rows that `oob_score_` counts: those that some tree left out, and whose weight is not zero."""
     votes = _OutOfBagVotes(forest)
     counted = ~np.isnan(votes.means.reshape(len(votes.means), -1)[:, 0])
-    if isinstance(forest, Forest) and (weighed := round_sampling(vars(forest), 0)[1]) is not None:
+    if isinstance(forest, Forest) and (weighed := round_sampling(forest._state(), 0)[1]) is not None:
         counted &= weighed
     rows = np.flatnonzero(counted)
     return scorer(votes, rows, to_host(y)[rows]) if len(rows) else np.nan

@@ -32,7 +32,7 @@ class _BoxText(Text):
 
     def draw(self, renderer: RendererBase) -> None:
         if self.axes:
-            box = self.axes.bbox.size / np.abs(self.axes.viewLim.size) / renderer.points_to_pixels(1)
+            box = self.axes.bbox.size / np.abs(self.axes.viewLim.size) * 72 / self.axes.figure.dpi
             self.set_fontsize(FONT * min(1.25, *(box / (WIDTH, HEIGHT))))
         super().draw(renderer)
 
