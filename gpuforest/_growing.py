@@ -1,6 +1,6 @@
 """Growing a fit's trees on a back end: all that were asked for, or as many as an out-of-bag goal needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -9,10 +9,12 @@ import numpy as np
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.prune import prune
-from gpuforest_kernels.tables import Coded, Grown, Growth, Model, OutOfBag, Sampling
+from gpuforest_kernels.tables import Coded, Grown, Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
 from ._devices import Place
+from ._out_of_bag import Ballot
+from ._problem import Problem
 from ._progress import Advance
 
 # The out-of-bag error counts towards the goal once this share of the rows has a vote.
@@ -45,7 +47,7 @@ class Recipe(NamedTuple):
     ccp_alpha: float
     max_surrogates: int
 
-    def merge(self, models: list[Model]) -> Model:
+    def merge(self, models: Iterable[Model]) -> Model:
         """One model, which holds nothing of trees that a part was cut from."""
         with stage("assemble"):
             builder = ModelBuilder(self.n_levels, self.classes_per_output)
@@ -92,26 +94,20 @@ def grow_model(job: Job, recipe: Recipe, coded: Coded, numbers: range, advance: 
 class Goal:
     """The out-of-bag error of a growing forest, held against `oob_error_goal`."""
 
-    def __init__(self, job: Job, recipe: Recipe, error: float, hard: bool) -> None:
-        xp, n_rows, n_classes = job.place.back_end.xp, job.sampling.n_rows, int(recipe.classes_per_output.sum())
-        self._job, self._hard, self._n_trees = job, hard, 0
-        self._running = OutOfBag(
-            xp.zeros((n_rows, n_classes or len(job.targets))), xp.zeros(n_rows, np.int32), xp.zeros(n_rows)
-        )
-        self._error = error if n_classes and len(job.targets) == 1 else error * (1 - ROUNDING)
+    def __init__(self, problem: Problem, ballot: Ballot, error: float) -> None:
+        self._problem, self._ballot, self._n_trees = problem, ballot, 0
+        is_counted = problem.classes_per_output.any() and len(problem.targets) == 1
+        self._error = error if is_counted else error * (1 - ROUNDING)
 
     def is_met(self, model: Model) -> np.ndarray:
         """Add the next trees of the forest, and tell for each whether the forest could end with it."""
-        job, numbers = self._job, range(self._n_trees, self._n_trees + model.trees.n_trees)
+        problem, numbers = self._problem, range(self._n_trees, self._n_trees + model.trees.n_trees)
         self._n_trees = numbers.stop
         with stage("oob"):
-            losses, n_voted = job.place.back_end.vote_out_of_bag(
-                *(model, job.values, job.dtype, self._hard, job.targets, job.sampling),
-                *(job.growth.seed, numbers, self._running, job.n_threads),
-            ).T
+            losses, n_voted = self._ballot.add(model, numbers).T
         with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.ldexp(losses / n_voted, 2 * job.target_exponent)
-        return (errors < self._error) & (n_voted >= VOTED_SHARE * job.sampling.n_rows)
+            errors = np.ldexp(losses / n_voted, 2 * problem.attributes["_target_exponent"])
+        return (errors < self._error) & (n_voted >= VOTED_SHARE * problem.sampling.n_rows)
 
 
 def grow_to_goal(grow: Callable[[range], Model], goal: Goal, numbers: range, n_threads: int) -> Iterator[Model]:

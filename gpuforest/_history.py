@@ -86,9 +86,22 @@ def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
     return drawn
 
 
-def check_same_problem(earlier: dict[str, Any], schema: Schema, targets: Targets) -> None:
-    """Refuse a warm start whose new trees would read rows or number classes differently from the old ones."""
-    if change := _change_of_targets(earlier, targets) or _change_of_features(earlier["_schema"], schema):
+def check_same_targets(earlier: dict[str, Any], targets: Targets) -> None:
+    """Refuse a warm start whose new trees would number classes differently from the old ones."""
+    _refuse(_change_of_targets(earlier, targets))
+
+
+def lasting_schema(earlier: dict[str, Any] | None, learned: Schema) -> Schema:
+    """The schema that new trees read rows by. Refuses a warm start whose table the old trees would read differently."""
+    if earlier is None:
+        return learned
+    _refuse(_change_of_features(earlier["_schema"], learned))
+    # Dates and huge integers are counted from an origin, which must stay that of the earlier trees.
+    return learned if learned == earlier["_schema"] else earlier["_schema"]
+
+
+def _refuse(change: str | None) -> None:
+    if change:
         raise ValueError(f"warm_start cannot add trees, because {change}. Fit with warm_start=False to start afresh.")
 
 

@@ -1,18 +1,20 @@
 """Out-of-bag predictions, their score, and the error after each tree."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gpuforest_kernels.tables import OutOfBag
+from gpuforest_kernels.tables import Model, OutOfBag
 
 from ._predicting import in_user_units
 from .metrics._counting import count_pairs
 from .metrics._regression import R2, measure_errors
 
 if TYPE_CHECKING:
-    from ._fitting import Job
+    from ._growing import Job
+    from ._problem import Problem
 
 # What `oob_report_` needs in place of y: the number of rows that had a vote, and a summary of them. A classifier's is
 # int32 (cells, 3): the true class, predicted class and count of each filled cell of the confusion matrix, ascending,
@@ -21,12 +23,44 @@ FOR_REPORT = ("_oob_rows", "_oob_summary")
 OUT_OF_BAG = ("oob_score_", "oob_error_curve_", "oob_decision_function_", "oob_prediction_", *FOR_REPORT)
 
 
+class Ballot(Protocol):
+    """Collects the votes of a forest's trees, in their order, for the rows that each left out."""
+
+    def add(self, model: Model, numbers: range) -> np.ndarray:
+        """float64 (trees, 2): after each of these trees, the summed loss and the number of rows with a vote."""
+
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's summed votes, and their number."""
+
+
+def no_votes(xp: ModuleType, n_rows: int, width: int) -> OutOfBag:
+    return OutOfBag(xp.zeros((n_rows, width)), xp.zeros(n_rows, np.int32), xp.zeros(n_rows))
+
+
+class LocalBallot:
+    def __init__(self, job: "Job", hard: bool) -> None:
+        self._job, self._hard = job, hard
+        self._running = no_votes(job.place.back_end.xp, job.sampling.n_rows, job.growth.n_channels)
+
+    def add(self, model: Model, numbers: range) -> np.ndarray:
+        job = self._job
+        return job.place.back_end.vote_out_of_bag(
+            *(model, job.values, job.dtype, self._hard, job.targets, job.sampling),
+            *(job.growth.seed, numbers, self._running, job.n_threads),
+        )
+
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        to_host = self._job.place.back_end.to_host
+        return to_host(self._running.totals), to_host(self._running.n_votes)
+
+
 def out_of_bag_attributes(
-    state: dict[str, Any], job: "Job", hard: bool, scorer: Any, keep: np.ndarray | None, whole: np.ndarray | None
+    state: dict[str, Any], problem: "Problem", ballot: Ballot, scorer: Any, whole: np.ndarray | None
 ) -> dict[str, Any]:
-    """`whole` has the mean votes of all trees for every row, if `keep` leaves some rows out of the job."""
-    trees = state["_model"].trees
-    totals, n_votes, losses = _vote(state, job, hard)
+    """`whole` has the mean votes of all trees for every row, if the problem leaves some rows out."""
+    trees, keep, exponent = state["_model"].trees, problem.keep, state["_target_exponent"]
+    losses = ballot.add(state["_model"], range(trees.n_trees))
+    totals, n_votes = ballot.totals()
     voted = n_votes > 0
     if not voted.all():
         warnings.warn(
@@ -36,7 +70,7 @@ def out_of_bag_attributes(
         )
     with np.errstate(invalid="ignore"):
         means, curve = np.divide(totals, n_votes[:, None], out=totals), losses[:, 0] / losses[:, 1]
-    truth = job.targets.T[voted]
+    truth = problem.targets.T[voted]
     if keep is None or whole is None:
         whole = means
     else:
@@ -51,7 +85,7 @@ def out_of_bag_attributes(
     else:
         guess = in_user_units(state, means[voted], np)
         with np.errstate(over="ignore"):
-            truth, curve = np.ldexp(truth, job.target_exponent), np.ldexp(curve, 2 * job.target_exponent)
+            truth, curve = np.ldexp(truth, exponent), np.ldexp(curve, 2 * exponent)
         summary = measure_errors(np.ascontiguousarray(truth.T), np.ascontiguousarray(guess.T))
         attributes = {"oob_prediction_": _flat_if_single(in_user_units(state, whole, np))}
     if not voted.any():
@@ -67,20 +101,6 @@ def out_of_bag_attributes(
         "_oob_rows": len(truth),
         "_oob_summary": summary,
     }
-
-
-def _vote(state: dict[str, Any], job: "Job", hard: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's summed votes and their number, and after each tree the summed loss and the rows with a vote."""
-    back_end, model, n_rows = job.place.back_end, state["_model"], job.sampling.n_rows
-    xp, trees = back_end.xp, model.trees
-    running = OutOfBag(
-        xp.zeros((n_rows, trees.n_classes or trees.n_outputs)), xp.zeros(n_rows, np.int32), xp.zeros(n_rows)
-    )
-    losses = back_end.vote_out_of_bag(
-        *(model, job.values, job.dtype, hard, job.targets, job.sampling),
-        *(job.growth.seed, range(trees.n_trees), running, job.n_threads),
-    )
-    return back_end.to_host(running.totals), back_end.to_host(running.n_votes), back_end.to_host(losses)
 
 
 def _flat_if_single(columns: np.ndarray) -> np.ndarray:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import assemble, column_stride
+from ..columns import Bins, assemble, column_stride, value_starts
+from ..rules import inlined
 from ..rules.codes import entries_per_code, first_rank
 from ..rules.primitives import choose
 from ..tables import MAX_CODES, NARROW_CODES, Coded
@@ -28,6 +29,29 @@ def _transpose(block: np.ndarray, columns: np.ndarray) -> None:
         for column in range(n_columns):
             for row in range(np.uint64(first), np.uint64(min(first + TILE, n_rows))):
                 columns[np.uint64(column), row] = block[row, np.uint64(column)]
+
+
+@inlined
+def write_codes(
+    raw: Any, n_rows: int, lowest: Any, n_codes: int, missing_code: int, wide: Any, narrow: Any, found: Any
+) -> None:
+    """Give each value the last code whose `lowest` value is at most that."""
+    for first in range(0, n_rows, TILE):
+        count, tile = min(TILE, n_rows - first), offset(raw, first)
+        for i in range(count):
+            found[i] = 0
+        span = missing_code
+        while span > 1:
+            half = span >> 1
+            for i in range(count):
+                found[i] += choose(lowest[found[i] + half] <= tile[i], half, 0)
+            span -= half
+        for i in range(count):
+            code = choose(tile[i] == tile[i], found[i], missing_code)
+            if n_codes > NARROW_CODES:
+                wide[first + i] = code
+            else:
+                narrow[first + i] = code
 
 
 @kernel
@@ -69,23 +93,20 @@ def _encode_columns(
         counts[0, column], counts[1, column] = n_codes, missing_code
         wide_codes = offset(pointers(wide), column * wide.shape[1])
         narrow_codes = offset(pointers(narrow), column * narrow.shape[1])
-        for first in range(0, n_rows, TILE):
-            count, tile = min(TILE, n_rows - first), offset(raw, first)
-            for i in range(count):
-                found[i] = 0
-            span = missing_code
-            while span > 1:
-                half = span >> 1
-                for i in range(count):
-                    found[i] += choose(distinct[found[i] + half] <= tile[i], half, 0)
-                span -= half
-            for i in range(count):
-                code = choose(tile[i] == tile[i], found[i], missing_code)
-                if n_codes > NARROW_CODES:
-                    wide_codes[first + i] = code
-                else:
-                    narrow_codes[first + i] = code
+        write_codes(raw, n_rows, distinct, n_codes, missing_code, wide_codes, narrow_codes, found)
     return n_values
+
+
+def _as_columns(block: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if block.dtype == dtype and block.flags.aligned and block.strides[0] > block.strides[1] > 0:
+        columns = np.empty(block.shape[::-1], dtype)
+        _transpose(read_only(block), columns)
+        return columns
+    return np.ascontiguousarray(block.T, dtype)
+
+
+def _block_width(n_rows: int, dtype: np.dtype) -> int:
+    return max(BLOCK_VALUES // n_rows, min(FEWEST_BYTES // dtype.itemsize, MOST_BLOCK_VALUES // n_rows))
 
 
 def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int) -> Coded:
@@ -94,12 +115,7 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
     wide = np.empty((n_features, column_stride(n_rows)), np.uint16)
 
     def encode_span(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-        block = matrix[:, span[0] : span[1]]
-        if block.dtype == dtype and block.flags.aligned and block.strides[0] > block.strides[1] > 0:
-            columns = np.empty(block.shape[::-1], dtype)
-            _transpose(read_only(block), columns)
-        else:
-            columns = np.ascontiguousarray(block.T, dtype)
+        columns = _as_columns(matrix[:, span[0] : span[1]], dtype)
         codes = wide[span[0] : span[1]]
         counts = np.empty((2, len(codes)), np.int32)
         values = np.empty(len(codes) * (n_rows if n_rows < MAX_CODES else 2 * MAX_CODES))
@@ -109,7 +125,7 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
         )
         return counts, values[:n_values]
 
-    longest = max(BLOCK_VALUES // n_rows, min(FEWEST_BYTES // dtype.itemsize, MOST_BLOCK_VALUES // n_rows))
+    longest = _block_width(n_rows, dtype)
     if n_rows * n_features > BLOCK_VALUES:
         longest = min(longest, -(-n_features // n_threads))
     blocks = spans(n_features, longest, n_threads)
@@ -126,3 +142,30 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
         n_values += len(part)
     n_codes, missing_code = np.concatenate(counts, axis=1)
     return assemble(np, wide, n_codes, missing_code, values[:n_values], categorical)
+
+
+@kernel
+def _recode_column(
+    column: np.ndarray,
+    lowest: np.ndarray,
+    n_codes: int,
+    missing_code: int,
+    wide: np.ndarray,
+    narrow: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    raw, found = pointers(column), pointers(scratch)
+    write_codes(raw, len(column), pointers(lowest), n_codes, missing_code, pointers(wide), pointers(narrow), found)
+
+
+def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> np.ndarray:
+    """uint16 (features, stride), on the host: the codes of some rows of the table that `bins` were found for."""
+    n_rows, n_features = matrix.shape
+    wide, scratch = np.empty((n_features, column_stride(n_rows)), np.uint16), np.empty(TILE, np.int32)
+    starts = value_starts(bins.missing_code)
+    for first, end in spans(n_features, _block_width(n_rows, dtype)):
+        for feature, column in enumerate(read_only(_as_columns(matrix[:, first:end], dtype)), first):
+            n_codes, missing_code, codes = int(bins.n_codes[feature]), int(bins.missing_code[feature]), wide[feature]
+            lowest = bins.values[starts[feature] :: entries_per_code(missing_code)][:missing_code].copy()
+            _recode_column(column, lowest, n_codes, missing_code, codes, codes.view(np.uint8), scratch)
+    return wide

@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..columns import assemble, column_stride, value_counts
+from ..columns import Bins, assemble, column_stride, value_counts, value_starts
 from ..cpu.runtime import spans
 from ..rules.codes import entries_per_code, first_rank, last_code_within
 from ..rules.primitives import choose, float_bits
@@ -64,12 +64,22 @@ def write_codes(coded: Coded, columns: Array, n_rows: int, blocks_per_column: in
             coded.narrow[2 * column * coded.stride + row] = code
 
 
+def _as_columns(block: Any, dtype: np.dtype, n_threads: int) -> Array:
+    columns = cupy.empty(block.shape[::-1], dtype)
+    for first, end, rows in row_blocks(block, dtype, block.shape[0], n_threads):
+        columns[:, first:end] = rows.T
+    return columns
+
+
+def _groups(matrix: Any) -> list[tuple[int, int]]:
+    most = MOST_VALUES if isinstance(matrix, np.ndarray | cupy.ndarray) else MOST_LAZY_VALUES
+    return spans(matrix.shape[1], min(most, free_bytes() // BYTES_PER_VALUE) // matrix.shape[0])
+
+
 def _encode_group(block: Any, dtype: np.dtype, wide: Array, n_threads: int) -> tuple[np.ndarray, np.ndarray, Array]:
     """Fill `wide`. Returns the columns' numbers of codes and of present codes, and their values."""
     n_rows, n_columns = block.shape
-    columns = cupy.empty((n_columns, n_rows), dtype)
-    for first, end, rows in row_blocks(block, dtype, n_rows, n_threads):
-        columns[:, first:end] = rows.T
+    columns = _as_columns(block, dtype, n_threads)
     ordered = cupy.empty(columns.shape, np.int32 if dtype == np.float32 else np.int64)
     missing = int(np.iinfo(ordered.dtype).max)
     write_sortable.over(columns.size, columns, columns.size, missing, ordered)
@@ -96,10 +106,21 @@ def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int
     """Code a matrix whose slices are host or device arrays that cast exactly to the float type `dtype`."""
     n_rows, n_features = matrix.shape
     wide = cupy.empty((n_features, column_stride(n_rows)), np.uint16)
-    most = MOST_VALUES if isinstance(matrix, np.ndarray | cupy.ndarray) else MOST_LAZY_VALUES
-    groups = spans(n_features, min(most, free_bytes() // BYTES_PER_VALUE) // n_rows)
+    groups = _groups(matrix)
     parts = [_encode_group(matrix[:, first:end], dtype, wide[first:end], n_threads) for first, end in groups]
     n_codes, missing_code, values = zip(*parts, strict=True)
     return assemble(
         cupy, wide, np.concatenate(n_codes), np.concatenate(missing_code), cupy.concatenate(values), categorical
     )
+
+
+def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> np.ndarray:
+    """As `cpu.coding.recode`."""
+    n_rows, n_features = matrix.shape
+    wide, values = cupy.empty((n_features, column_stride(n_rows)), np.uint16), cupy.asarray(bins.values)
+    starts, blocks = value_starts(bins.missing_code), -(-n_rows // THREADS)
+    for first, end in _groups(matrix):
+        counts = bins.n_codes[first:end], bins.missing_code[first:end]
+        group = assemble(cupy, wide[first:end], *counts, values[int(starts[first]) :], np.zeros(end - first, bool))
+        write_codes((end - first) * blocks, group, _as_columns(matrix[:, first:end], dtype, 1), n_rows, blocks)
+    return wide.get()
