@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.prune import prune
@@ -13,6 +14,7 @@ from gpuforest_kernels.tables import Coded, Grown, Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
 from ._devices import Place
+from ._inputs.grids import stored_entries
 from ._out_of_bag import Ballot
 from ._problem import Problem
 from ._progress import Advance
@@ -56,12 +58,14 @@ class Recipe(NamedTuple):
             return builder.build()
 
 
-def encode(job: Job, recipe: Recipe) -> Coded:
+def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
     with stage("encode"):
+        if job.place.gpu is None and not recipe.max_surrogates and (stored := stored_entries(job.values)) is not None:
+            return encode_sparse(stored, job.dtype, job.n_threads)
         return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
 
 
-def grow_model(job: Job, recipe: Recipe, coded: Coded, numbers: range, advance: Advance) -> Model:
+def grow_model(job: Job, recipe: Recipe, coded: Coded | SparseCoded, numbers: range, advance: Advance) -> Model:
     """A model of the trees with these numbers."""
     back_end, builder = job.place.back_end, ModelBuilder(recipe.n_levels, recipe.classes_per_output, len(numbers))
     with ExitStack() as cleanup:
@@ -79,7 +83,7 @@ def grow_model(job: Job, recipe: Recipe, coded: Coded, numbers: range, advance: 
                     grown = prune(
                         grown, job.growth, recipe.max_leaf_nodes, recipe.ccp_alpha, job.target_exponent, recipe.n_levels
                     )
-                builder.add(grown, coded, back_end.to_host)
+                builder.add(grown, coded.bins if isinstance(coded, SparseCoded) else coded, back_end.to_host)
             advance(len(grown.n_nodes))
     with stage("assemble"):
         model = builder.build()

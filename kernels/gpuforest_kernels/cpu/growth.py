@@ -12,16 +12,13 @@ from ..rules.draws import (
     RIGHT,
     ROOT,
     draw,
-    features_wanted,
-    ring_walk,
-    search_goes_on,
     shuffle_features,
     tree_key,
 )
 from ..rules.nodes import split_test
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, may_split, worth_splitting
-from ..rules.slots import last_left_code, layout_at, slot_layout
+from ..rules.scores import may_split
+from ..rules.slots import last_left_code
 from ..tables import (
     CHILD,
     FIELDS,
@@ -29,7 +26,6 @@ from ..tables import (
     ODD_DEPTH,
     PURE,
     SIZE,
-    SMALL_NODE,
     START,
     TEST,
     WEIGHT,
@@ -41,32 +37,24 @@ from ..tables import (
 )
 from .bagging import fill_bag
 from .by_row import ByRow, copy_by_row
+from .dense_search import search_columns
 from .finish import finish_tree
-from .lanes import WIDTH, as_lanes, offset, pointers
+from .lanes import offset, pointers
 from .levels import level_ranks
-from .runtime import in_threads, kernel, spans
+from .runtime import by_types, in_threads, kernel, spans
 from .search import (
-    code_range,
-    gather_codes,
-    highest_present,
-    keep_better_cuts,
-    move_missing_left,
     part_rows,
-    random_cut_among,
-    sum_by_row,
-    sum_by_slot,
-    winning_cut,
 )
+from .sparse_coding import SparseCoded
+from .sparse_search import SparseSource, new_sparse_source, search_entries
 from .sums import node_targets, tally
 from .workspace import (
     BASE,
-    CODES,
     FEATURE,
     HIGH,
     LOW,
     MISSING_CODE,
     PICK_FIELDS,
-    ROUND_CODES,
     SHIFT,
     STACK_FIELDS,
     Workspace,
@@ -75,6 +63,8 @@ from .workspace import (
 
 # A task covers about this many rows times features tried, so that Python's share of it is small.
 TASK_CELLS = 100_000
+
+search = by_types(lambda _, __, source, *___: search_columns if source.instance_class is ByRow else search_entries)
 
 
 @inlined
@@ -104,46 +94,10 @@ def plant(work: Workspace, coded: Coded, growth: Growth, sampling: Sampling, tar
 
 
 @inlined
-def try_feature(
-    work: Workspace,
-    coded: Coded,
-    growth: Growth,
-    key: int,
-    at: int,
-    size: int,
-    n_present: int,
-    pick: int,
-    codes: Any,
-    best: Any,
-) -> Any:
-    """Score the cuts of a feature that varies, as candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
-    entry = offset(work.picks, pick * PICK_FIELDS)
-    feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
-    if high == coded.missing_code[feature]:
-        missing_code, high = high, highest_present(codes, size, high)
-    if growth.random_cuts and size <= 2 * SMALL_NODE and low < high and coded.level_start[feature] < 0:
-        base, shift = layout_at(random_cut_among(coded, key, feature, codes, size, low, high))
-    else:
-        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
-    entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
-    missing_slot = ((high - base) >> shift) + 1
-    layout = base, shift, missing_code, missing_slot
-    if size <= SMALL_NODE:
-        n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
-    else:
-        n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-    for side in range(2 if missing_code >= 0 else 1):
-        if side:
-            move_missing_left(work, growth, n_present, n_cuts, missing_slot)
-        best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, best)
-    return best
-
-
-@inlined
 def split_node(
     work: Workspace,
     coded: Coded,
-    by_row: ByRow,
+    source: ByRow | SparseSource,
     growth: Growth,
     ranks: Any,
     node: int,
@@ -151,11 +105,7 @@ def split_node(
     key: int,
     child: int,
 ) -> bool:
-    """Split `node` into `child` and the node after it, if it should be.
-
-    Features go in rounds: all of a round's codes are gathered before any is read. A vector load must otherwise wait for
-    the scalar stores under it, and with them for the whole of the feature before.
-    """
+    """Split `node` into `child` and the node after it, if it should be."""
     record = offset(work.sketch, node * FIELDS)
     start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
     at = start + (depth & 1) * work.capacity
@@ -165,47 +115,12 @@ def split_node(
         return False
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
-    best = as_lanes(NO_CUT, np.int32), as_lanes(0, np.int32), as_lanes(0, np.int32)
-    rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
-    place, step = ring_walk(growth, key)
-    n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
-    # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
-    first_kept = used = 0
-    while search_goes_on(growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
-        if used > ROUND_CODES:
-            first_kept, used = n_found, 0
-        n_gathered = n_found
-        while used <= ROUND_CODES and search_goes_on(growth, n_drawn, n_gathered, n_wanted):
-            feature = np.int64(work.order[place])
-            place += step - choose(place + step >= growth.ring, growth.ring, 0)
-            n_drawn += 1
-            # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
-            entry = offset(work.picks, n_gathered * PICK_FIELDS)
-            entry[FEATURE], entry[CODES] = feature, used
-            may_vary = start >= work.constant_until[feature]
-            n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
-        for pick in range(n_found, n_gathered):
-            entry = offset(work.picks, pick * PICK_FIELDS)
-            gather_codes(coded, by_row, ranks, entry[FEATURE], rows, size, offset(work.codes, entry[CODES]))
-        first_new = n_found
-        for pick in range(first_new, n_gathered):
-            feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]
-            low, high = code_range(offset(work.codes, first_code), size)
-            entry = offset(work.picks, n_found * PICK_FIELDS)
-            entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = feature, first_code, low, high
-            work.constant_until[feature] = choose(low == high, start + size, 0)
-            n_found += low != high
-        for pick in range(first_new, n_found):
-            codes = offset(work.codes, work.picks[pick * PICK_FIELDS + CODES])
-            best = try_feature(work, coded, growth, key, at, size, n_present, pick, codes, best)
-    merit, candidate, slot = winning_cut(best)
-    if not worth_splitting(growth, merit, weight, scale):
+    facts = key, start, at, size, weight, n_present, scale
+    candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
+    if candidate < 0:
         return False
 
-    entry = offset(work.picks, (candidate >> 1) * PICK_FIELDS)
-    codes, missing_left = offset(work.codes, entry[CODES]), candidate & 1 == 1
-    if candidate >> 1 < first_kept:
-        gather_codes(coded, by_row, ranks, entry[FEATURE], rows, size, codes)
+    entry, missing_left = offset(work.picks, (candidate >> 1) * PICK_FIELDS), candidate & 1 == 1
     cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
     n_left, left_weight, last_left, first_right = part_rows(
         work, growth, at, start + (~depth & 1) * work.capacity, size, codes, cut
@@ -232,7 +147,7 @@ def push(work: Workspace, growth: Growth, n_waiting: int, node: int, depth: int,
 def _grow_trees(
     workspace: Workspace,
     matrix: Coded,
-    by_row: ByRow,
+    source: ByRow | SparseSource,
     growth: Growth,
     sampling: Sampling,
     targets: np.ndarray,
@@ -252,7 +167,7 @@ def _grow_trees(
             n_waiting -= 1
             entry = offset(work.stack, n_waiting * STACK_FIELDS)
             node, depth, key = entry[0], entry[1], entry[2]
-            if split_node(work, coded, pointers(by_row), growth, tree_ranks, node, depth, key, n_nodes):
+            if split_node(work, coded, pointers(source), growth, tree_ranks, node, depth, key, n_nodes):
                 # The left child comes off first. `constant_until` relies on nodes starting ever later.
                 n_waiting = push(work, growth, n_waiting, n_nodes + 1, depth + 1, draw(key, RIGHT))
                 n_waiting = push(work, growth, n_waiting, n_nodes, depth + 1, draw(key, LEFT))
@@ -294,12 +209,13 @@ def _sized(grown: Grown, growth: Growth) -> Grown:
 
 
 def grow(
-    coded: Coded, targets: np.ndarray, sampling: Sampling, growth: Growth, trees: range, n_threads: int
+    matrix: Coded | SparseCoded, targets: np.ndarray, sampling: Sampling, growth: Growth, trees: range, n_threads: int
 ) -> Iterator[Grown]:
     """Grow the trees with these numbers, and yield them in order, a few at a time."""
     cancelled = np.zeros(1, np.uint8)
     own = threading.local()
-    by_row = copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features, n_threads)
+    coded, entries = matrix if isinstance(matrix, SparseCoded) else (matrix, None)
+    by_row = None if entries else copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features, n_threads)
     most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
@@ -308,6 +224,7 @@ def grow(
     def grow_span(span: tuple[int, int]) -> Grown:
         if not hasattr(own, "workspace"):
             own.workspace, own.listed_per_leaf = new_workspace(growth, targets, cancelled), listed_per_leaf
+            own.source = new_sparse_source(entries, growth) if entries else by_row
         numbers = trees[span[0] : span[1]]
         ranks = level_ranks(coded, targets, sampling, growth, numbers)
         n_leaves = len(numbers) * most_leaves
@@ -326,7 +243,7 @@ def grow(
                 flags=np.zeros(2, np.int64),
             )
             if _grow_trees(
-                own.workspace, coded, by_row, growth, sampling, targets, ranks, numbers.start, grown, list_limit
+                own.workspace, coded, own.source, growth, sampling, targets, ranks, numbers.start, grown, list_limit
             ):
                 return _sized(grown, growth)
             own.listed_per_leaf *= 8

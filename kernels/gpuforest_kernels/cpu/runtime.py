@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.extending import overload
 
 from ..sources import fingerprint
 from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
@@ -37,6 +38,17 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     dispatcher._compiler.compile = announce_and_compile
     return dispatcher
+
+
+def by_types(pick: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """A function for compiled code, which is whichever one `pick` returns for the types of its arguments."""
+
+    def either(*arguments: Any) -> Any:
+        raise NotImplementedError("only compiled code can call this")
+
+    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    overload(either, jit_options=options, strict=False)(pick)
+    return either
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

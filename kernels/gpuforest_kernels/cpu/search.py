@@ -1,4 +1,4 @@
-"""The search for a node's best cut, and the parting of its rows."""
+"""The steps of a search for a node's best cut that dense and sparse matrices share, and the parting of its rows."""
 
 from typing import Any
 
@@ -8,10 +8,9 @@ from ..rules import inlined
 from ..rules.codes import lowest_value
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose, to_int64
-from ..rules.scores import channel_score, cut_merit
-from ..rules.slots import goes_left, random_threshold, slot_of
-from ..tables import NARROW_CODES, Coded, Growth
-from .by_row import ByRow
+from ..rules.scores import NO_CUT, channel_score, cut_merit
+from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
+from ..tables import SMALL_NODE, Coded, Growth
 from .lanes import (
     WIDTH,
     as_lanes,
@@ -21,41 +20,16 @@ from .lanes import (
     lane_sum,
     last_lane,
     load,
-    load_pair,
     offset,
     running_sum,
     store,
     unrolled_no_further,
 )
-from .moves import GROUP, gather, scatter
-from .sums import add_rows, compare_rows, cumulate, drain, node_targets
-from .workspace import COPIES, COPY_FROM_ROWS, LEFT_STRIDE, TILE, Workspace
+from .moves import scatter
+from .sums import cumulate, drain, node_targets
+from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, TILE, Workspace
 
 NO_CANDIDATE = 2**31 - 1
-
-
-@inlined
-def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
-    """Copy the node's codes of one feature to `codes`, padded with the first.
-
-    Reading past the node is safe, since every entry of the row buffers names some row.
-    """
-    wide = coded.n_codes[feature] > NARROW_CODES
-    if size <= by_row.most_rows:
-        source, mask = offset(by_row.codes, by_row.places[feature]), choose(wide, 0xFFFF, 0xFF)
-        i = 0
-        while i < size:
-            for j in range(GROUP):
-                codes[i + j] = load_pair(source, rows[i + j] * by_row.row_bytes) & mask
-            i = unrolled_no_further(i + GROUP)
-    elif wide:
-        gather(offset(coded.wide, feature * coded.stride), rows, codes, size)
-    else:
-        gather(offset(coded.narrow, 2 * feature * coded.stride), rows, codes, size)
-    if coded.level_start[feature] >= 0:
-        for i in range(size):
-            codes[i] = ranks[coded.level_start[feature] + codes[i]]
-    store(codes, size, codes[0])
 
 
 @inlined
@@ -88,50 +62,40 @@ def random_cut_among(coded: Coded, key: int, feature: int, codes: Any, size: int
 
 
 @inlined
-def sum_by_slot(
-    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
-) -> int:
-    """Fill `left` through a histogram. Returns the number of entries filled."""
-    base, shift, missing_code, missing_slot = layout
-    n_slots = (missing_slot + choose(missing_code < 0, 0, 1) + WIDTH - 1) & -WIDTH
-    copies = COPIES if size >= COPY_FROM_ROWS and size >= n_present * n_slots else 1
-    stride = copies * n_slots
-    copy_starts = (lane_numbers() & (copies - 1)) * n_slots
-    for first in range(0, size, TILE):
-        count = min(TILE, size - first)
-        for i in range(0, count, WIDTH):
-            slots = slot_of(as_lanes(load(codes, first + i), np.int32), base, shift, missing_code, missing_slot)
-            store(work.slots, i, slots + copy_starts)
-        if growth.min_leaf_rows > 1:
-            for i in range(count):
-                work.row_histogram[work.slots[i]] += 1
-        add_rows(work, growth, at, first, count, stride)
-    cumulate(work, growth, n_present, n_slots, stride, size)
-    left_rows = as_lanes(0, np.int32)
-    for slot in range(0, n_slots, WIDTH):
-        store(work.cuts, slot, lane_numbers() + slot)
-        if growth.min_leaf_rows > 1:
-            left_rows = last_lane(left_rows) + drain(work.row_histogram, slot, n_slots, stride)
-            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + slot, left_rows)
-    return n_slots
+def lay_out_slots(
+    coded: Coded, growth: Growth, key: int, size: int, entry: Any, codes: Any, n_codes: int
+) -> tuple[int, int, int, int]:
+    """Finish the pick `entry` of a feature that varies. `codes` has every code of the node at least once.
+
+    Returns the layout: the base, the shift, the missing code or -1, and the missing slot.
+    """
+    feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
+    if high == coded.missing_code[feature]:
+        missing_code, high = high, highest_present(codes, n_codes, high)
+    if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and coded.level_start[feature] < 0:
+        base, shift = layout_at(random_cut_among(coded, key, feature, codes, n_codes, low, high))
+    else:
+        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
+    entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
+    return base, shift, missing_code, ((high - base) >> shift) + 1
 
 
 @inlined
-def sum_by_row(
-    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
-) -> int:
-    """Fill `left` for a small node, with a cut after each row's slot. Returns the number of entries filled."""
-    base, shift, missing_code, missing_slot = layout
-    for lane in range(0, size, WIDTH):
-        store(work.cuts, lane, slot_of(as_lanes(load(codes, lane), np.int32), base, shift, missing_code, missing_slot))
-    for lane in range(0, size, WIDTH):
-        compare_rows(work, growth, at, size, n_present, lane)
-        if growth.min_leaf_rows > 1:
-            left_rows = as_lanes(0, np.int32)
-            for i in range(size):
-                left_rows += as_lanes(load(work.cuts, lane) >= work.cuts[i], np.int32)
-            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + lane, left_rows)
-    return size
+def slots_in(layout: tuple[int, int, int, int]) -> int:
+    """In whole vectors."""
+    _, _, missing_code, missing_slot = layout
+    return (missing_slot + choose(missing_code < 0, 0, 1) + WIDTH - 1) & -WIDTH
+
+
+@inlined
+def cumulate_slots(work: Workspace, growth: Growth, n_present: int, n_slots: int, stride: int, size: int) -> None:
+    """Move the histograms into `left`."""
+    cumulate(work, growth, n_present, n_slots, stride, size)
+    if growth.min_leaf_rows > 1:
+        left_rows = as_lanes(0, np.int32)
+        for slot in range(0, n_slots, WIDTH):
+            left_rows = last_lane(left_rows) + drain(work.row_histogram, slot, n_slots, stride)
+            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + slot, left_rows)
 
 
 @inlined
@@ -167,6 +131,22 @@ def keep_better_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: in
         merits, slots = choose(better, merit, merits), choose(better, cuts, slots)
         candidates = choose(better, candidate, candidates)
     return merits, candidates, slots
+
+
+@inlined
+def no_cuts() -> Any:
+    return as_lanes(NO_CUT, np.int32), as_lanes(0, np.int32), as_lanes(0, np.int32)
+
+
+@inlined
+def score_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: int, pick: int, layout: Any, best: Any) -> Any:
+    """Score the cuts in `left` as the candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
+    _, _, missing_code, missing_slot = layout
+    for side in range(2 if missing_code >= 0 else 1):
+        if side:
+            move_missing_left(work, growth, n_present, n_cuts, missing_slot)
+        best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, best)
+    return best
 
 
 @inlined

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
 
 from ..rules import inlined
 from ..rules.primitives import choose
@@ -29,22 +28,18 @@ from .lanes import (
     store,
     unrolled_no_further,
 )
+from .runtime import by_types
 from .workspace import LEFT_STRIDE, Workspace
 
 
 def by_task(for_classes: Callable[..., Any], for_values: Callable[..., Any]) -> Callable[..., Any]:
     """One compiled function from two with the same parameters, of which the first is the workspace."""
 
-    def either(*arguments: Any) -> Any:
-        raise NotImplementedError("only compiled code can call this")
-
     def pick(work: Any, *_: Any) -> Callable[..., Any]:
         regression = work[Workspace._fields.index("targets")].dtype == types.float64
         return for_values if regression else for_classes
 
-    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    overload(either, jit_options=options, strict=False)(pick)
-    return either
+    return by_types(pick)
 
 
 @inlined

@@ -1,0 +1,156 @@
+"""The search for a node's best split among the columns of a dense matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.draws import features_wanted, ring_walk, search_goes_on
+from ..rules.primitives import choose
+from ..rules.scores import worth_splitting
+from ..rules.slots import slot_of
+from ..tables import NARROW_CODES, SMALL_NODE, Coded, Growth
+from .by_row import ByRow
+from .lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
+from .moves import GROUP, gather
+from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
+from .sums import add_rows, compare_rows
+from .workspace import (
+    CODES,
+    COPIES,
+    COPY_FROM_ROWS,
+    FEATURE,
+    HIGH,
+    LEFT_STRIDE,
+    LOW,
+    PICK_FIELDS,
+    ROUND_CODES,
+    TILE,
+    Workspace,
+)
+
+
+@inlined
+def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
+    """Copy the node's codes of one feature to `codes`, padded with the first.
+
+    Reading past the node is safe, since every entry of the row buffers names some row.
+    """
+    wide = coded.n_codes[feature] > NARROW_CODES
+    if size <= by_row.most_rows:
+        source, mask = offset(by_row.codes, by_row.places[feature]), choose(wide, 0xFFFF, 0xFF)
+        i = 0
+        while i < size:
+            for j in range(GROUP):
+                codes[i + j] = load_pair(source, rows[i + j] * by_row.row_bytes) & mask
+            i = unrolled_no_further(i + GROUP)
+    elif wide:
+        gather(offset(coded.wide, feature * coded.stride), rows, codes, size)
+    else:
+        gather(offset(coded.narrow, 2 * feature * coded.stride), rows, codes, size)
+    if coded.level_start[feature] >= 0:
+        for i in range(size):
+            codes[i] = ranks[coded.level_start[feature] + codes[i]]
+    store(codes, size, codes[0])
+
+
+@inlined
+def sum_by_slot(
+    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+) -> int:
+    """Fill `left` through a histogram. Returns the number of entries filled."""
+    base, shift, missing_code, missing_slot = layout
+    n_slots = slots_in(layout)
+    copies = COPIES if size >= COPY_FROM_ROWS and size >= n_present * n_slots else 1
+    stride = copies * n_slots
+    copy_starts = (lane_numbers() & (copies - 1)) * n_slots
+    for first in range(0, size, TILE):
+        count = min(TILE, size - first)
+        for i in range(0, count, WIDTH):
+            slots = slot_of(as_lanes(load(codes, first + i), np.int32), base, shift, missing_code, missing_slot)
+            store(work.slots, i, slots + copy_starts)
+        if growth.min_leaf_rows > 1:
+            for i in range(count):
+                work.row_histogram[work.slots[i]] += 1
+        add_rows(work, growth, at, first, count, stride)
+    cumulate_slots(work, growth, n_present, n_slots, stride, size)
+    for slot in range(0, n_slots, WIDTH):
+        store(work.cuts, slot, lane_numbers() + slot)
+    return n_slots
+
+
+@inlined
+def sum_by_row(
+    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+) -> int:
+    """Fill `left` for a small node, with a cut after each row's slot. Returns the number of entries filled."""
+    base, shift, missing_code, missing_slot = layout
+    for lane in range(0, size, WIDTH):
+        store(work.cuts, lane, slot_of(as_lanes(load(codes, lane), np.int32), base, shift, missing_code, missing_slot))
+    for lane in range(0, size, WIDTH):
+        compare_rows(work, growth, at, size, n_present, lane)
+        if growth.min_leaf_rows > 1:
+            left_rows = as_lanes(0, np.int32)
+            for i in range(size):
+                left_rows += as_lanes(load(work.cuts, lane) >= work.cuts[i], np.int32)
+            store(work.left, (growth.n_channels + 1) * LEFT_STRIDE + lane, left_rows)
+    return size
+
+
+def search_columns(
+    work: Workspace, coded: Coded, source: ByRow, growth: Growth, ranks: Any, node: Any
+) -> tuple[int, int, Any]:
+    """The winning candidate, or -1 if none is worth a split; its slot; and the node's codes of its feature.
+
+    Features go in rounds: all of a round's codes are gathered before any is read. A vector load must otherwise wait for
+    the scalar stores under it, and with them for the whole of the feature before.
+    """
+    key, start, at, size, weight, n_present, scale = node
+    best = no_cuts()
+    rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
+    place, step = ring_walk(growth, key)
+    n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
+    # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
+    first_kept = used = 0
+    while search_goes_on(growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
+        if used > ROUND_CODES:
+            first_kept, used = n_found, 0
+        n_gathered = n_found
+        while used <= ROUND_CODES and search_goes_on(growth, n_drawn, n_gathered, n_wanted):
+            feature = np.int64(work.order[place])
+            place += step - choose(place + step >= growth.ring, growth.ring, 0)
+            n_drawn += 1
+            # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
+            entry = offset(work.picks, n_gathered * PICK_FIELDS)
+            entry[FEATURE], entry[CODES] = feature, used
+            may_vary = start >= work.constant_until[feature]
+            n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
+        for pick in range(n_found, n_gathered):
+            entry = offset(work.picks, pick * PICK_FIELDS)
+            gather_codes(coded, source, ranks, entry[FEATURE], rows, size, offset(work.codes, entry[CODES]))
+        first_new = n_found
+        for pick in range(first_new, n_gathered):
+            feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]
+            low, high = code_range(offset(work.codes, first_code), size)
+            entry = offset(work.picks, n_found * PICK_FIELDS)
+            entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = feature, first_code, low, high
+            work.constant_until[feature] = choose(low == high, start + size, 0)
+            n_found += low != high
+        for pick in range(first_new, n_found):
+            entry = offset(work.picks, pick * PICK_FIELDS)
+            codes = offset(work.codes, entry[CODES])
+            layout = lay_out_slots(coded, growth, key, size, entry, codes, size)
+            if size <= SMALL_NODE:
+                n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
+            else:
+                n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
+            best = score_cuts(work, growth, n_present, n_cuts, pick, layout, best)
+    merit, candidate, slot = winning_cut(best)
+    if not worth_splitting(growth, merit, weight, scale):
+        return -1, 0, work.codes
+
+    entry = offset(work.picks, (candidate >> 1) * PICK_FIELDS)
+    codes = offset(work.codes, entry[CODES])
+    if candidate >> 1 < first_kept:
+        gather_codes(coded, source, ranks, entry[FEATURE], rows, size, codes)
+    return np.int64(candidate), np.int64(slot), codes

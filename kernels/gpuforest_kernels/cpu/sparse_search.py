@@ -1,0 +1,245 @@
+"""The search for a node's best split among the stored entries of a sparse matrix. It finds what `dense_search` does.
+
+Only a feature's stored entries are added to its histogram. What the node's totals have beyond them goes to zero's slot.
+A row's seat is its number within the node.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..rules import inlined
+from ..rules.draws import features_wanted, ring_walk, search_goes_on
+from ..rules.nodes import NO_CODE
+from ..rules.primitives import choose
+from ..rules.scores import worth_splitting
+from ..rules.slots import slot_of
+from ..tables import SMALL_NODE, Array, Coded, Growth
+from .lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
+from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
+from .sparse_coding import Entries
+from .sums import by_task, node_targets
+from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, Workspace
+
+# In units of one entry of a column passed over: what it costs to start on a column, and to chain one entry of a row.
+COLUMN_COST = 16
+CHAIN_COST = 4
+SEATS_GIVEN, LINKS_MADE = range(2)
+PREVIOUS, SEAT, CODE = range(3)
+LINK_FIELDS = 3
+
+
+class SparseSource(NamedTuple):
+    """The matrix and one thread's scratch. Stamps rise from node to node, so that nothing needs clearing."""
+
+    entries: Entries
+    counters: Array  # int64 (2,): the next stamps
+    seat_stamps: Array  # int64 (rows,): the node's first stamp plus the seat, for a row in the node
+    link_stamps: Array  # int64 (ring,): the node's first stamp plus the last link, for a feature that it has
+    links: Array  # int32 (entries, LINK_FIELDS): the node's entries, chained by feature
+    seats: Array  # int32 (rows,): of one feature's entries, whose codes are in the workspace
+    cells: Array  # int32 (rows,): their histogram cells
+    packed_totals: Array  # int64 (outputs,): the sum of the node's packed regression targets
+
+
+def new_sparse_source(entries: Entries, growth: Growth) -> SparseSource:
+    capacity = len(entries.row_start) + 2 * WIDTH
+    return SparseSource(
+        entries=entries,
+        counters=np.ones(2, np.int64),
+        seat_stamps=np.zeros(capacity, np.int64),
+        link_stamps=np.zeros(growth.ring, np.int64),
+        links=np.empty(len(entries.row_codes) * LINK_FIELDS, np.int32),
+        seats=np.zeros(capacity, np.int32),
+        cells=np.zeros(capacity, np.int32),
+        packed_totals=np.zeros(growth.n_outputs, np.int64),
+    )
+
+
+@inlined
+def seat_rows(source: SparseSource, rows: Any, size: int) -> int:
+    """Returns the node's first seat stamp."""
+    first = source.counters[SEATS_GIVEN]
+    for seat in range(size):
+        source.seat_stamps[rows[seat]] = first + seat
+    source.counters[SEATS_GIVEN] = first + size
+    return first
+
+
+@inlined
+def read_column(source: SparseSource, feature: int, first_seat: int, codes: Any) -> int:
+    """Fill `seats` and `codes` with the node's entries of a feature, and return their number."""
+    entries, count = source.entries, 0
+    for entry in range(entries.column_start[feature], entries.column_start[feature + 1]):
+        seat = source.seat_stamps[entries.column_rows[entry]] - first_seat
+        source.seats[count], codes[count] = seat, entries.column_codes[entry]
+        count += seat >= 0
+    return count
+
+
+@inlined
+def chain_rows(source: SparseSource, rows: Any, size: int) -> int:
+    """Returns the node's first link stamp."""
+    entries, first, count = source.entries, source.counters[LINKS_MADE], 0
+    for seat in range(size):
+        for entry in range(entries.row_start[rows[seat]], entries.row_start[rows[seat] + 1]):
+            feature, link = entries.row_features[entry], offset(source.links, count * LINK_FIELDS)
+            link[PREVIOUS] = max(source.link_stamps[feature] - first, -1)
+            link[SEAT], link[CODE] = seat, entries.row_codes[entry]
+            source.link_stamps[feature] = first + count
+            count += 1
+    source.counters[LINKS_MADE] = first + count
+    return first
+
+
+@inlined
+def read_chain(source: SparseSource, feature: int, first_link: int, codes: Any) -> int:
+    """As `read_column`."""
+    number, count = source.link_stamps[feature] - first_link, 0
+    while number >= 0:
+        link = offset(source.links, number * LINK_FIELDS)
+        number, source.seats[count], codes[count] = np.int64(link[PREVIOUS]), link[SEAT], link[CODE]
+        count += 1
+    return count
+
+
+def _no_totals(work: Workspace, source: SparseSource, growth: Growth, size: int) -> None:
+    pass
+
+
+def _total_packed(work: Workspace, source: SparseSource, growth: Growth, size: int) -> None:
+    for output in range(growth.n_outputs):
+        total = 0
+        for seat in range(size):
+            total += work.packed[output * work.capacity + seat]
+        source.packed_totals[output] = total
+
+
+total_targets = by_task(_no_totals, _total_packed)
+
+
+def _add_classes(
+    work: Workspace, source: SparseSource, growth: Growth, at: int, n_present: int, count: int, zero: int, stride: int
+) -> None:
+    for output in range(growth.n_outputs):
+        labels = node_targets(work, output, at)
+        for i in range(count):
+            seat = source.seats[i]
+            histogram, weight = offset(work.histogram, labels[seat] * stride), work.weights[at + seat]
+            histogram[source.cells[i]] += weight
+            histogram[zero] -= weight
+    for index in range(n_present):
+        work.histogram[work.present[index] * stride + zero] += work.totals[work.present[index]]
+
+
+def _add_values(
+    work: Workspace, source: SparseSource, growth: Growth, at: int, n_present: int, count: int, zero: int, stride: int
+) -> None:
+    for output in range(growth.n_outputs):
+        histogram, rest = offset(work.histogram, output * stride), source.packed_totals[output]
+        for i in range(count):
+            packed = work.packed[output * work.capacity + source.seats[i]]
+            histogram[source.cells[i]] += packed
+            rest -= packed
+        histogram[zero] += rest
+
+
+# Adds `count` entries to their cells, and the rest of the node to the cell `zero`.
+add_entries = by_task(_add_classes, _add_values)
+
+
+@inlined
+def rank_slots(work: Workspace, cells: Any, count: int) -> None:
+    """Put at most SMALL_NODE slots side by side, in their order. Equal ones leave a hole, which loses every tie."""
+    first = choose(lane_numbers() < count, load(cells, 0), NO_CODE)
+    second = choose(lane_numbers() + WIDTH < count, load(cells, WIDTH), NO_CODE)
+    store(work.cuts, 0, NO_CODE)
+    store(work.cuts, WIDTH, NO_CODE)
+    for i in range(count):
+        rank = lane_sum(as_lanes(first < cells[i], np.int32) + as_lanes(second < cells[i], np.int32))
+        work.cuts[rank], cells[i] = cells[i], rank
+
+
+@inlined
+def sum_entries(
+    work: Workspace, source: SparseSource, growth: Growth, at: int, size: int, n_present: int, count: int, layout: Any
+) -> int:
+    """Fill `left` from a feature's `count` entries. Returns the number of its entries filled."""
+    base, shift, missing_code, missing_slot = layout
+    n_codes, n_slots = min(count + 1, size), slots_in(layout)
+    for i in range(0, n_codes, WIDTH):
+        codes = as_lanes(load(work.codes, i), np.int32)
+        store(source.cells, i, slot_of(codes, base, shift, missing_code, missing_slot))
+    if n_codes <= SMALL_NODE and n_slots > WIDTH:
+        rank_slots(work, source.cells, n_codes)
+        n_slots = (n_codes + WIDTH - 1) & -WIDTH
+    else:
+        for slot in range(0, n_slots, WIDTH):
+            store(work.cuts, slot, lane_numbers() + slot)
+    # If every row has an entry, nothing is left for this cell.
+    zero = np.int64(source.cells[n_codes - 1])
+    add_entries(work, source, growth, at, n_present, count, zero, n_slots)
+    if growth.min_leaf_rows > 1:
+        for i in range(count):
+            work.row_histogram[source.cells[i]] += 1
+        work.row_histogram[zero] += size - count
+    cumulate_slots(work, growth, n_present, n_slots, n_slots, size)
+    return n_slots
+
+
+def search_entries(
+    work: Workspace, coded: Coded, source: SparseSource, growth: Growth, ranks: Any, node: Any
+) -> tuple[int, int, Any]:
+    """As `dense_search.search_columns`.
+
+    A node starts by picking its rows out of each column that it draws. Once that has cost as much as going through its
+    rows' entries would, it does that instead, and from then on an absent feature costs one comparison.
+    """
+    key, start, at, size, weight, n_present, scale = node
+    entries, rows, best = source.entries, offset(work.rows, at), no_cuts()
+    total_targets(work, source, growth, size)
+    place, step = ring_walk(growth, key)
+    n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
+    first_seat, first_link, budget = seat_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
+    while search_goes_on(growth, n_drawn, n_found, n_wanted):
+        feature = np.int64(work.order[place])
+        place += step - choose(place + step >= growth.ring, growth.ring, 0)
+        n_drawn += 1
+        if source.link_stamps[feature] < first_link or start < work.constant_until[feature]:
+            continue
+        if first_link == 0:
+            budget -= COLUMN_COST + entries.column_start[feature + 1] - entries.column_start[feature]
+            if budget < 0:
+                first_link = chain_rows(source, rows, size)
+        if first_link == 0:
+            count = read_column(source, feature, first_seat, work.codes)
+        else:
+            count = read_chain(source, feature, first_link, work.codes)
+        low = high = 0
+        n_codes = min(count + 1, size)
+        if count > 0:
+            store(work.codes, count, choose(count < size, entries.zero_codes[feature], work.codes[0]))
+            low, high = code_range(work.codes, n_codes)
+        if low == high:
+            work.constant_until[feature] = start + size
+            continue
+        entry = offset(work.picks, n_found * PICK_FIELDS)
+        entry[FEATURE], entry[LOW], entry[HIGH] = feature, low, high
+        layout = lay_out_slots(coded, growth, key, size, entry, work.codes, n_codes)
+        n_cuts = sum_entries(work, source, growth, at, size, n_present, count, layout)
+        best = score_cuts(work, growth, n_present, n_cuts, n_found, layout, best)
+        n_found += 1
+    merit, candidate, slot = winning_cut(best)
+    if work.cancelled[0] or not worth_splitting(growth, merit, weight, scale):
+        return -1, 0, work.codes
+    feature = work.picks[(candidate >> 1) * PICK_FIELDS + FEATURE]
+    if first_link == 0:
+        count = read_column(source, feature, first_seat, source.cells)
+    else:
+        count = read_chain(source, feature, first_link, source.cells)
+    for seat in range(0, size + 1, WIDTH):
+        store(work.codes, seat, entries.zero_codes[feature])
+    for i in range(count):
+        work.codes[source.seats[i]] = source.cells[i]
+    store(work.codes, size, work.codes[0])
+    return np.int64(candidate), np.int64(slot), work.codes

@@ -1,0 +1,84 @@
+"""Trees that grow on a sparse matrix's stored entries are those of the dense matrix."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest._inputs import grids
+from tests.problems import make, same_trees
+
+OPTIONS = {
+    "max_features": st.sampled_from(["sqrt", 1, 1.0]),
+    "min_samples_leaf": st.integers(1, 4),
+    "min_impurity_decrease": st.sampled_from([0.0, 0.002]),
+    "bootstrap": st.booleans(),
+    "random_state": st.integers(0, 99),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def any_density():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(grids, "MOST_STORED", 2)
+        yield
+
+
+def sparse_table(random, n_rows, n_features):
+    """Columns from empty to full, with ties, negative values and gaps."""
+    X = random.normal(size=(n_rows, n_features)) + random.integers(-3, 4, n_features)
+    X = np.where(random.random(n_features) < 0.4, X.round(), X)
+    X[random.random(X.shape) < 0.2 * (random.random(n_features) < 0.3)] = np.nan
+    return np.where(random.random(X.shape) < 1.2 * random.random(n_features) ** 4, X, 0)
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([1, 2, 20, 70, 700]),
+    st.sampled_from([1, 6, 40, 1500]),
+    st.sampled_from([RandomForestClassifier, RandomForestRegressor, ExtraTreesClassifier, ExtraTreesRegressor]),
+    st.fixed_dictionaries(OPTIONS),
+)
+def test_the_forest_is_the_dense_one(seed, n_rows, n_features, kind, options):
+    random = np.random.default_rng(seed)
+    X, shape = sparse_table(random, n_rows, n_features), [(n_rows,), (n_rows, 2)][random.integers(2)]
+    y = random.integers(0, 5, shape) if kind._classifies else random.lognormal(size=shape)
+    weights = np.append(1, random.integers(0, 4, n_rows - 1)) if random.random() < 0.4 else None
+    if kind._classifies:
+        options = {**options, "criterion": random.choice(["gini", "entropy"]).item()}
+    X = X.astype(random.choice([np.float32, np.float64]))
+    stored = sparse.coo_array(X).asformat(random.choice(["csr", "csc", "coo"]))
+    forests = [make(kind, n_estimators=2, **options).fit(each, y, weights) for each in (stored, X)]
+    assert same_trees(*forests)
+    assert_array_equal(forests[0].apply(stored), forests[1].apply(X))
+
+
+def test_more_values_than_codes():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(90_000, 2)) * (random.random((90_000, 2)) < 0.9)
+    y = np.sin(9 * X[:, 0]) > X[:, 1]
+    assert same_trees(*(make(RandomForestClassifier, n_estimators=1).fit(each, y) for each in (sparse.csr_array(X), X)))
+
+
+def test_duplicates_add_up_and_stored_zeros_are_zeros_in_a_matrix_that_stays_as_it_was():
+    stored = sparse.csc_array(([1, 2, 0, 5, -5, 3], [2, 2, 0, 1, 1, 3], [0, 3, 6]), (5, 2))
+    y = [0, 0, 1, 2, 0]
+    assert same_trees(*(make(RandomForestClassifier).fit(each, y) for each in (stored, stored.toarray())))
+    assert stored.data.tolist() == [1, 2, 0, 5, -5, 3]
+
+
+def test_memory_follows_the_stored_entries():
+    X = sparse.random_array((20_000, 50_000), density=1e-4, rng=0, format="csr")
+    forest, y = make(RandomForestClassifier, n_estimators=2, max_depth=5), np.arange(20_000) % 2
+    forest.fit(X[:50], y[:50])
+    tracemalloc.start()
+    forest.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.shape[0] * X.shape[1] / 20
