@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse
+from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, stored_form
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.prune import prune
@@ -14,7 +14,6 @@ from gpuforest_kernels.tables import Coded, Grown, Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
 from ._devices import Place
-from ._inputs.grids import stored_entries
 from ._out_of_bag import Ballot
 from ._problem import Problem
 from ._progress import Advance
@@ -60,7 +59,11 @@ class Recipe(NamedTuple):
 
 def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
     with stage("encode"):
-        if job.place.gpu is None and not recipe.max_surrogates and (stored := stored_entries(job.values)) is not None:
+        if (
+            job.place.gpu is None
+            and not recipe.max_surrogates
+            and (stored := stored_form(job.values, "csc")) is not None
+        ):
             return encode_sparse(stored, job.dtype, job.n_threads)
         return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
 

@@ -56,7 +56,23 @@ def test_the_forest_is_the_dense_one(seed, n_rows, n_features, kind, options):
     stored = sparse.coo_array(X).asformat(random.choice(["csr", "csc", "coo"]))
     forests = [make(kind, n_estimators=2, **options).fit(each, y, weights) for each in (stored, X)]
     assert same_trees(*forests)
-    assert_array_equal(forests[0].apply(stored), forests[1].apply(X))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_surrogates": 1}, {"n_jobs": 2}], ids=str)
+@pytest.mark.parametrize("gaps", [0, np.nan])
+def test_predictions_are_the_dense_ones(options, gaps):
+    random = np.random.default_rng(0)
+    X = np.nan_to_num(sparse_table(random, 2000, 30), nan=gaps)
+    # Only float64 tells these apart, and zero lies among them.
+    X[:, 7] = random.integers(-2, 3, len(X)) * 1e-60
+    y, stored = np.nan_to_num(X[:, :7]).sum(axis=1) > X[:, 7] * 1e61, sparse.csr_array(X)
+    forests = [
+        make(RandomForestClassifier, n_estimators=30, oob_score=True, **options).fit(each, y) for each in (stored, X)
+    ]
+    assert len(forests[0]._model.trees.fine_features)
+    assert_array_equal(*(forest.oob_decision_function_ for forest in forests))
+    assert_array_equal(forests[0].predict_proba(stored), forests[0].predict_proba(X))
+    assert_array_equal(forests[0].apply(stored), forests[0].apply(X))
 
 
 def test_more_values_than_codes():

@@ -13,7 +13,7 @@ from .matrix import FLOAT64, MAX_LEVELS, UNSEEN, Matrix, float_type
 ALL = slice(None)
 # Level numbers wait in 16 bits, since there are two more such codes than levels.
 MISSING_CODE, UNSEEN_CODE = MAX_LEVELS, MAX_LEVELS + 1
-# With a larger share of its cells stored, a sparse matrix grows trees faster as a dense one.
+# With a larger share of its cells stored, a sparse matrix is faster to work with as a dense one.
 MOST_STORED = 0.1
 
 
@@ -134,19 +134,18 @@ class LazySlices:
             values[:, self.recoded[inside] - first] = numbers
         return values
 
-
-def stored_entries(values: Any) -> Any:
-    """A matrix as SciPy CSC with no duplicates, if it is sparse enough to gain from that and needs no conversion."""
-    if not isinstance(values, LazySlices) or values.origins is not None or len(values.recoded):
-        return None
-    data, kept = values.grid.data, values.grid.kept
-    if not isinstance(data, SparseSlices) or data.form("csc").nnz > MOST_STORED * data.shape[0] * data.shape[1]:
-        return None
-    matrix = data.form("csc") if kept is None else data.form("csr")[kept].tocsc()
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
+    def stored(self, form: str) -> Any:
+        """As SciPy "csr" or "csc" with no duplicates, if it is sparse enough to gain and needs no conversion."""
+        data, kept = self.grid.data, self.grid.kept
+        if not isinstance(data, SparseSlices) or self.origins is not None or len(self.recoded):
+            return None
+        matrix = data.form(form) if kept is None else data.form("csr")[kept].asformat(form)
+        if matrix.nnz > MOST_STORED * self.shape[0] * self.shape[1]:
+            return None
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        return matrix
 
 
 class GpuGrid:

@@ -16,7 +16,7 @@ from .handles import handle_of, trees_at
 from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
 from .keys import TILE, fill_tile
 from .lanes import offset, pointers, prefetch
-from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, _rows
+from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, dense_rows
 from .runtime import in_threads, kernel, spans
 from .walk import fetch_trees
 
@@ -144,7 +144,7 @@ def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np
     keys = np.empty((matrix.shape[0], model.trees.n_inputs), np.uint32)
 
     def fill(span: tuple[int, int]) -> None:
-        _fill_keys(handle_of(model), _rows(matrix, span, dtype), keys[span[0] : span[1]])
+        _fill_keys(handle_of(model), dense_rows(matrix, dtype, span), keys[span[0] : span[1]])
 
     list(in_threads(fill, spans(len(keys), 4 * BLOCK_KEYS // keys.shape[1], n_threads), n_threads))
     return keys

@@ -9,6 +9,7 @@ from ..rules.primitives import bit_length, choose
 from ..rules.routing import fine_key, key_of, level_key
 from ..tables import MISSING_KEY, Array, Trees
 from .lanes import WIDTH, offset, pointers
+from .runtime import by_types
 
 TILE = 256
 # The ways to take a step: the bare comparison, `rules.routing.next_node`, or straight from the values with no keys.
@@ -60,6 +61,12 @@ def reads_in_place(trees: Trees) -> bool:
 
 
 @inlined
+def pitch_of(n_rows: int) -> int:
+    """An odd number of cache lines keeps a row's keys in different cache sets."""
+    return n_rows if n_rows < WIDTH else ((min(n_rows, TILE) + WIDTH - 1) & -WIDTH) | WIDTH
+
+
+@inlined
 def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
     """The way to walk, whether there are two copies, the pitch and the keys of a tile."""
     n_rows, values = len(rows), pointers(rows)
@@ -70,13 +77,11 @@ def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
         any_missing |= values[index] != values[index]
     general = trees.categorical or (any_missing and trees.max_surrogates > 0)
     twice = any_missing and not general
-    # An odd number of cache lines keeps a row's keys in different cache sets.
-    pitch = n_rows if n_rows < WIDTH else ((min(n_rows, TILE) + WIDTH - 1) & -WIDTH) | WIDTH
+    pitch = pitch_of(n_rows)
     return choose(general, GENERAL, PLAIN), twice, pitch, pitch * (trees.n_inputs + (twice << trees.input_bits))
 
 
-@inlined
-def make_block(trees: Trees, rows: np.ndarray) -> Block:
+def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
     way, twice, pitch, tile_keys = plan_block(trees, rows)
     keys = np.empty(-(-len(rows) // TILE) * tile_keys, np.uint32)
     for first in range(0, choose(way == DIRECT, 0, len(rows)), TILE):
@@ -86,3 +91,7 @@ def make_block(trees: Trees, rows: np.ndarray) -> Block:
         )
         fill_tile(trees, values, min(TILE, len(rows) - first), tile, pitch, twice)
     return Block(way, rows, keys, len(rows), pitch, tile_keys, (1 << (trees.input_bits + twice)) - 1)
+
+
+# It takes the rows as an array, or as a block that is ready.
+make_block = by_types(lambda _, rows: _block_of_rows if hasattr(rows, "ndim") else lambda trees, rows: rows)

@@ -1,6 +1,7 @@
 """Votes, leaves and out-of-bag votes on the CPU. Threads take blocks of rows, so their number changes no sum."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from .handles import handle_of, trees_at
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .lanes import offset, pointers, prefetch
 from .runtime import in_threads, kernel, spans
+from .sparse_coding import stored_form
+from .sparse_keys import SparseBlocks
 from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys
+
+Rows = np.ndarray | Block
 
 # Either a block's keys stay in the second-level cache while the trees stream past, or a tree stays while the keys do.
 # The second is cheaper when rows are short, and trees too big for a cached block to use much of one.
@@ -38,7 +43,7 @@ def fetch_keys(trees: Trees, block: Block, first_row: int) -> None:
 
 
 @kernel
-def _walk_block(handle: np.ndarray, rows: np.ndarray, hard: bool, votes: np.ndarray, leaf_ids: np.ndarray) -> int:
+def _walk_block(handle: np.ndarray, rows: Rows, hard: bool, votes: np.ndarray, leaf_ids: np.ndarray) -> int:
     """Add up the rows' `votes`, or if that is empty write their `leaf_ids`."""
     trees = trees_at(pointers(handle))
     owner, scratch = make_block(trees, rows), np.empty(SCRATCH, np.int64)
@@ -77,7 +82,7 @@ _NO_VOTES = np.empty((0, 0))
 _NO_LEAVES = np.empty((0, 0), np.int32)
 
 
-def _rows(matrix: Any, span: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+def dense_rows(matrix: Any, dtype: np.dtype, span: tuple[int, int]) -> np.ndarray:
     """Aligned, contiguous and writable, so that there is one compiled kernel for each float type."""
     rows = matrix[span[0] : span[1]]
     return rows if rows.dtype == dtype and rows.flags.carray else np.array(rows, dtype, order="C")
@@ -87,29 +92,39 @@ def is_quick(trees: Trees, n_rows: int) -> bool:
     return n_rows * (trees.n_trees + trees.n_inputs // KEYS_PER_PAIR) < FEWEST_THREAD_PAIRS
 
 
-def _each_block(trees: Trees, n_rows: int, n_threads: int, work: Callable[[tuple[int, int]], Any]) -> list[Any]:
-    if is_quick(trees, n_rows):
-        return [work((0, n_rows))]
-    n_pairs = n_rows * (trees.n_trees + (0 if reads_in_place(trees) else trees.n_inputs // KEYS_PER_PAIR))
+def _each_block(
+    model: Model, matrix: Any, dtype: np.dtype, n_threads: int, work: Callable[[slice, Rows], Any]
+) -> list[Any]:
+    """The results of `work` on each block of rows, given their place and the rows themselves."""
+    trees, n_rows, read = model.trees, matrix.shape[0], partial(dense_rows, matrix, dtype)
+    if n_rows == 1 or is_quick(trees, n_rows):
+        return [work(slice(0, n_rows), read((0, n_rows)))]
+    stored = stored_form(matrix, "csr")
+    makes_keys = stored is None and not reads_in_place(trees)
+    n_pairs = n_rows * (trees.n_trees + makes_keys * trees.n_inputs // KEYS_PER_PAIR)
     n_threads = max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)
-    longest = max(BLOCK_KEYS // trees.n_inputs, min(FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS // trees.n_inputs))
-    if trees.n_inputs <= STREAMED_ROW_KEYS:
+    longest = max(BLOCK_KEYS // trees.n_inputs, min(FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS // trees.n_inputs), 1)
+    if stored is not None:
+        longest = min(longest, TILE, n_rows)
+        read = SparseBlocks(model, stored, longest)
+    elif trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
-    return list(in_threads(work, spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads), n_threads))
+    blocks = spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads)
+    return list(in_threads(lambda span: work(slice(*span), read(span)), blocks, n_threads))
 
 
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> np.ndarray:
     """float64 (rows, classes or outputs): the sum of the trees' predictions."""
     trees, handle, n_rows = model.trees, handle_of(model), matrix.shape[0]
     totals = np.zeros((n_rows, trees.n_classes or trees.n_outputs))
-    if n_rows == 1 or is_quick(trees, n_rows):
-        _walk_block(handle, _rows(matrix, (0, n_rows), dtype), hard, totals, _NO_LEAVES)
+    if n_rows == 1:
+        _walk_block(handle, dense_rows(matrix, dtype, (0, 1)), hard, totals, _NO_LEAVES)
         return totals
 
-    def work(span: tuple[int, int]) -> None:
-        _walk_block(handle, _rows(matrix, span, dtype), hard, totals[span[0] : span[1]], _NO_LEAVES)
+    def work(place: slice, rows: Rows) -> None:
+        _walk_block(handle, rows, hard, totals[place], _NO_LEAVES)
 
-    _each_block(trees, n_rows, n_threads, work)
+    _each_block(model, matrix, dtype, n_threads, work)
     return totals
 
 
@@ -117,17 +132,17 @@ def leaves(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.nda
     """int32 (rows, trees): the node that each row ends in."""
     leaf_ids = np.empty((matrix.shape[0], model.trees.n_trees), np.int32)
 
-    def work(span: tuple[int, int]) -> None:
-        _walk_block(handle_of(model), _rows(matrix, span, dtype), False, _NO_VOTES, leaf_ids[span[0] : span[1]])
+    def work(place: slice, rows: Rows) -> None:
+        _walk_block(handle_of(model), rows, False, _NO_VOTES, leaf_ids[place])
 
-    _each_block(model.trees, len(leaf_ids), n_threads, work)
+    _each_block(model, matrix, dtype, n_threads, work)
     return leaf_ids
 
 
 @kernel
 def _vote_out_of_bag(
     handle: np.ndarray,
-    rows: np.ndarray,
+    rows: Rows,
     hard: bool,
     first_tree: int,
     in_bag: np.ndarray,
@@ -192,13 +207,11 @@ def vote_out_of_bag(
         parts = [(first + a, first + b) for a, b in spans(end - first, BLOCK_KEYS // sampling.n_rows, n_threads)]
         in_bag = np.concatenate(list(in_threads(in_bag_bits, parts, n_threads)))
 
-        def work(span: tuple[int, int]) -> np.ndarray:
+        def work(place: slice, rows: Rows) -> np.ndarray:
             curve = np.empty((end - first, 2))
-            _vote_out_of_bag(
-                handle_of(model), _rows(matrix, span, dtype), hard, first, in_bag, targets, span[0], running, curve
-            )
+            _vote_out_of_bag(handle_of(model), rows, hard, first, in_bag, targets, place.start, running, curve)
             return curve
 
-        return np.sum(_each_block(trees, sampling.n_rows, n_threads, work), axis=0)
+        return np.sum(_each_block(model, matrix, dtype, n_threads, work), axis=0)
 
     return np.concatenate([vote(*span) for span in spans(trees.n_trees, max(8 * BAG_BYTES // sampling.n_rows, 32))])

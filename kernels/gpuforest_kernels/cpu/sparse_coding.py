@@ -27,6 +27,11 @@ class SparseCoded(NamedTuple):
     entries: Entries
 
 
+def stored_form(matrix: Any, form: str) -> Any:
+    """The SciPy matrix, "csr" or "csc", that a matrix offers in place of its dense slices, or None."""
+    return matrix.stored(form) if hasattr(matrix, "stored") else None
+
+
 def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
     """Code a SciPy CSC matrix that has no duplicate entries, and no categorical columns."""
     (n_rows, n_features), starts = matrix.shape, matrix.indptr.astype(np.int64)
