@@ -177,7 +177,7 @@ def _import_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise ImportError(
-            "Reading an array that is on a GPU needs CuPy. Install gpuforest[cuda13] or gpuforest[cuda12], or move "
-            "the array to the host."
+            'Reading an array that is on a GPU needs CuPy. In a clone of gpuforest, run `pip install ".[cuda13]"` (or '
+            "cuda12), or move the array to the host."
         ) from error
     return cupy

@@ -38,7 +38,9 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
     counts = np.diff(starts)
     codes, zero_codes = np.empty(starts[-1], np.uint16), np.empty(n_features, np.uint16)
     no_rows, numeric = np.empty((n_features, 0), np.uint16), np.zeros(n_features, bool)
-    bins, values = assemble(np, no_rows, *np.zeros((2, n_features), np.int32), np.empty(0), numeric), []
+    n_codes, missing_code = np.zeros((2, n_features), np.int32)
+    bins = assemble(np, no_rows, n_codes, missing_code, np.empty(0), numeric)
+    values: list[np.ndarray] = []
     # Columns of a like length are padded with zeros into a small dense matrix, which has the same distinct values.
     heights = np.minimum(np.left_shift(1, np.frexp(counts)[1], dtype=np.int64), n_rows)
     for height in np.unique(heights):
