@@ -214,3 +214,11 @@ def test_text_shows_tests_levels_and_outcomes():
 def test_text_gives_thresholds_in_the_users_terms(column, first_line):
     tree = RandomForestRegressor(**ONE_TREE).fit(pd.DataFrame({"x": column}), [0, 1])[0]
     assert tree.to_text().splitlines()[0] == f"|--- {first_line}"
+
+
+def test_a_tree_keeps_none_of_the_forests_out_of_bag_results():
+    x = np.arange(60)
+    forest = RandomForestClassifier(30, oob_score=True, random_state=0).fit(x[:, None], x % 3)
+    tree = pickle.loads(pickle.dumps(forest[0]))
+    assert {name for name in vars(tree._forest) if "oob" in name} == {"oob_score", "oob_error_goal"}
+    assert_array_equal(tree.predict(x[:, None]), forest[0].predict(x[:, None]))

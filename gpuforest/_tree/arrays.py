@@ -1,4 +1,4 @@
-"""One tree as plain arrays in the user's units: the description that printing and exports start from."""
+"""One tree as plain arrays in the user's units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,10 @@ import numpy as np
 from gpuforest_kernels.parts import unpack
 from gpuforest_kernels.paths import depth
 from gpuforest_kernels.summary import Task, summarise
-from gpuforest_kernels.tables import MASK_LEVELS, Model, Trees
+from gpuforest_kernels.tables import Model, Trees
 
 from .._inputs import Schema
-
-# scikit-learn's marks for a leaf's children, and for its feature and threshold.
-TREE_LEAF, TREE_UNDEFINED = -1, -2
+from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_lists, read_tests, starts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,7 +115,7 @@ def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: 
     """Describe the only tree of `model`."""
     trees, grown = model.trees, unpack(model)
     summary = summarise(grown, Task(trees.n_outputs, trees.n_classes, entropy))
-    feature, threshold, flags, keys = _read_tests(trees, schema, trees.nodes)
+    feature, threshold, flags, keys = read_tests(trees, trees.nodes)
     is_split = feature != TREE_UNDEFINED
     left = np.where(is_split, 2 * np.cumsum(is_split) - 1, TREE_LEAF)
     surrogates = _surrogates(trees, schema, is_split)
@@ -134,101 +132,51 @@ def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: 
         children_left=left,
         children_right=left + is_split,
         feature=feature,
-        threshold=threshold,
+        threshold=in_user_units(schema, feature, threshold),
         n_node_samples=summary.rows.astype(np.intp),
         weighted_n_node_samples=summary.weights * float(weight_unit),
         impurity=impurity,
-        _find_value=partial(_node_values, model, target_exponent),
-        levels={index: schema.levels(index) for index in used[_level_counts(trees, used) > 0].tolist()},
-        **_level_sets(trees, _level_counts(trees, feature), flags, keys),
+        _find_value=partial(node_values, model, target_exponent),
+        levels={index: schema.levels(index) for index in used[level_counts(trees, used) > 0].tolist()},
+        **level_sets(trees, level_counts(trees, feature), flags, keys),
         **surrogates,
     )
 
 
-def _level_counts(trees: Trees, feature: np.ndarray) -> np.ndarray:
-    return trees.n_levels[np.maximum(feature + 1, 0)]
-
-
-def _read_tests(trees: Trees, schema: Schema, words: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The feature, threshold, flag and key of each of these nodes or surrogates."""
-    keys, low_halves = (words >> np.uint64(32)).astype(np.int64), words.astype(np.uint32).astype(np.intp)
-    inputs, flags = low_halves & ((1 << trees.input_bits) - 1), (low_halves >> trees.input_bits) & 1 == 1
-    feature = np.concatenate([[TREE_UNDEFINED], np.arange(trees.n_features), trees.fine_features])[inputs]
-    is_categorical, is_fine = _level_counts(trees, feature) > 0, inputs > trees.n_features
-    is_numeric = (inputs > 0) & ~is_categorical
-    is_coarse = is_numeric & ~is_fine
-    threshold = np.where(is_categorical, np.nan, float(TREE_UNDEFINED))
-    coarse = keys[is_coarse]
-    bits = np.where(coarse >= 0x80000000, coarse ^ 0x80000000, coarse ^ 0xFFFFFFFF).astype(np.uint32)
-    threshold[is_coarse] = bits.view(np.float32)
-    first_fine = trees.fine_start[inputs[is_fine] - trees.n_features - 1]
-    threshold[is_fine] = trees.fine_thresholds[first_fine + keys[is_fine]]
-    threshold[is_numeric] = _in_user_units(schema, feature[is_numeric], threshold[is_numeric])
-    return feature, threshold, flags, keys
-
-
-def _in_user_units(schema: Schema, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+def in_user_units(schema: Schema, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:
     """Adding a column's origin must round down, or the value on the right of the split could pass the test."""
-    shifted = schema.to_user_units(feature, threshold)
-    rounded_up = shifted - schema.to_user_units(feature, 0.0) > threshold
+    origin = schema.to_user_units(np.maximum(feature, 0), 0.0)
+    shifted = threshold + origin
+    rounded_up = shifted - origin > threshold
     shifted[rounded_up] = np.nextafter(shifted[rounded_up], -np.inf)
-    return shifted
-
-
-def _starts(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)])
-
-
-def _read_lists(lists: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entries of the lists `[n, ... n entries]` that start at `heads`, and which list each is from."""
-    owners = np.repeat(np.arange(len(heads)), lists[heads])
-    return lists[(heads + 1 - _starts(lists[heads])[:-1])[owners] + np.arange(len(owners))], owners
-
-
-def _level_sets(trees: Trees, n_levels: np.ndarray, flags: np.ndarray, keys: np.ndarray) -> dict[str, Any]:
-    masked, listed = np.flatnonzero((n_levels > 0) & (n_levels <= MASK_LEVELS)), np.flatnonzero(n_levels > MASK_LEVELS)
-    unseen_left = flags & (n_levels > 0)
-    unseen_left[masked] = (keys[masked] >> (n_levels[masked] + 1)) & 1 == 0
-    goes_left = (keys[masked, None] >> np.arange(MASK_LEVELS + 1)) & 1 == 0
-    mask_owners, mask_levels = np.nonzero(goes_left != unseen_left[masked, None])
-    list_levels, list_owners = _read_lists(trees.lists, keys[listed])
-    nodes, levels = np.append(masked[mask_owners], listed[list_owners]), np.append(mask_levels, list_levels)
-    missing_left = np.where(n_levels > 0, unseen_left, flags)
-    missing_left[nodes[levels == n_levels[nodes]]] ^= True
-    real = levels < n_levels[nodes]
-    return {
-        "missing_go_to_left": missing_left.astype(np.uint8),
-        "is_categorical": n_levels > 0,
-        "unseen_go_to_left": unseen_left.astype(np.uint8),
-        "level_start": _starts(np.bincount(nodes[real], minlength=len(keys))),
-        "listed_levels": levels[real][np.argsort(nodes[real], kind="stable")],
-    }
+    return np.where(feature == TREE_UNDEFINED, threshold, shifted)
 
 
 def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str, Any]:
     words = np.zeros((len(is_split), trees.max_surrogates), np.uint64)
     words[is_split] = trees.surrogates.reshape(np.count_nonzero(is_split), trees.max_surrogates)
-    feature, threshold, flags, keys = _read_tests(trees, schema, words)
-    listed = np.flatnonzero(_level_counts(trees, feature))
-    entries, owners = _read_lists(trees.surrogate_lists, keys.ravel()[listed])
+    feature, threshold, flags, keys = read_tests(trees, words)
+    listed = np.flatnonzero(level_counts(trees, feature))
+    entries, owners = read_lists(trees.surrogate_lists, keys.ravel()[listed])
     return {
         "surrogate_feature": feature,
-        "surrogate_threshold": threshold,
+        "surrogate_threshold": in_user_units(schema, feature, threshold),
         "surrogate_reversed": flags,
-        "surrogate_level_start": _starts(np.bincount(listed[owners], minlength=words.size)),
+        "surrogate_level_start": starts(np.bincount(listed[owners], minlength=words.size)),
         "surrogate_levels": entries >> 1,
         "surrogate_levels_go_to_left": entries & 1 == 0,
     }
 
 
-def _node_values(model: Model, target_exponent: int) -> np.ndarray:
+def node_values(model: Model, target_exponent: int) -> np.ndarray:
+    """Class shares or mean targets, of shape (nodes, outputs, most classes)."""
     trees, grown = model.trees, unpack(model)
     task = Task(trees.n_outputs, trees.n_classes, entropy=False)
     summary = summarise(grown, task)
     if trees.n_classes == 0:
         return np.ldexp(summary.means, target_exponent).reshape(-1, trees.n_outputs, 1)
     # Each node's list is a pair of its length and weight, then a pair for each class.
-    heads = _starts(1 + summary.n_present)
+    heads = starts(1 + summary.n_present)
     pairs = np.empty((heads[-1], 2), np.int32)
     summarise(grown, task, 2 * heads[:-1], pairs.reshape(-1))
     classes, weights = np.delete(pairs, heads[:-1], axis=0).T

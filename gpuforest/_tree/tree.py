@@ -15,12 +15,13 @@ from gpuforest_kernels.paths import depth, paths
 
 from .._history import weight_unit
 from .._importance import feature_importances
+from .._out_of_bag import OUT_OF_BAG
 from .._predicting import leaf_ids
 from .arrays import TreeArrays, describe_tree
 from .text import tree_text
 
 # No tree needs these, and a pickled one should not carry them.
-PER_ROW = ("oob_decision_function_", "oob_prediction_", "_round_weights", "_round_chances")
+OF_THE_FOREST = (*OUT_OF_BAG, "_round_weights", "_round_chances")
 
 
 def decision_path(state: dict[str, Any], X: Any) -> tuple[csr_matrix, np.ndarray]:
@@ -50,7 +51,7 @@ class Tree:
         attributes = vars(self._forest)
         attributes.update(state, _model=select(state["_model"], index, index + 1), voting="soft")
         self._weight_unit = weight_unit(state, index)
-        for name in PER_ROW:
+        for name in OF_THE_FOREST:
             attributes.pop(name, None)
 
     def __repr__(self) -> str:

@@ -1,0 +1,147 @@
+"""A whole forest as plain arrays: the description that every export starts from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuforest_kernels.parts import select, unpack
+from gpuforest_kernels.summary import Task, summarise
+from gpuforest_kernels.tables import Trees
+
+from .._history import FIRST_TREE, weight_unit
+from .arrays import node_values
+from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, list_heads, read_tests, starts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForestArrays:
+    """The nodes of all trees, one tree after another. Fields with no comment are those of `TreeArrays`.
+
+    Surrogates are left out. What leaves predict is kept sparse, so the size does not grow as nodes x classes.
+    """
+
+    n_features: int
+    n_classes: np.ndarray
+    entropy: bool
+    classes: list[np.ndarray]  # each output's labels; empty for regression
+    node_start: np.ndarray  # (trees + 1,)
+    children_left: np.ndarray  # counted within the tree. The right child is the next node
+    feature: np.ndarray
+    threshold: np.ndarray  # counted from the column's origin
+    is_fine: np.ndarray  # the training values on the two sides were too close for a float32 threshold
+    missing_go_to_left: np.ndarray
+    is_categorical: np.ndarray
+    unseen_go_to_left: np.ndarray
+    level_start: np.ndarray
+    listed_levels: np.ndarray
+    n_node_samples: np.ndarray
+    weighted_n_node_samples: np.ndarray
+    impurity: np.ndarray
+    # A prediction is the mean over trees of the votes `vote_start[leaf]` to `vote_start[leaf + 1] - 1`. Each has a
+    # value and a column: an output in regression, or else a class, numbered through all outputs.
+    vote_start: np.ndarray
+    vote_columns: np.ndarray
+    vote_values: np.ndarray
+    tree_values: Callable[[int], np.ndarray]  # a tree's `TreeArrays.value`, which is dense
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.node_start) - 1
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.n_classes.sum())
+
+    def nodes(self, tree: int) -> slice:
+        return slice(self.node_start[tree], self.node_start[tree + 1])
+
+    def levels(self, tree: int) -> tuple[np.ndarray, np.ndarray]:
+        """A tree's listed levels, and the node within it that lists each."""
+        bounds = self.level_start[self.node_start[tree] : self.node_start[tree + 1] + 1]
+        return self.listed_levels[bounds[0] : bounds[-1]], np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+
+    def votes(self, tree: int, nodes: np.ndarray) -> np.ndarray:
+        """The votes of some of a tree's nodes, of shape (nodes, columns). Splits have none."""
+        nodes = nodes + self.node_start[tree]
+        owners, places = spread(self.vote_start[nodes + 1] - self.vote_start[nodes])
+        entries = self.vote_start[nodes][owners] + places
+        votes = np.zeros((len(nodes), self.n_columns))
+        votes[owners, self.vote_columns[entries]] = self.vote_values[entries]
+        return votes
+
+    def padded_votes(self, tree: int, nodes: np.ndarray) -> np.ndarray:
+        """`votes` in the shape (nodes, outputs, most classes)."""
+        votes = np.zeros((len(nodes), len(self.n_classes), self.n_classes.max()))
+        votes[:, np.arange(votes.shape[2]) < self.n_classes[:, None]] = self.votes(tree, nodes)
+        return votes
+
+
+def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For lists of these lengths laid end to end: the list that each entry is in, and its place there."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - starts(counts)[owners]
+
+
+def describe_forest(state: dict[str, Any]) -> ForestArrays:
+    """Describe the forest whose attributes are `state`."""
+    model, exponent = state["_model"], state["_target_exponent"]
+    trees, n_nodes = model.trees, np.diff(model.trees.node_start)
+    summary = summarise(unpack(model), Task(trees.n_outputs, trees.n_classes, state["_entropy"]))
+    feature, threshold, flags, keys = read_tests(trees, trees.nodes)
+    is_split = feature != TREE_UNDEFINED
+    # A tree of n nodes has (n - 1) / 2 splits.
+    earlier_splits = np.repeat(starts(n_nodes // 2)[:-1], n_nodes)
+    first_trees = state["_rounds"][:, FIRST_TREE]
+    units = [weight_unit(state, tree) for tree in first_trees.tolist()]
+    unit = np.repeat(units, np.diff(trees.node_start[np.append(first_trees, trees.n_trees)]))
+    with np.errstate(over="ignore"):
+        impurity = np.ldexp(summary.losses / summary.weights / trees.n_outputs, 2 * exponent)
+    leaves = np.flatnonzero(~is_split)
+    if trees.n_classes:
+        classes = state["classes_"] if trees.n_outputs > 1 else [state["classes_"]]
+        voters, columns, values = _class_votes(trees, leaves, keys[leaves], state["voting"] == "hard")
+    else:
+        classes, voters = [], np.repeat(leaves, trees.n_outputs)
+        columns, values = np.tile(np.arange(trees.n_outputs), len(leaves)), np.ldexp(trees.leaf_values, exponent)
+    return ForestArrays(
+        n_features=trees.n_features,
+        n_classes=np.maximum(np.diff(trees.class_start), 1).astype(np.intp),
+        entropy=state["_entropy"],
+        classes=classes,
+        node_start=trees.node_start,
+        children_left=np.where(is_split, 2 * (np.cumsum(is_split) - earlier_splits) - 1, TREE_LEAF),
+        feature=feature,
+        threshold=threshold,
+        is_fine=trees.nodes & np.uint64((1 << trees.input_bits) - 1) > trees.n_features,
+        n_node_samples=summary.rows,
+        weighted_n_node_samples=summary.weights * unit,
+        impurity=impurity,
+        vote_start=starts(np.bincount(voters, minlength=len(feature))),
+        vote_columns=columns,
+        vote_values=values,
+        tree_values=lambda tree: node_values(select(model, tree, tree + 1), exponent),
+        **level_sets(trees, level_counts(trees, feature), flags, keys),
+    )
+
+
+def _class_votes(trees: Trees, leaves: np.ndarray, keys: np.ndarray, hard: bool) -> tuple[np.ndarray, ...]:
+    """The leaf, class and share of each vote, in that order."""
+    is_mixed = keys >= trees.n_classes
+    heads = list_heads(trees, leaves, keys - trees.n_classes)
+    counts = np.ones(len(leaves), np.intp)
+    counts[is_mixed] = trees.lists[heads[is_mixed]]
+    owners, places = spread(counts)
+    classes, shares, mixed = keys[owners], np.ones(len(owners)), is_mixed[owners]
+    head = heads[owners[mixed]]
+    pairs = head + 2 + 2 * places[mixed]
+    classes[mixed], shares[mixed] = trees.lists[pairs], trees.lists[pairs + 1] / trees.lists[head + 1]
+    if not hard:
+        return leaves[owners], classes, shares
+    # A ballot is one output of one leaf. It goes to the heaviest class, the lowest of equals.
+    ballots = owners * trees.n_outputs + np.searchsorted(trees.class_start, classes, side="right") - 1
+    most = np.maximum.reduceat(shares, np.flatnonzero(np.diff(ballots, prepend=-1)))
+    best = np.flatnonzero(shares == most[ballots])
+    best = best[np.diff(ballots[best], prepend=-1) > 0]
+    return leaves[owners[best]], classes[best], np.ones(len(best))

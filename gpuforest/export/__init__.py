@@ -1,0 +1,13 @@
+"""A fitted forest for other tools: ONNX, Treelite, SHAP and scikit-learn.
+
+Every export reads a matrix of numbers, which `to_matrix` makes from a table, and carries the maps of levels and labels
+that `read_maps` gives. Each function imports only the package that it needs.
+"""
+
+from ._maps import read_maps, to_matrix
+from ._onnx import to_onnx
+from ._shap import to_shap
+from ._sklearn import to_sklearn
+from ._treelite import to_treelite
+
+__all__ = ["read_maps", "to_matrix", "to_onnx", "to_shap", "to_sklearn", "to_treelite"]

@@ -1,0 +1,109 @@
+"""The maps of levels and labels that travel with an export, and the matrix that they define."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from .._forest import Forest
+from .._inputs import Schema, to_host
+from .._inputs.columns import Kind
+from .._inputs.matrix import FLOAT64
+
+# Where each format keeps the maps: a key of its metadata, or in scikit-learn an attribute.
+KEY, ATTRIBUTE = "gpuforest", "gpuforest_maps_"
+
+
+def write_maps(schema: Schema, classes: list[np.ndarray], dtype: np.dtype) -> dict[str, Any]:
+    header, arrays = schema.to_state()
+    names, levels = header["names"] or header.get("labels") or [None] * schema.n_features, dict(header["levels"])
+    columns = [
+        {"name": name, "kind": schema.kind(feature), "levels": levels.get(feature), "origin": origin}
+        for feature, (name, origin) in enumerate(zip(names, arrays["origins"].tolist(), strict=True))
+    ]
+    return {"dtype": dtype.name, "columns": columns, "classes": [list(map(_plain, labels)) for labels in classes]}
+
+
+def _plain(label: Any) -> str | float:
+    if isinstance(label, bytes):
+        return label.decode("latin-1")
+    if isinstance(label, bool | np.bool_):
+        return bool(label)
+    if isinstance(label, int | np.integer) and not isinstance(label, np.timedelta64):
+        return int(label)
+    return float(label) if isinstance(label, float | np.floating) else str(label)
+
+
+def read_maps(model: Any) -> dict[str, Any]:
+    """The maps that an export carries, as plain JSON data.
+
+    Parameters
+    ----------
+    model : export
+        What a `to_` function gave, also after saving and loading, or an onnxruntime session made from it.
+
+    Returns
+    -------
+    dict
+        ``"dtype"`` is the type of the model's input. ``"columns"`` has each column's ``"name"``, ``"kind"``,
+        ``"levels"`` and ``"origin"``. ``"classes"`` has each output's labels, and is empty for regression.
+    """
+    if hasattr(model, "metadata_props"):
+        found = {entry.key: entry.value for entry in model.metadata_props}.get(KEY)
+    elif hasattr(model, "get_modelmeta"):
+        found = model.get_modelmeta().custom_metadata_map.get(KEY)
+    elif hasattr(model, "get_tree_accessor"):
+        found = model.attributes.get(KEY)
+    else:
+        found = model.get(KEY) if isinstance(model, dict) else getattr(model, ATTRIBUTE, None)
+    if found is None:
+        raise TypeError(f"This {type(model).__name__} has no gpuforest maps. Pass a model from gpuforest.export.")
+    return json.loads(found)
+
+
+def to_matrix(model: Any, X: Any) -> np.ndarray:
+    """Turn a table into the matrix that an exported model reads.
+
+    Numbers stay as they are. A level becomes its place among the column's levels, or -1 if it is new. A date or
+    duration becomes seconds from the column's origin. Missing values become NaN.
+
+    Parameters
+    ----------
+    model : export or fitted forest
+        Anything that `read_maps` takes. The forest itself stands for its float64 exports.
+    X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        Any table that the forest's `predict` takes.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_features)
+        Of the model's input type, with the columns in their training order.
+    """
+    if isinstance(model, Forest):
+        schema, dtype = model._state()["_schema"], FLOAT64
+    else:
+        maps = read_maps(model)
+        schema, dtype = _schema(maps["columns"]), np.dtype(maps["dtype"])
+    matrix = schema.read(X)
+    # The forest compares with float32 thresholds by rounding up, which never takes a value across one.
+    return rounded(np.asarray(to_host(matrix.values[:]), matrix.dtype), dtype, np.inf)
+
+
+def rounded(values: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:
+    """A copy in `dtype`, rounded towards plus or minus infinity."""
+    with np.errstate(over="ignore"):
+        result = np.array(values, dtype, order="C")
+        wrong_way = result < values if towards > 0 else result > values
+        return np.nextafter(result, dtype.type(towards), out=result, where=wrong_way)
+
+
+def _schema(columns: list[dict[str, Any]]) -> Schema:
+    names = [column["name"] for column in columns]
+    header = {
+        "names": names if isinstance(names[0], str) else None,
+        "labels": names if isinstance(names[0], int) else None,
+        "levels": [[feature, column["levels"]] for feature, column in enumerate(columns) if column["levels"]],
+    }
+    kinds = np.array([Kind[column["kind"].upper()] for column in columns], np.uint8)
+    origins = np.array([column["origin"] for column in columns], FLOAT64)
+    return Schema.from_state(header, {"kinds": kinds, "origins": origins})

@@ -1,0 +1,102 @@
+"""A forest as a fitted scikit-learn forest."""
+
+import json
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from .._tree.forest import ForestArrays
+from ._maps import ATTRIBUTE
+from ._source import read_forest
+from ._thresholds import MAX_ADDED_NODES, ThresholdTree, threshold_trees
+
+# These describe a run of `fit`, whose results the export does not have.
+NOT_COPIED = ("n_estimators", "oob_score", "warm_start")
+
+
+def to_sklearn(forest: Any, *, max_added_nodes: int = MAX_ADDED_NODES) -> Any:
+    """The forest as scikit-learn's estimator of the same name, which can be unpickled without gpuforest.
+
+    Parameters
+    ----------
+    forest : fitted classifier or regressor
+    max_added_nodes : int
+        The most nodes that rewriting categorical splits as thresholds may add.
+
+    Returns
+    -------
+    fitted scikit-learn forest
+        Like all of them, it reads float32 and refuses infinities.
+
+    Raises
+    ------
+    ValueError
+        If the format cannot express the forest.
+    """
+    from sklearn import ensemble
+
+    arrays, maps, _ = read_forest(forest, "scikit-learn", np.float32)
+    family = "ExtraTrees" if forest._random_cuts else "RandomForest"
+    result = getattr(ensemble, family + ("Classifier" if arrays.classes else "Regressor"))(arrays.n_trees)
+    result.set_params(**{name: getattr(forest, name) for name in result.get_params() if name not in NOT_COPIED})
+    result.estimator_, result.estimators_ = result.estimator, []
+    numbered = [np.arange(len(labels), dtype=np.float64) for labels in arrays.classes]
+    for index, tree in enumerate(threshold_trees(arrays, "scikit-learn", max_added_nodes)):
+        estimator = type(result.estimator)(**{name: getattr(result, name) for name in result.estimator_params})
+        estimator.tree_ = _tree(arrays, index, tree)
+        _set_shapes(estimator, arrays, numbered)
+        result.estimators_.append(estimator)
+    # scikit-learn predicts the labels of all outputs in the type of the first.
+    same_kind = len({labels.dtype.kind for labels in arrays.classes}) == 1
+    label_type = np.result_type(*arrays.classes) if same_kind else object
+    _set_shapes(result, arrays, [labels.astype(label_type) for labels in arrays.classes])
+    # With names it asks for a frame, which it can read only if no column needs `to_matrix`.
+    columns = maps["columns"]
+    if hasattr(forest, "feature_names_in_") and all(c["kind"] == "numbers" and not c["levels"] for c in columns):
+        result.feature_names_in_ = forest.feature_names_in_.copy()
+    setattr(result, ATTRIBUTE, json.dumps(maps))
+    return result
+
+
+def _set_shapes(estimator: Any, arrays: ForestArrays, classes: list[np.ndarray]) -> None:
+    estimator.n_features_in_, estimator.n_outputs_ = arrays.n_features, len(arrays.n_classes)
+    if len(classes) == 1:
+        estimator.classes_, estimator.n_classes_ = classes[0], len(classes[0])
+    elif classes:
+        estimator.classes_, estimator.n_classes_ = classes, arrays.n_classes.tolist()
+
+
+def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> Any:
+    from sklearn.tree._tree import NODE_DTYPE, Tree
+
+    own, leaves = arrays.nodes(index), np.flatnonzero(~tree.is_split)
+    rows, weights = arrays.n_node_samples[own], arrays.weighted_n_node_samples[own]
+    values, impurity = arrays.tree_values(index), arrays.impurity[own]
+    if arrays.is_categorical[own].any():
+        rows, weights = np.ceil(tree.shared_out(rows)), tree.shared_out(weights)
+        values, impurity = _pooled(tree, weights, values[tree.source], impurity[tree.source], arrays.entropy)
+    values[leaves] = arrays.padded_votes(index, tree.source[leaves])
+    nodes = np.zeros(len(tree.source), NODE_DTYPE)
+    nodes["left_child"], nodes["right_child"] = tree.children()
+    nodes["feature"], nodes["threshold"] = tree.feature, tree.threshold
+    nodes["missing_go_to_left"], nodes["impurity"] = tree.missing_go_to_left, impurity
+    nodes["n_node_samples"], nodes["weighted_n_node_samples"] = rows, weights
+    # Unpickling is scikit-learn's only way to make a tree from arrays.
+    result = Tree(arrays.n_features, arrays.n_classes, len(arrays.n_classes))
+    depth = len(tree.depth_starts()) - 2
+    result.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
+    return result
+
+
+def _pooled(
+    tree: ThresholdTree, weights: np.ndarray, values: np.ndarray, impurity: np.ndarray, entropy: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The value and impurity of every node, from those of the leaves."""
+    shares, n_outputs = (weights / weights[0])[:, None, None], values.shape[1]
+    means = tree.summed_up(shares * values) / shares
+    if entropy:
+        return means, entr(means).sum(axis=(1, 2)) / (np.log(2) * n_outputs)
+    # Gini impurity and squared error are both variances. Distances from the root's mean keep the digits.
+    distances = np.square(means - means[0]).sum(axis=(1, 2)) / n_outputs
+    return means, np.maximum(tree.summed_up(weights * (impurity + distances)) / weights - distances, 0.0)

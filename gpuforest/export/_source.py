@@ -1,0 +1,94 @@
+"""What every export starts from, and what none can express."""
+
+import importlib
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._forest import Forest
+from .._inputs import Schema
+from .._inputs.matrix import FLOAT32, FLOAT64
+from .._inputs.names import column_label
+from .._parameters import CLASSIFIER_RULES, check_parameter
+from .._tree.forest import ForestArrays, describe_forest
+from ._maps import write_maps
+
+# A model keeps thresholds, not the training values beside them, so it knows only that a fine split's gap was under 16
+# steps of float32. Any large float64 table has a few such gaps by chance. A column with more than this share needs
+# digits that float32 lacks.
+MOST_FINE_SHARE = 0.1
+
+
+class Source(NamedTuple):
+    arrays: ForestArrays
+    maps: dict[str, Any]
+    dtype: np.dtype  # of the export's input
+
+
+def import_extra(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(f"to_{name} needs the extra '{name}': in a clone, run pip install \".[{name}]\"") from error
+
+
+def read_forest(forest: Any, target: str, dtype: Any) -> Source:
+    """Describe a forest for the format `target`, whose input has the type `dtype`, or say why that cannot be."""
+    if not isinstance(forest, Forest):
+        raise TypeError(f"Expected a gpuforest classifier or regressor, got {type(forest).__name__}.")
+    if dtype not in (np.float32, np.float64, "float32", "float64"):
+        raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
+    state, dtype = forest._state(), np.dtype(dtype)
+    if forest._classifies:
+        check_parameter(CLASSIFIER_RULES, "voting", state["voting"])
+    if state["_model"].trees.surrogates.any():
+        raise ValueError(
+            f"{target} cannot express surrogate splits: it sends every row that misses a split's feature the same "
+            "way. Fit with max_surrogates=0."
+        )
+    arrays, schema = describe_forest(state), state["_schema"]
+    _check_huge_integers(arrays, schema, target)
+    check_sums(arrays, target, FLOAT64)
+    if dtype == FLOAT32:
+        _check_float32(arrays, schema, target)
+    return Source(arrays, write_maps(schema, arrays.classes, dtype), dtype)
+
+
+def check_sums(arrays: ForestArrays, target: str, dtype: np.dtype) -> None:
+    largest = np.abs(arrays.vote_values).max()
+    if largest > float(np.finfo(dtype).max) / arrays.n_trees:
+        raise ValueError(
+            f"{target} adds up the trees in {dtype}, which cannot hold {arrays.n_trees} times the leaf value "
+            f"{largest:.3g}. Scale y down."
+        )
+
+
+def _check_huge_integers(arrays: ForestArrays, schema: Schema, target: str) -> None:
+    """Numbers have an origin only if float64 would merge some of them. Exports take numbers as they are."""
+    for feature in np.flatnonzero(schema.to_user_units(slice(None), 0.0)).tolist():
+        if schema.kind(feature) == "numbers" and feature in arrays.feature:
+            raise ValueError(
+                f"{target} reads floats, which cannot tell apart the integers beyond 2**53 that the forest splits in "
+                f"{column_label(schema.names, feature)}. Subtract an offset from the column before fitting."
+            )
+
+
+def _check_float32(arrays: ForestArrays, schema: Schema, target: str) -> None:
+    if not arrays.is_fine.any():
+        return
+    n_splits = np.bincount(arrays.feature[arrays.feature >= 0], minlength=arrays.n_features)
+    n_fine = np.bincount(arrays.feature[arrays.is_fine], minlength=arrays.n_features)
+    worst = int(np.argmax(n_fine / np.maximum(n_splits, 1)))
+    splits = f"{n_fine[worst]:,} of the {n_splits[worst]:,} splits in {column_label(schema.names, worst)}"
+    if n_fine[worst] > MOST_FINE_SHARE * n_splits[worst]:
+        raise ValueError(
+            f"This {target} model would read float32, which is too coarse to tell apart the two sides of {splits}. "
+            "Centre, scale or round the column before fitting, or use an export that reads float64."
+        )
+    warnings.warn(
+        f"This {target} model reads float32, which may not tell apart the two sides of {splits}. It agrees with the "
+        "forest on float32 rows, but a finer value next to such a threshold may go the other way. Fit on float32 to "
+        "avoid this.",
+        stacklevel=4,
+    )
