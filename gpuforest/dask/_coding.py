@@ -1,0 +1,135 @@
+"""Finding one schema and one set of bins for all the partitions, and coding each partition where it lies."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Future
+
+from gpuforest_kernels.columns import Bins, column_stride, value_starts
+from gpuforest_kernels.cpu.runtime import spans
+from gpuforest_kernels.tables import MAX_CODES, NARROW_CODES
+
+from .._devices import choose_place
+from .._inputs import Schema, to_host
+from .._inputs.learning import schema_of
+from .._inputs.pieces import Distinct, Reading, as_matrix, distinct_values, merge_distinct, study_distinct
+from ._partitions import Header, Piece
+from ._tasks import Tasks, received
+
+# One task merges the distinct values of as many columns as have this many cells.
+MERGED_CELLS = 1 << 23
+
+
+class Block(NamedTuple):
+    """Coded rows as they travel: each column in as few bytes as its codes need."""
+
+    narrow: np.ndarray  # uint8 (features with at most NARROW_CODES codes, rows)
+    wide: np.ndarray  # uint16 (the other features, rows)
+    targets: np.ndarray  # (outputs, rows)
+
+    def take(self, rows: np.ndarray) -> "Block":
+        return Block(*(array.take(rows, axis=1) for array in self))
+
+
+class Rows(NamedTuple):
+    """Coded rows as trees are grown on them."""
+
+    codes: np.ndarray  # as `Coded.wide`
+    targets: np.ndarray
+
+
+def join_blocks(blocks: list[Block], bins: Bins) -> Rows:
+    targets, is_wide = np.concatenate([block.targets for block in blocks], axis=1), bins.n_codes > NARROW_CODES
+    codes, first = np.zeros((len(is_wide), column_stride(targets.shape[1])), np.uint16), 0
+    for block in blocks:
+        end = first + block.targets.shape[1]
+        codes[is_wide, first:end], codes.view(np.uint8)[~is_wide, first:end] = block.wide, block.narrow
+        first = end
+    return Rows(codes, targets)
+
+
+class Columns:
+    """The distinct values of every column, held on the cluster a few columns together."""
+
+    def __init__(self, tasks: Tasks, pieces: list[Piece], header: Header, reading: Reading) -> None:
+        self._tasks, self._pieces, self._header, self._reading = tasks, pieces, header, reading
+        n_threads, longest = sum(tasks.workers().values()), MERGED_CELLS // pieces[-1].end
+        if reading.sketched:
+            longest = max(longest, MERGED_CELLS // (16 * MAX_CODES))
+        self._spans = [range(*span) for span in spans(header.n_features, min(longest, header.n_features // n_threads))]
+        cuts = [slice(span.start, span.stop) for span in self._spans]
+        by_piece = [tasks.split(tasks.submit(distinct_values, *piece[:2], reading), cuts) for piece in pieces]
+        self._merged = [
+            tasks.fold(merge_distinct, list(parts), span, reading)
+            for span, parts in zip(self._spans, zip(*by_piece, strict=True), strict=True)
+        ]
+
+    def _each_span(self, function: Any, *arguments: Any) -> list[Future]:
+        return [self._tasks.submit(function, *pair, *arguments) for pair in zip(self._merged, self._spans, strict=True)]
+
+    def schema(self) -> Schema:
+        findings = self._tasks.gather(self._each_span(study_distinct, self._reading))
+        return schema_of({feature: each for some in findings for feature, each in some.items()}, *self._header)
+
+    def code(self, schema: Future, targets: list[Future], device: str, work: float) -> tuple[Future, list[Future]]:
+        """The bins, and a block for each piece."""
+        tasks, sketched = self._tasks, self._reading.sketched
+        bins = tasks.submit(_join_bins, self._each_span(_find_bins, schema, device, work))
+        results = [
+            tasks.submit(_code_piece, piece.table, piece.keep, own, schema, bins, sketched, device, work)
+            for piece, own in zip(self._pieces, targets, strict=True)
+        ]
+        blocks, tops = zip(*(tasks.split(result, range(2)) for result in results), strict=True)
+        return tasks.submit(_with_tops, bins, tasks.fold(_highest, list(tops))) if sketched else bins, list(blocks)
+
+
+def _find_bins(merged: list[Distinct], features: range, schema: Schema, device: str, work: float) -> Bins:
+    place, parts = choose_place(device, None, work, fitting=True), []
+    with place.entered():
+        for feature, distinct in zip(features, merged, strict=True):
+            matrix = as_matrix(distinct, feature, schema)
+            coded = place.back_end.encode(matrix.values, matrix.dtype, np.zeros(1, bool), 1)
+            parts.append(Bins(*map(place.back_end.to_host, (coded.n_codes, coded.missing_code, coded.values))))
+    return _join_bins(parts)
+
+
+def _join_bins(parts: list[Bins]) -> Bins:
+    return Bins(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _code_piece(
+    table: Any,
+    keep: np.ndarray | None,
+    targets: np.ndarray,
+    schema: Schema,
+    bins: Bins,
+    sketched: bool,
+    device: str,
+    work: float,
+) -> tuple[Block, np.ndarray]:
+    """Also gives, if the bins come from sketches, each code's highest value in each column whose values share codes."""
+    matrix, bins = schema.read(table, keep), received(bins)
+    place, n_rows = choose_place(device, matrix.gpu, work, fitting=True), matrix.values.shape[0]
+    with place.entered():
+        codes = place.back_end.coding.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
+    shared = np.flatnonzero(sketched & (bins.missing_code == MAX_CODES)).tolist()
+    tops = np.full((len(shared), MAX_CODES + 1), -np.inf, matrix.dtype)
+    for feature, top in zip(shared, tops, strict=True):
+        values = to_host(matrix.values[:, feature : feature + 1])[:, 0].astype(matrix.dtype)
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(top, codes[feature, :n_rows], values)
+    is_wide = bins.n_codes > NARROW_CODES
+    return Block(codes.view(np.uint8)[~is_wide, :n_rows], codes[is_wide, :n_rows], targets), tops[:, :MAX_CODES]
+
+
+def _highest(tops: list[np.ndarray]) -> np.ndarray:
+    return reduce(np.maximum, tops)
+
+
+def _with_tops(bins: Bins, tops: np.ndarray) -> Bins:
+    """A value that a sketch missed may be a common one, and thresholds must send it where its code went."""
+    values = bins.values.copy()
+    for start, top in zip(value_starts(bins.missing_code)[bins.missing_code == MAX_CODES], tops, strict=True):
+        values[start + 1 : start + 2 * MAX_CODES : 2] = top + 0.0
+    return bins._replace(values=values)

@@ -1,0 +1,86 @@
+"""Fitting a forest on a cluster."""
+
+import warnings
+from contextlib import closing
+from typing import Any, TypeVar
+
+import numpy as np
+from dask.utils import parse_bytes
+from distributed import Client, get_client
+
+from gpuforest_kernels.parts import leaf_starts
+
+from .._forest import Forest
+from .._parameters import is_integer
+from ._cluster import Cluster
+from ._predicting import check_is_forest
+from ._tasks import Tasks
+
+Estimator = TypeVar("Estimator", bound=Forest)
+
+
+def fit(
+    forest: Estimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    client: Client | None = None,
+    *,
+    worker_memory: int | str | None = None,
+) -> Estimator:
+    """Fit a forest on a cluster. If this fails or is interrupted, the estimator stays as it was.
+
+    If the coded matrix fits on every worker, the result is that of `forest.fit`. If not, each tree draws as many rows
+    as do fit from all the partitions, and a warning says how many.
+
+    Parameters
+    ----------
+    forest : estimator
+        Its `device` and `n_jobs` apply to each worker.
+    X : Dask array, Dask frame, or a table in memory, of shape (n_samples, n_features)
+    y : Dask collection or array-like of shape (n_samples,) or (n_samples, n_outputs)
+        Matched with `X` by position, however it is partitioned.
+    sample_weight : Dask collection or array-like of shape (n_samples,), optional
+    client : distributed.Client, optional
+        By default the current one.
+    worker_memory : int or str, optional
+        What growing trees may take of each worker's main memory, in bytes or like "4GB". By default half its limit.
+
+    Returns
+    -------
+    forest
+        The same estimator, fitted. It no longer needs the cluster.
+    """
+    check_is_forest(forest)
+    memory = parse_bytes(worker_memory) if isinstance(worker_memory, str) else worker_memory
+    if memory is not None and not (is_integer(memory) and memory > 0):
+        raise ValueError(f'worker_memory must be a positive number of bytes, or like "4GB". Got {worker_memory!r}.')
+    with closing(Tasks(client or get_client())) as tasks:
+        cluster = Cluster(tasks, forest, X, y, sample_weight, memory)
+        n_before = len(forest) if forest.warm_start and forest.__sklearn_is_fitted__() else 0
+        Forest.fit(forest, cluster, None)
+    if cluster.forced_draws and len(seen := rows_per_tree(forest)[n_before:]):
+        warnings.warn(
+            f"The coded matrix does not fit on a worker, so each tree made {cluster.forced_draws:,} draws from all the "
+            f"partitions, and saw {seen.min():,} to {seen.max():,} distinct rows. For more, give the workers more "
+            f"memory. To silence this, set bootstrap=True and max_samples={cluster.forced_draws}.",
+            stacklevel=2,
+        )
+    return forest
+
+
+def rows_per_tree(forest: Forest) -> np.ndarray:
+    """How many distinct rows each tree was grown on.
+
+    Parameters
+    ----------
+    forest : fitted estimator
+        From a cluster, from one machine or from a file.
+
+    Returns
+    -------
+    int64 array of shape (n_estimators,)
+    """
+    check_is_forest(forest)
+    model = forest._state()["_model"]
+    return np.add.reduceat(model.leaf_rows.unpack(), leaf_starts(model.trees)[:-1], dtype=np.int64)
