@@ -41,8 +41,8 @@ def run_treelite(forest, X, **options):
     return result[:, np.arange(result.shape[2]) < n_classes[:, None]]
 
 
-def run_shap(forest, X):
-    model = export.to_shap(forest)
+def run_shap(forest, X, **options):
+    model = export.to_shap(forest, **options)
     explainer, matrix = shap.TreeExplainer(model), export.to_matrix(model, X)
     # Explaining is slow, so most rows take only SHAP's predictor.
     explained = explainer.shap_values(matrix[:100]).sum(axis=1) + explainer.expected_value
@@ -61,6 +61,7 @@ CONSUMERS = {
     "treelite": (run_treelite, np.float64, 1e-14),
     "treelite32": (functools.partial(run_treelite, dtype=np.float32), np.float32, 1e-5),
     "shap": (run_shap, np.float64, 1e-10),
+    "shap masks": (functools.partial(run_shap, level_masks=True), np.float64, 1e-10),
     "sklearn": (run_sklearn, np.float32, 1e-14),
 }
 EVERY_CONSUMER = pytest.mark.parametrize("consumer", CONSUMERS)
@@ -139,6 +140,7 @@ CASES = {
     "levels": case(Classifier, with_levels, in_classes(6), **LEVELS),
     "levels and mixed leaves": case(Classifier, with_levels, in_classes(3), min_samples_leaf=5, **LEVELS),
     "levels in extra trees": case(ExtraTreesRegressor, with_levels, max_depth=6, **LEVELS),
+    "levels that fill a mask": case(Regressor, lambda: numbers(levels=(23, 24)), categorical_features=[3, 4]),
     "a class for each level": case(
         Classifier, lambda: (np.arange(200.0)[:, None] % 9, np.arange(200) % 9), categorical_features=[0]
     ),
@@ -188,8 +190,7 @@ def test_the_cases_have_what_their_names_say():
     assert (arrays.is_categorical & (np.diff(arrays.level_start) == 0)).any()
 
 
-@EVERY_CONSUMER
-@pytest.mark.filterwarnings("ignore:This .* model reads float32")
+@pytest.mark.parametrize("consumer", ["onnx", "treelite", "shap", "sklearn"])
 def test_any_number_that_is_no_level_counts_as_unseen(consumer, monkeypatch):
     forest = fitted("a class for each level")[0]
     monkeypatch.setattr(export, "to_matrix", lambda _, X: X.astype(CONSUMERS[consumer][1]))

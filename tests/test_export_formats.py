@@ -163,6 +163,12 @@ def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapl
     assert_allclose(explainer.shap_values(export.to_matrix(model, X[:1]))[0], expected, atol=1e-5)
 
 
+def test_level_masks_keep_the_forests_own_nodes_and_weights():
+    forest = customers()[0]
+    for tree, masked in zip(forest, export.to_shap(forest, level_masks=True, max_added_nodes=0), strict=True):
+        assert_array_equal(masked.node_sample_weight, tree.tree_.weighted_n_node_samples)
+
+
 def test_shaps_expected_value_is_the_training_mean():
     X, y = with_levels()
     forest = RandomForestRegressor(2, max_depth=5, bootstrap=False, categorical_features=[3, 4, 5]).fit(X, y)
@@ -267,7 +273,7 @@ def test_max_added_nodes_is_the_limit_on_rewriting(to_format):
     forest = customers()[0]
     added = sum(len(tree["features"]) for tree in export.to_shap(forest)["trees"]) - forest.n_nodes_
     to_format(forest, max_added_nodes=added)
-    with pytest.raises(ValueError, match="set of levels"):
+    with pytest.raises(ValueError, match="sets of levels"):
         to_format(forest, max_added_nodes=added - 1)
 
 

@@ -10,7 +10,7 @@ from .._inputs import Schema, to_host
 from .._inputs.columns import Kind
 from .._inputs.matrix import FLOAT64
 
-# Where each format keeps the maps: a key of its metadata, or in scikit-learn an attribute.
+# Where each format keeps the maps: a key of its metadata, or else an attribute.
 KEY, ATTRIBUTE = "gpuforest", "gpuforest_maps_"
 
 
@@ -21,7 +21,8 @@ def write_maps(schema: Schema, classes: list[np.ndarray], dtype: np.dtype) -> di
         {"name": name, "kind": schema.kind(feature), "levels": levels.get(feature), "origin": origin}
         for feature, (name, origin) in enumerate(zip(names, arrays["origins"].tolist(), strict=True))
     ]
-    return {"dtype": dtype.name, "columns": columns, "classes": [list(map(_plain, labels)) for labels in classes]}
+    plain_classes = [list(map(_plain, labels)) for labels in classes]
+    return {"dtype": dtype.name, "first_level": 0, "columns": columns, "classes": plain_classes}
 
 
 def _plain(label: Any) -> str | float:
@@ -46,14 +47,15 @@ def read_maps(model: Any) -> dict[str, Any]:
     -------
     dict
         ``"dtype"`` is the type of the model's input. ``"columns"`` has each column's ``"name"``, ``"kind"``,
-        ``"levels"`` and ``"origin"``. ``"classes"`` has each output's labels, and is empty for regression.
+        ``"levels"`` and ``"origin"``. Levels are numbered from ``"first_level"``, and a new one gets the number before
+        that. ``"classes"`` has each output's labels, and is empty for regression.
     """
     if hasattr(model, "metadata_props"):
         found = {entry.key: entry.value for entry in model.metadata_props}.get(KEY)
     elif hasattr(model, "get_modelmeta"):
         found = model.get_modelmeta().custom_metadata_map.get(KEY)
     elif hasattr(model, "get_tree_accessor"):
-        found = model.attributes.get(KEY)
+        found = json.loads(model.get_header_accessor().get_field("attributes")).get(KEY)
     else:
         found = model.get(KEY) if isinstance(model, dict) else getattr(model, ATTRIBUTE, None)
     if found is None:
@@ -64,13 +66,13 @@ def read_maps(model: Any) -> dict[str, Any]:
 def to_matrix(model: Any, X: Any) -> np.ndarray:
     """Turn a table into the matrix that an exported model reads.
 
-    Numbers stay as they are. A level becomes its place among the column's levels, or -1 if it is new. A date or
-    duration becomes seconds from the column's origin. Missing values become NaN.
+    Numbers stay as they are. A level becomes its number, as `read_maps` describes. A date or duration becomes seconds
+    from the column's origin. Missing values become NaN.
 
     Parameters
     ----------
     model : export or fitted forest
-        Anything that `read_maps` takes. The forest itself stands for its float64 exports.
+        Anything that `read_maps` takes. The forest itself gives float64, with levels numbered from 0.
     X : array, sparse matrix or data frame of shape (n_samples, n_features)
         Any table that the forest's `predict` takes.
 
@@ -80,13 +82,15 @@ def to_matrix(model: Any, X: Any) -> np.ndarray:
         Of the model's input type, with the columns in their training order.
     """
     if isinstance(model, Forest):
-        schema, dtype = model._state()["_schema"], FLOAT64
+        schema, dtype, first_level = model._state()["_schema"], FLOAT64, 0
     else:
         maps = read_maps(model)
-        schema, dtype = _schema(maps["columns"]), np.dtype(maps["dtype"])
+        schema, dtype, first_level = _schema(maps["columns"]), np.dtype(maps["dtype"]), maps["first_level"]
     matrix = schema.read(X)
     # The forest compares with float32 thresholds by rounding up, which never takes a value across one.
-    return rounded(np.asarray(to_host(matrix.values[:]), matrix.dtype), dtype, np.inf)
+    result = rounded(np.asarray(to_host(matrix.values[:]), matrix.dtype), dtype, np.inf)
+    result[:, schema.n_levels > 0] += first_level
+    return result
 
 
 def rounded(values: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:

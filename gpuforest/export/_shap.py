@@ -1,13 +1,19 @@
-"""A forest as the dict of trees that shap.TreeExplainer takes."""
+"""A forest as the trees that shap.TreeExplainer takes."""
 
+import dataclasses
 import json
 from typing import Any
 
 import numpy as np
 
-from ._maps import KEY
-from ._source import read_forest
-from ._thresholds import MAX_ADDED_NODES, threshold_trees
+from .._tree.forest import ForestArrays
+from ._maps import ATTRIBUTE, KEY
+from ._source import import_extra, read_forest
+from ._thresholds import MAX_ADDED_NODES, ThresholdTree, threshold_trees
+
+# SHAP sends x left if bit x - 1 of a mask is set, and passes the mask through float32, which has 24 bits. So with
+# masks an unseen level is 1, and the others start at 2.
+FIRST_MASKED_LEVEL, MOST_MASKED_LEVELS = 2, 23
 
 
 class CopiedOnRead(dict[str, np.ndarray]):
@@ -17,18 +23,25 @@ class CopiedOnRead(dict[str, np.ndarray]):
         return super().__getitem__(name).copy()
 
 
-def to_shap(forest: Any, *, max_added_nodes: int = MAX_ADDED_NODES) -> dict[str, Any]:
+class MaskedTrees(list[Any]):
+    """SHAP's own tree objects, the only form in which it takes masks. Unlike a plain list, this can hold the maps."""
+
+
+def to_shap(forest: Any, *, level_masks: bool = False, max_added_nodes: int = MAX_ADDED_NODES) -> Any:
     """The forest as a model for ``shap.TreeExplainer``, which the extra `shap` installs.
 
     Parameters
     ----------
     forest : fitted classifier or regressor
+    level_masks : bool
+        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. SHAP reads
+        masks only if it is given neither background data nor ``approximate=True``.
     max_added_nodes : int
         The most nodes that rewriting categorical splits as thresholds may add.
 
     Returns
     -------
-    dict
+    dict, or with `level_masks` a list
         It reads float64. Its SHAP values and expected value add up to `predict_proba`, with the classes of all outputs
         side by side, or to a regressor's `predict`.
 
@@ -38,26 +51,52 @@ def to_shap(forest: Any, *, max_added_nodes: int = MAX_ADDED_NODES) -> dict[str,
         If the format cannot express the forest.
     """
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
-    trees = []
-    for index, tree in enumerate(threshold_trees(arrays, "SHAP", max_added_nodes)):
-        left, right = tree.children()
-        trees.append(
-            CopiedOnRead(
-                children_left=left.astype(np.int32),
-                children_right=right.astype(np.int32),
-                children_default=np.where(tree.missing_go_to_left, left, right).astype(np.int32),
-                features=tree.feature.astype(np.int32),
-                thresholds=tree.threshold,
-                # SHAP adds the trees up, and works out the values of splits from those of leaves.
-                values=arrays.votes(index, tree.source) / arrays.n_trees,
-                node_sample_weight=tree.shared_out(arrays.weighted_n_node_samples[arrays.nodes(index)]),
-            )
-        )
+    if level_masks:
+        return _with_masks(arrays, maps, max_added_nodes)
+    trees = threshold_trees(arrays, "SHAP", max_added_nodes, " Without background data, try level_masks=True.")
     return {
-        "trees": trees,
+        "trees": [_tree(arrays, index, tree) for index, tree in enumerate(trees)],
         "input_dtype": np.float64,
         "internal_dtype": np.float64,
         "tree_output": "probability" if arrays.classes else "raw_value",
         "objective": None if arrays.classes else "squared_error",
         KEY: json.dumps(maps),
     }
+
+
+def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> CopiedOnRead:
+    left, right = tree.children()
+    return CopiedOnRead(
+        children_left=left.astype(np.int32),
+        children_right=right.astype(np.int32),
+        children_default=np.where(tree.missing_go_to_left, left, right).astype(np.int32),
+        features=tree.feature.astype(np.int32),
+        thresholds=tree.threshold,
+        # SHAP adds the trees up, and works out the values of splits from those of leaves.
+        values=arrays.votes(index, tree.source) / arrays.n_trees,
+        node_sample_weight=tree.shared_out(arrays.weighted_n_node_samples[arrays.nodes(index)]),
+    )
+
+
+def _with_masks(arrays: ForestArrays, maps: dict[str, Any], max_added_nodes: int) -> MaskedTrees:
+    single_tree = import_extra("shap").explainers._tree.SingleTree
+    n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
+    is_masked = arrays.is_categorical & (n_levels[np.maximum(arrays.feature, 0)] <= MOST_MASKED_LEVELS)
+    owners = np.repeat(np.arange(len(is_masked)), np.diff(arrays.level_start))
+    bits = 2.0 ** (np.where(is_masked[owners], arrays.listed_levels, 0) + FIRST_MASKED_LEVEL - 1)
+    listed = np.bincount(owners, bits, len(is_masked))
+    masks = np.where(arrays.unseen_go_to_left, 2 ** (MOST_MASKED_LEVELS + 1) - 1 - listed, listed)
+    # To the rewriting, a mask is a threshold like any other.
+    arrays = dataclasses.replace(
+        arrays,
+        is_categorical=arrays.is_categorical & ~is_masked,
+        threshold=np.where(is_masked, masks, arrays.threshold),
+    )
+    result = MaskedTrees()
+    for index, tree in enumerate(threshold_trees(arrays, "SHAP", max_added_nodes)):
+        sources = arrays.node_start[index] + tree.source
+        result.append(single_tree(_tree(arrays, index, tree)))
+        result[-1].thresholds[arrays.is_categorical[sources]] += FIRST_MASKED_LEVEL
+        result[-1].threshold_types[:] = is_masked[sources]
+    setattr(result, ATTRIBUTE, json.dumps(maps | {"first_level": FIRST_MASKED_LEVEL}))
+    return result

@@ -59,7 +59,7 @@ class ThresholdTree(NamedTuple):
         return amounts
 
 
-def threshold_trees(arrays: ForestArrays, target: str, max_added_nodes: int) -> list[ThresholdTree]:
+def threshold_trees(arrays: ForestArrays, target: str, max_added_nodes: int, remedy: str = "") -> list[ThresholdTree]:
     """Every tree, rewritten if it has categorical splits."""
     check_scalar(max_added_nodes, "max_added_nodes", numbers.Integral, min_val=0)
     trees, room = [], int(max_added_nodes)
@@ -76,9 +76,10 @@ def threshold_trees(arrays: ForestArrays, target: str, max_added_nodes: int) -> 
             room -= len(depth.source)
             if room < 0:
                 raise ValueError(
-                    f"{target} cannot express a split on a set of levels, and rewriting them as thresholds would add "
-                    f"over {max_added_nodes:,} nodes (passed in tree {tree + 1} of {arrays.n_trees}). Raise "
-                    "max_added_nodes, lower max_depth, or fit on the level numbers that to_matrix(forest, X) gives."
+                    f"{target} cannot express these splits on sets of levels, and rewriting them as thresholds "
+                    f"would add over {max_added_nodes:,} nodes (passed in tree {tree + 1} of {arrays.n_trees}). "
+                    "Raise max_added_nodes, lower max_depth, or fit on the level numbers that to_matrix(forest, X) "
+                    f"gives.{remedy}"
                 )
         trees.append(ThresholdTree(*map(np.concatenate, zip(*depths, strict=True))))
     return trees
