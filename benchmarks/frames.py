@@ -4,26 +4,15 @@ Of the suite's peers only YDF does; the others need the strings encoded first.
 """
 
 import argparse
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from benchmarks.results import usable_cores
 from benchmarks.tables import load_frame
+from benchmarks.timing import fastest
 
 TABLES = ("mushroom", "adult", "bank", "flights")
-# Calls repeat for this long, and the fastest counts.
-SECONDS = 2.0
-
-
-def fastest(call: Callable[[], Any]) -> float:
-    times: list[float] = []
-    while sum(times) < SECONDS:
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def fit_ours(frame: Any, labels: Any, regression: bool) -> None:

@@ -33,6 +33,9 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
     suite = [*python, "benchmarks", "--parts", "gpu", "--output", str(folder / "gpu.json"), *stand_in]
     suite += ["--scale", "0.0005", "--trees", "2"] if rehearse else []
     parity = [*python, "benchmarks.parity", *stand_in]
+    on_gpu = ["--device", "cuda", *stand_in]
+    importance = [*python, "benchmarks.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
+    proximity = [*python, "benchmarks.proximity", *on_gpu, "--check", "--no-peers"]
     sanitizer = shutil.which("compute-sanitizer")
     no_sanitizer = "the runner checks bounds itself" if rehearse else None if sanitizer else "it is not on the PATH"
 
@@ -44,6 +47,8 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
         Step("benchmarks", 90, [*suite, "--libraries", "gpuforest-cuda"]),
         Step("kernels-depth-16", 25, [*kernels, "--max-depth", "16", "--output", str(folder / "kernels-16.json")]),
         Step("kernels-fully-grown", 25, [*kernels, "--output", str(folder / "kernels-full.json")]),
+        Step("importance", 45, [*importance, *(["--quick"] if rehearse else [])]),
+        Step("proximity", 90, [*proximity, *(["--rows", "400", "--trees", "2"] if rehearse else [])]),
         Step("sanitizer-memcheck", 45, sanitized("memcheck")),
         Step("sanitizer-racecheck", 45, sanitized("racecheck")),
         Step("baselines", 200, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import tables
 from benchmarks.formats import ABSENT, duration, markdown_table, three_digits
-from benchmarks.reports import fastest
+from benchmarks.timing import fastest
 
 # Each table's trees, and whether scikit-learn is timed: on the others it would take minutes or hours.
 CASES = {"covertype": (100, True), "california": (100, True), "noisy": (100, False), "wide": (2000, False)}

@@ -17,11 +17,11 @@ def is_measurable() -> bool:
 
 def held_and_scratch_bytes(call: Callable[[], object]) -> tuple[int, int]:
     """What `call` still holds when it returns, and how far its peak rose above that."""
-    before = _settled_bytes()
+    before = settled_bytes()
     Path("/proc/self/clear_refs").write_text("5")  # Restarts the peak from the present size.
     call()
-    peak = _status_bytes("VmHWM")
-    after = max(_settled_bytes(), before)
+    peak = status_bytes("VmHWM")
+    after = max(settled_bytes(), before)
     return after - before, max(peak - after, 0)
 
 
@@ -31,12 +31,12 @@ def allowance_bytes(X: np.ndarray, threads: int) -> int:
     return 4 * X.size + 64 * len(X) * threads + X.itemsize * table_entries + 32_000_000
 
 
-def _settled_bytes() -> int:
+def settled_bytes() -> int:
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-    return _status_bytes("VmRSS")
+    return status_bytes("VmRSS")
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])

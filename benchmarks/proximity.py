@@ -5,7 +5,6 @@ Every time includes sending the rows down the trees. With --check, the results m
 
 import argparse
 import importlib
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,18 +16,13 @@ from scipy.sparse import csr_matrix
 from benchmarks.memory import held_and_scratch_bytes
 from benchmarks.results import usable_cores
 from benchmarks.tables import noisy
+from benchmarks.timing import seconds_of
 
 ROWS, DENSE_ROWS, TREES = 1_000_000, 10_000, 100
 # Cases other than the noisy table's take this part of the rows.
 SMALLER_PART = 5
 DENSE_REPEATS = 3
 WARM_UP_ROWS, CHECKED_ROWS = 400, 20_000
-
-
-def seconds_of(call: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def by_numpy(forest: Any, X: np.ndarray) -> np.ndarray:

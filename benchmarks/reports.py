@@ -1,7 +1,6 @@
 """The time to count and print a classification report, beside scikit-learn's `classification_report`."""
 
 import argparse
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,20 +8,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.formats import duration, markdown_table, three_digits
+from benchmarks.timing import fastest
 
 N_CLASSES = 10
 NAMES = np.array([f"class {number}" for number in range(N_CLASSES)])
 # Calls repeat for this long, and the fastest counts.
 SECONDS = 2.0
-
-
-def fastest(call: Callable[[], Any], seconds: float) -> float:
-    times: list[float] = []
-    while not times or sum(times) < seconds:
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return min(times)
 
 
 def containers() -> dict[str, Callable[[np.ndarray], Any]]:

@@ -9,11 +9,14 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 
 from . import _model_file
+from ._description import Description, describe
 from ._devices import count_threads
 from ._fitting import fit_forest
 from ._history import drawn_rows
 from ._importance import feature_importances
 from ._inputs import to_host
+from ._judging import evaluate, oob_report
+from ._oob_importance import Importance, oob_importance
 from ._out_of_bag import OUT_OF_BAG
 from ._parameters import Rule
 from ._predicting import leaf_ids
@@ -146,11 +149,9 @@ class Forest(MultiOutputMixin, BaseEstimator):
         -------
         metrics.ClassificationReport or metrics.RegressionReport, or a list with one for each output
         """
-        from ._judging import evaluate
-
         return evaluate(self, X, y, sample_weight)
 
-    def describe(self) -> Any:
+    def describe(self) -> Description:
         """A short summary of the fitted forest.
 
         Returns
@@ -158,11 +159,9 @@ class Forest(MultiOutputMixin, BaseEstimator):
         Description
             It prints as text, and shows as HTML in a notebook.
         """
-        from ._description import describe
-
         return describe(self)
 
-    def oob_importance(self, X: Any, y: Any, *, local: bool = False) -> Any:
+    def oob_importance(self, X: Any, y: Any, *, local: bool = False) -> Importance:
         """Breiman's permutation importance: how much each tree's out-of-bag error rises when a feature is shuffled.
 
         Parameters
@@ -177,8 +176,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
         Importance
             With `mean`, `std_error`, `relative`, `per_class`, `names` and `local`.
         """
-        from ._oob_importance import oob_importance
-
         return oob_importance(self._state(), X, y, local)
 
     def proximity(self, A: Any, B: Any = None) -> Any:
@@ -225,8 +222,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
     @property
     def oob_report_(self) -> Any:
         """With `oob_score`: the report that `evaluate` gives, for the out-of-bag predictions."""
-        from ._judging import oob_report
-
         return oob_report(self._state())
 
     @property

@@ -97,6 +97,13 @@ class UnsupervisedForest(BaseEstimator):
         self.forest_ = forest
         return self
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `device`, `n_jobs` and `verbose` also act on the fitted forest."""
+        super().set_params(**params)
+        if hasattr(self, "forest_"):
+            self.forest_.set_params(device=self.device, n_jobs=self.n_jobs, verbose=self.verbose)
+        return self
+
     def proximity(self, A: Any, B: Any = None) -> Any:
         """The share of trees in which rows meet in a leaf, as `RandomForestClassifier.proximity` gives it.
 

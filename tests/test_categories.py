@@ -151,7 +151,7 @@ def check_same_ranks(problem):
     back_end = importlib.import_module("gpuforest_kernels.cuda")
     on_gpu = importlib.import_module("gpuforest_kernels.cuda.levels").level_ranks
     ready, numbers = prepare(problem, back_end), range(3, 6)
-    ranks = on_gpu(ready.coded, back_end.to_device(ready.targets.ravel()), ready.sampling, ready.growth, numbers)
+    ranks = on_gpu(ready.coded, back_end.xp.asarray(ready.targets.ravel()), ready.sampling, ready.growth, numbers)
     np.testing.assert_array_equal(back_end.to_host(ranks), ranks_of(prepare(problem, cpu), numbers).ravel())
 
 

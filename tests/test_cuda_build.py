@@ -7,11 +7,12 @@ import pytest
 
 from benchmarks.kernels import resources
 from gpuforest import RandomForestClassifier
+from tests import test_image, test_oob_importance, test_proximity
 
 
 @pytest.fixture
 def launched(machine):
-    """Each kernel, with argument types that a real fit gave it."""
+    """Each kernel, with argument types that a real call gave it."""
     from gpuforest_kernels.cuda import runtime
 
     random = np.random.default_rng(0)
@@ -20,6 +21,8 @@ def launched(machine):
     settings = {"max_depth": 7, "max_surrogates": 1, "categorical_features": [1], "oob_score": True, "random_state": 0}
     with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
         RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])
+    for module in (test_image, test_oob_importance, test_proximity):
+        module.launch_every_kernel()
     assert [kernel.function.__name__ for kernel in runtime.KERNELS if not kernel.loaded] == []
     return [(kernel, next(iter(kernel.loaded))[1]) for kernel in runtime.KERNELS]
 

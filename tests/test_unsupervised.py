@@ -90,5 +90,6 @@ def test_each_parameter_acts(change):
 
 
 def test_threads_and_progress_reach_the_forest(capsys):
-    assert make(UnsupervisedForest, n_jobs=2, verbose=1).fit(related()).forest_.n_jobs == 2
+    forest = make(UnsupervisedForest, n_jobs=2, verbose=1).fit(related())
+    assert forest.forest_.n_jobs == 2 and forest.set_params(n_jobs=3).forest_.n_jobs == 3
     assert "4/4" in capsys.readouterr().err

@@ -1,7 +1,6 @@
 """The CPU back end: NumPy arrays, and loops that Numba compiles. `cuda` offers the same functions."""
 
 import numpy as xp
-from numpy import asarray as to_device
 from numpy import asarray as to_host
 
 from . import importance, pixels, proximity
@@ -20,7 +19,6 @@ __all__ = [
     "leaves",
     "pixels",
     "proximity",
-    "to_device",
     "to_host",
     "vote_out_of_bag",
     "votes",

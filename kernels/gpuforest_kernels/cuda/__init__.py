@@ -7,7 +7,7 @@ from .bagging import bags
 from .coding import encode
 from .growth import grow
 from .predict import leaves, vote_out_of_bag, votes
-from .runtime import problem, to_device, to_host, use_device
+from .runtime import problem, to_host, use_device
 from .surrogates import add_surrogates
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "pixels",
     "problem",
     "proximity",
-    "to_device",
     "to_host",
     "use_device",
     "vote_out_of_bag",

@@ -85,10 +85,6 @@ def use_device(number: int) -> Any:
     return cupy.cuda.Device(number)
 
 
-def to_device(array: Array) -> Array:
-    return cupy.asarray(array)
-
-
 def to_host(array: Array) -> np.ndarray:
     return cupy.asnumpy(array)
 
