@@ -77,7 +77,8 @@ def _runner(
     for name in ("device", "n_jobs"):  # they may have been set since the fit
         check_parameter(CLASSIFIER_RULES, name, state[name])
     model, n_threads = state["_model"], count_threads(state["n_jobs"])
-    place = choose_place(state["device"], whole.gpu, whole.shape[0] * model.trees.n_trees / n_threads, fitting=False)
+    work = 0 if whole.is_thin else whole.shape[0] * model.trees.n_trees
+    place = choose_place(state["device"], whole.gpu, work / n_threads, fitting=False)
 
     def run(table: Table) -> Any:
         matrix = state["_schema"].convert(table.cells(None))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuforest_kernels.cpu.sparse_coding import stored_form
 from gpuforest_kernels.tables import Growth, Model, Sampling
 
 from ._devices import choose_place, count_threads
@@ -83,6 +84,8 @@ class ThisMachine(Site):
     def working(self, growth: Growth, recipe: Recipe, n_trees: int) -> Iterator[None]:
         problem, matrix, n_threads = self._problem, self._matrix, self.n_threads
         work = growth_work(problem.sampling, n_trees, growth.max_features)
+        if not recipe.max_surrogates and stored_form(matrix.values, "csc") is not None:
+            work = 0  # the CPU grows on the stored entries alone, and a GPU would need every cell
         place = choose_place(self._forest.device, matrix.gpu, work / n_threads, fitting=True)
         self.name = self.device = place.name
         with place.entered():

@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import gpuforest_kernels
 from gpuforest import RandomForestClassifier, RandomForestRegressor, _devices
@@ -66,6 +67,16 @@ def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
     machine.reset_counters()
     assert isinstance(small.predict(np.tile(X, (60, 1))), np.ndarray)
     assert machine.launches > 0
+
+
+def test_auto_keeps_a_thin_sparse_matrix_on_the_cpu(machine, monkeypatch):
+    monkeypatch.setattr(_devices, "FIRST_GPU_WORK", 1)
+    monkeypatch.setattr(_devices, "GPU_WORK", 1)
+    X, y = sparse.random_array((60, 20), density=0.05, rng=0), np.arange(60) % 2
+    forest = make(RandomForestClassifier, "auto", 2).fit(X, y)
+    forest.apply(X)
+    assert (forest.device_, machine.launches) == ("cpu", 0)
+    assert same_trees(make(RandomForestClassifier, "cuda", 2).fit(X, y), forest)
 
 
 def test_a_small_job_imports_nothing_heavy():

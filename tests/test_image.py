@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from gpuforest import RandomForestClassifier
+from gpuforest import RandomForestClassifier, load
 from gpuforest._sweep import sweep
 from gpuforest.image import ImageForestClassifier, _growing, _reading, _voting
 from gpuforest_kernels import cpu
@@ -286,7 +286,7 @@ def test_pickles_copies_clones_and_files(tmp_path):
     fitted = forest(30, oob_score=True, tests=("value", "difference")).fit(images, LABELS)
     expected = fitted.predict_proba(images)
     fitted.save(tmp_path / "model")
-    loaded, refitted = ImageForestClassifier.load(tmp_path / "model"), clone(fitted).fit(images, LABELS)
+    loaded, refitted = load(tmp_path / "model"), clone(fitted).fit(images, LABELS)
     for twin in (pickle.loads(pickle.dumps(fitted)), copy.deepcopy(fitted), refitted, loaded):
         assert twin.get_params() == fitted.get_params()
         assert_array_equal(twin.predict_proba(images), expected)
@@ -295,13 +295,10 @@ def test_pickles_copies_clones_and_files(tmp_path):
 
 def test_wrong_files_are_refused(tmp_path):
     path, fitted = tmp_path / "model", forest().fit(IMAGES, LABELS)
-    RandomForestClassifier(1).fit([[0.0], [1.0]], [0, 1]).save(path)
-    with pytest.raises(ValueError, match="does not hold an ImageForestClassifier"):
-        ImageForestClassifier.load(path)
     fitted.save(path)
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match="damaged"):
-        ImageForestClassifier.load(path)
+        load(path)
     fitted._patch_size = 2
     with pytest.raises(ValueError, match="outside the patch"):
         fitted.save(path)

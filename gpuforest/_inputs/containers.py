@@ -50,6 +50,11 @@ class Table(NamedTuple):
     def gpu(self) -> int | None:
         return self.source.data.device.id if isinstance(self.source, GpuGrid) else None
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether it is so sparse that the CPU works on its entries alone, where a GPU would need every cell."""
+        return isinstance(self.source, Grid) and isinstance(self.source.data, SparseSlices) and self.source.data.is_thin
+
     def _all_cells(self) -> Cells:
         if isinstance(self.source, Grid | GpuGrid):
             return self.source

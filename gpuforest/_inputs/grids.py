@@ -26,6 +26,10 @@ class SparseSlices:
         self._forms: dict[str, Any] = {}
         self._lock = threading.Lock()
 
+    @property
+    def is_thin(self) -> bool:
+        return bool(self._matrix.nnz <= MOST_STORED * self.shape[0] * self.shape[1])
+
     def form(self, name: str) -> Any:
         with self._lock:
             if name not in self._forms:
@@ -137,11 +141,9 @@ class LazySlices:
     def stored(self, form: str) -> Any:
         """As SciPy "csr" or "csc" with no duplicates, if it is sparse enough to gain and needs no conversion."""
         data, kept = self.grid.data, self.grid.kept
-        if not isinstance(data, SparseSlices) or self.origins is not None or len(self.recoded):
+        if not (isinstance(data, SparseSlices) and data.is_thin) or self.origins is not None or len(self.recoded):
             return None
         matrix = data.form(form) if kept is None else data.form("csr")[kept].asformat(form)
-        if matrix.nnz > MOST_STORED * self.shape[0] * self.shape[1]:
-            return None
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()

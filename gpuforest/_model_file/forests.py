@@ -18,6 +18,7 @@ from .storage import FORMAT, check_format, damaged, read_arrays, write_arrays
 from .values import Arrays, decode_value, encode_value, under_prefix, with_prefix
 
 ESTIMATORS = ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
+IMAGE_ESTIMATOR = "ImageForestClassifier"
 
 
 def _estimator_class(name: str) -> Any:
@@ -81,11 +82,17 @@ def save(forest: Any, path: str | os.PathLike[str]) -> None:
     except ValueError as error:
         raise ValueError(f"This forest was changed after its fit, and cannot be saved: {error}.") from None
     columns, arrays = _take_apart(attributes)
+    write_estimator(path, name, parameters, fitted, arrays, columns=columns)
+
+
+def write_estimator(
+    path: str | os.PathLike[str], name: str, parameters: dict, fitted: dict, arrays: Arrays, **more: Any
+) -> None:
     description = {
         "estimator": name,
         "parameters": {key: encode_value(value, key, arrays) for key, value in parameters.items()},
         "fitted": {key: encode_value(value, key, arrays) for key, value in fitted.items()},
-        "columns": columns,
+        **more,
     }
     arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
     write_arrays(arrays, path)
@@ -110,11 +117,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     arrays = read_arrays(path)
     with _reading(path):
         description = json.loads(arrays["description"].tobytes())
-        estimator = _estimator_class(description["estimator"])
         parameters, fitted = (
             {key: decode_value(data, key, arrays) for key, data in dict(description[part]).items()}
             for part in ("parameters", "fitted")
         )
+        if description["estimator"] == IMAGE_ESTIMATOR:
+            from ..image import ImageForestClassifier, _files
+
+            return _files.restore(ImageForestClassifier(**parameters), fitted, arrays)
+        estimator = _estimator_class(description["estimator"])
         _check_parameters(estimator, parameters)
         forest = estimator(**parameters)
         parts = _put_together(description["columns"], arrays)

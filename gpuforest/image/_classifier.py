@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest_kernels.cpu.pixels import draw_tests
 
 from .._inputs import to_host
-from .._model_file.storage import read_arrays
 from .._outputs import check_labels_fit, check_room
 from .._parameters import check_parameter, draw_seed
 from .._targets import read_targets
@@ -201,7 +200,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         return out
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the forest to one file, which `ImageForestClassifier.load` opens on any machine.
+        """Write the forest to one file, which `gpuforest.load` opens on any machine.
 
         Parameters
         ----------
@@ -209,20 +208,6 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         _files.write({name: vars(self)[name] for name in RULES}, self.__dict__, path)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a forest that `save` wrote. This runs no code from the file, and needs no GPU.
-
-        Parameters
-        ----------
-        path : str or path-like
-
-        Returns
-        -------
-        ImageForestClassifier
-        """
-        return _files.restore(cls, read_arrays(path), path)
 
     @property
     def n_nodes_(self) -> int:

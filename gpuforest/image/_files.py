@@ -1,6 +1,5 @@
 """An image classifier in a model file."""
 
-import json
 import os
 from typing import Any
 
@@ -9,11 +8,10 @@ import numpy as np
 from gpuforest_kernels.model_check import checked_model, model_arrays, require
 from gpuforest_kernels.rules.pixels import OFFSET_BITS, OFFSET_MASK
 
-from .._model_file.storage import damaged, write_arrays
-from .._model_file.values import Arrays, decode_value, encode_value, under_prefix, with_prefix
+from .._model_file.forests import IMAGE_ESTIMATOR, write_estimator
+from .._model_file.values import Arrays, under_prefix, with_prefix
 from ._settings import check_settings
 
-ESTIMATOR = "ImageForestClassifier"
 # A file sets no attribute but these, so it cannot shadow a method.
 ALWAYS = {"_seed", "_tests", "_patch_size", "_depth", "classes_", "device_"}
 OUT_OF_BAG = {"oob_score_", "oob_decision_function_"}
@@ -24,33 +22,16 @@ def write(parameters: dict[str, Any], state: dict[str, Any], path: str | os.Path
     # Whatever was set since the fit, an old file must not give way to one that cannot be loaded.
     check_settings(parameters)
     _check_fitted(fitted, state["_model"].trees)
-    arrays = with_prefix(model_arrays(state["_model"]), "trees")
-    description = {
-        "estimator": ESTIMATOR,
-        "parameters": {name: encode_value(value, name, arrays) for name, value in parameters.items()},
-        "fitted": {name: encode_value(value, name, arrays) for name, value in fitted.items()},
-    }
-    arrays["description"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
-    write_arrays(arrays, path)
+    write_estimator(path, IMAGE_ESTIMATOR, parameters, fitted, with_prefix(model_arrays(state["_model"]), "trees"))
 
 
-def restore(kind: Any, arrays: Arrays, source: object) -> Any:
-    """The estimator of class `kind` that `write` turned into these arrays."""
-    try:
-        description = json.loads(arrays["description"].tobytes())
-        if description["estimator"] == ESTIMATOR:
-            parameters, fitted = (
-                {name: decode_value(data, name, arrays) for name, data in dict(description[part]).items()}
-                for part in ("parameters", "fitted")
-            )
-            forest, model = kind(**parameters), checked_model(under_prefix(arrays, "trees"))
-            check_settings(vars(forest))
-            _check_fitted(fitted, model.trees)
-            vars(forest).update(fitted, _model=model)
-            return forest
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-        raise damaged(source, error) from error
-    raise ValueError(f"{source} does not hold an {ESTIMATOR}. Open it with gpuforest.load.")
+def restore(forest: Any, fitted: dict[str, Any], arrays: Arrays) -> Any:
+    """Check what a file held, and give it to a forest that has the file's parameters."""
+    model = checked_model(under_prefix(arrays, "trees"))
+    check_settings(vars(forest))
+    _check_fitted(fitted, model.trees)
+    vars(forest).update(fitted, _model=model)
+    return forest
 
 
 def _check_fitted(fitted: dict[str, Any], trees: Any) -> None:
