@@ -125,9 +125,9 @@ def grow_forest(
 
     def grow_tree(tree: int) -> Model:
         counts = counts_in(bags[tree])
-        starts, n_rows = back_end.to_device(starts_of(counts)), int(counts.sum())
+        starts, n_rows = back_end.xp.asarray(starts_of(counts)), int(counts.sum())
         patches = back_end.pixels.place(images, starts, (seed, tree, FIT_PATCHES), range(n_rows))
-        coded = _code_results(back_end, images, patches, back_end.to_device(tests[tree]))
+        coded = _code_results(back_end, images, patches, back_end.xp.asarray(tests[tree]))
         sampling = plan.plan_sampling(n_rows, 0, None)[0]._replace(weighted=True, weights=np.repeat(bags[tree], counts))
         growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
         (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)

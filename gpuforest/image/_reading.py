@@ -157,12 +157,12 @@ def pack(pictures: Sequence[Picture], back_end: ModuleType) -> Images:
             target /= float(picture.white)
     runs, n_runs = np.concatenate([picture.runs for picture in pictures]), [len(picture.runs) for picture in pictures]
     return Images(
-        pixels=back_end.to_device(pixels),
+        pixels=back_end.xp.asarray(pixels),
         zero=0 if pixels.dtype == np.int16 else 0.0,
-        widths=back_end.to_device(np.array([picture.values.shape[1] for picture in pictures], np.int64)),
-        first_run=back_end.to_device(starts_of(n_runs)),
-        run_corner=back_end.to_device(runs[:, 0] + np.repeat(starts[:-1], n_runs)),
-        run_start=back_end.to_device(starts_of(runs[:, 1])),
+        widths=back_end.xp.asarray(np.array([picture.values.shape[1] for picture in pictures], np.int64)),
+        first_run=back_end.xp.asarray(starts_of(n_runs)),
+        run_corner=back_end.xp.asarray(runs[:, 0] + np.repeat(starts[:-1], n_runs)),
+        run_start=back_end.xp.asarray(starts_of(runs[:, 1])),
     )
 
 
