@@ -34,7 +34,7 @@ def _patch_votes(
     """For each batch of patches: where each image's start in it, the patches, and their votes (patches, classes)."""
     back_end, model, starts = place.back_end, state["_model"], starts_of(counts)
     images, hard, n_threads = pack(pictures, back_end), state["voting"] == "hard", count_threads(state["n_jobs"])
-    tests, held_starts, voters = map(back_end.to_device, (state["_tests"], starts, voters.astype(np.uint8, order="C")))
+    tests, held_starts, voters = map(back_end.xp.asarray, (state["_tests"], starts, voters.astype(np.uint8, order="C")))
     everything, step = range(starts[-1]), max(BATCH_VOTES // model.trees.n_classes, 1)
     for first in everything[::step]:
         numbers = everything[first : first + step]
