@@ -20,7 +20,7 @@ from gpuforest import dask as cluster
 N_PARTITIONS = 8
 ACCURACY_TABLES = ("letter", "adult", "covertype", "california", "noisy")
 # The rows of the generated table in the comparison of accuracy.
-NOISY_ROWS = 200_000
+NOISY_ROWS = 100_000
 SHARES = (0.5, 0.1)
 
 

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 from dask import delayed
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, wait
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -295,15 +295,16 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch, worker_
 
 def test_both_workers_grow_trees_and_nothing_stays_on_the_cluster(client):
     X, y = table()
-    persisted = da.from_array(X, (50, 5)).persist()
+    persisted, known = da.from_array(X, (50, 5)).persist(), client.cluster.scheduler.tasks
+    wait(persisted)
+    before = set(known)
     with get_task_stream() as stream:
         cluster.fit(make(oob_score=True), persisted, y, client=client)
     assert len({task["worker"] for task in stream.data if "grow_trees" in task["key"]}) == 2
     with pytest.raises(ValueError, match="categorical_features must be indices") as _traceback_is_held:
-        cluster.fit(make(categorical_features=[7]), persisted, y)
-    ours = {task["key"] for task in stream.data if isinstance(task["key"], str)}
-    for _ in range(500):
-        if not (left := {key for key in list(client.cluster.scheduler.tasks) if key in ours or "to_host" in key}):
+        cluster.fit(make(categorical_features=[7]), X, y)
+    for _ in range(1000):
+        if not (left := set(known) - before):
             break
         time.sleep(0.01)
     assert not left and np.array_equal(persisted.compute(), X)

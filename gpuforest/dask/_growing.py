@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from distributed import Future
+from distributed import Future, wait
 
 from gpuforest_kernels import plan
 from gpuforest_kernels.columns import Bins, assemble
@@ -79,35 +79,47 @@ class Growers:
         self._joined: dict[str, Future] = {}
 
     def on_all_rows(self, numbers: range, most_trees: int) -> Iterator[tuple[Future, range]]:
-        """Batches as they end. They shrink as the trees run out, so that the workers finish together."""
-        tasks, joined = self._tasks, self._joined
+        """Batches as they end. They shrink as the trees run out, so that the workers finish together.
 
-        def start(worker: str, threads: dict[str, int]) -> tuple[Future, range] | None:
-            nonlocal numbers
-            for lost in joined.keys() - threads.keys():
-                del joined[lost]
-            if not numbers:
-                return None
-            if worker not in joined:
-                joined[worker] = tasks.submit(join_blocks, self._blocks, self._bins, near=worker)
-            rounds = min(-(-len(numbers) // (2 * sum(threads.values()))), max(most_trees // threads[worker], 1))
-            some, numbers = numbers[: rounds * threads[worker]], numbers[rounds * threads[worker] :]
-            inputs = joined[worker], self._bins, self._sampling, self._order
-            return tasks.submit(_grow_trees, *inputs, some, near=worker), some
+        A worker gets one at a time, for all its threads. With one for each, each would need its own copy of the codes.
+        """
+        tasks, running = self._tasks, dict[Future, tuple[str, range]]()
+        while numbers or running:
+            workers = tasks.workers()
+            self._joined = {worker: rows for worker, rows in self._joined.items() if worker in workers}
+            for worker in sorted(workers.keys() - {worker for worker, _ in running.values()}):
+                rounds = min(-(-len(numbers) // (2 * sum(workers.values()))), max(most_trees // workers[worker], 1))
+                if some := numbers[: rounds * workers[worker]]:
+                    running[self._submit_batch(worker, some)], numbers = (worker, some), numbers[len(some) :]
+            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+                yield future, running.pop(future)[1]
 
-        return tasks.in_turns(start, per_thread=False)
+    def _submit_batch(self, worker: str, numbers: range) -> Future:
+        if worker not in self._joined:
+            self._joined[worker] = self._tasks.submit(join_blocks, self._blocks, self._bins, near=worker)
+        inputs = self._joined[worker], self._bins, self._sampling, self._order
+        return self._tasks.submit(_grow_trees, *inputs, numbers, near=worker)
 
     def on_samples(self, numbers: range, bounds: np.ndarray) -> Iterator[tuple[Future, range]]:
-        """Batches of one tree as they end. `bounds` has the first row of each block, and the end of the last."""
-        tasks = self._tasks
+        """Batches of one tree, in rounds of a tree for each thread. `bounds` has the blocks' first rows, and the end.
 
-        def start(worker: str, _: dict[str, int]) -> tuple[Future, range] | None:
-            nonlocal numbers
-            if not numbers:
-                return None
-            one, numbers = numbers[:1], numbers[1:]
-            drawn = tasks.submit(_draw, self._sampling, self._seed, one.start, bounds, near=worker)
-            picks = tasks.map(_pick, self._blocks, tasks.split(drawn, range(len(self._blocks))))
-            return tasks.submit(_grow_tree, picks, self._bins, self._order, one, near=worker), one
-
-        return tasks.in_turns(start, per_thread=True)
+        A round's rows are all picked before it grows. Picks that queued behind a tree would leave workers waiting, or
+        have the scheduler move whole blocks to them.
+        """
+        tasks, pieces = self._tasks, range(len(self._blocks))
+        while numbers:
+            seats = sorted((thread, worker) for worker, count in tasks.workers().items() for thread in range(count))
+            places = {tree: worker for tree, (_, worker) in zip(numbers, seats, strict=False)}
+            draws = [
+                tasks.submit(_draw, self._sampling, self._seed, tree, bounds, near=places[tree]) for tree in places
+            ]
+            picks = [tasks.map(_pick, self._blocks, tasks.split(drawn, pieces)) for drawn in draws]
+            wait([pick for own in picks for pick in own])
+            batches = []
+            for (tree, worker), own in zip(places.items(), picks, strict=True):
+                one = range(tree, tree + 1)
+                batches.append((tasks.submit(_grow_tree, own, self._bins, self._order, one, near=worker), one))
+            del draws, picks, own  # so that each is freed once it has been used
+            numbers = numbers[len(batches) :]
+            wait([future for future, _ in batches])
+            yield from batches

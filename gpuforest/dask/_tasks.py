@@ -1,6 +1,6 @@
 """Handing tasks to `distributed`. Each is a pure function of its inputs, so a lost result can be computed again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import getitem
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
@@ -8,14 +8,13 @@ from weakref import WeakSet
 import dask
 import numpy as np
 from dask.sizeof import sizeof
-from distributed import Client, Future, get_worker, wait
+from distributed import Client, Future, get_worker
 
 from gpuforest_kernels.tables import Model
 
 from .._devices import count_threads
 
 Bundle = TypeVar("Bundle", bound=NamedTuple)
-Label = TypeVar("Label")
 
 # Results that are folded together are taken this many at a time.
 FAN_IN = 16
@@ -89,26 +88,6 @@ class Tasks:
         while not (threads := self.client.nthreads()):
             self.client.wait_for_workers(1)
         return threads
-
-    def in_turns(
-        self, start: Callable[[str, dict[str, int]], tuple[Future, Label] | None], per_thread: bool
-    ) -> Iterator[tuple[Future, Label]]:
-        """Keep one task under way for each worker, or each thread, and yield them as they end.
-
-        `start` gets a worker and the threads of all, and submits the next task if there is one. With all tasks
-        submitted at once, a worker would run one on each thread and fetch the inputs of more, beyond its memory.
-        """
-        running: dict[Future, tuple[tuple[str, int], Label]] = {}
-        while True:
-            workers, taken = self.workers(), {seat for seat, _ in running.values()}
-            seats = [(address, n) for address, threads in workers.items() for n in range(threads if per_thread else 1)]
-            for seat in sorted(set(seats) - taken, key=lambda seat: seat[::-1]):
-                if (task := start(seat[0], workers)) is not None:
-                    running[task[0]] = seat, task[1]
-            if not running:
-                return
-            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
-                yield future, running.pop(future)[1]
 
     def close(self) -> None:
         """Stop and free everything now. After an error, the traceback would keep the futures alive."""
