@@ -7,7 +7,7 @@ from gpuforest_kernels import plan
 from gpuforest_kernels.tables import Growth, Model
 from gpuforest_kernels.timing import stage
 
-from ._growing import Goal, Recipe, grow_to_goal
+from ._growing import VOTED_SHARE, Goal, Recipe, grow_to_goal
 from ._history import ROUND_ATTRIBUTES, rescale_leaves
 from ._inputs import Schema
 from ._model_file.fitted import implied_attributes
@@ -45,7 +45,8 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
             with stage("oob"):
                 # No tree drew a row of zero weight, so its ordinary prediction is out of bag.
                 whole = None if problem.keep is None else site.mean_votes({**settings, **state}, hard)
-                state.update(out_of_bag_attributes(state, problem, site.ballot(hard), forest.oob_score, whole))
+                due = 1 if forest.oob_error_goal is None else VOTED_SHARE
+                state.update(out_of_bag_attributes(state, problem, site.ballot(hard), forest.oob_score, whole, due))
     if earlier is not None and not numbers:
         warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
     if earlier is not None and model is old:  # no tree was added

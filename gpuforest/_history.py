@@ -97,7 +97,8 @@ def lasting_schema(earlier: dict[str, Any] | None, learned: Schema) -> Schema:
         return learned
     _refuse(_change_of_features(earlier["_schema"], learned))
     # Dates and huge integers are counted from an origin, which must stay that of the earlier trees.
-    return learned if learned == earlier["_schema"] else earlier["_schema"]
+    lasting = earlier["_schema"].completed_by(learned)
+    return learned if learned == lasting else lasting
 
 
 def _refuse(change: str | None) -> None:

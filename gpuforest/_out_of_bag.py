@@ -55,14 +55,17 @@ class LocalBallot:
 
 
 def out_of_bag_attributes(
-    state: dict[str, Any], problem: "Problem", ballot: Ballot, scorer: Any, whole: np.ndarray | None
+    state: dict[str, Any], problem: "Problem", ballot: Ballot, scorer: Any, whole: np.ndarray | None, due: float
 ) -> dict[str, Any]:
-    """`whole` has the mean votes of all trees for every row, if the problem leaves some rows out."""
+    """`whole` has the mean votes of all trees for every row, if the problem leaves some rows out.
+
+    It warns if less than the share `due` of the rows has a vote.
+    """
     trees, keep, exponent = state["_model"].trees, problem.keep, state["_target_exponent"]
     losses = ballot.add(state["_model"], range(trees.n_trees))
     totals, n_votes = ballot.totals()
     voted = n_votes > 0
-    if not voted.all():
+    if voted.sum() < due * len(voted):
         warnings.warn(
             f"Some inputs do not have OOB scores: every tree drew {len(voted) - voted.sum():,} of the {len(voted):,} "
             "rows. They are NaN, and left out of oob_score_. More trees would cover them.",

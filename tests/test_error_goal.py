@@ -75,3 +75,9 @@ def test_a_warm_start_notices_other_rows():
 def test_refusals(kind, goal, message):
     with pytest.raises(ValueError, match=message):
         make(kind, oob_error_goal=goal).fit(*table())
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_few_rows_that_a_goal_may_leave_without_a_vote_give_no_warning():
+    forest = make(RandomForestClassifier, n_estimators=50, oob_error_goal=0.9).fit(*table(n_rows=3000))
+    assert np.isnan(forest.oob_decision_function_).any()

@@ -236,3 +236,16 @@ def test_a_fit_keeps_a_subclass_s_attributes_and_drops_its_own_stale_ones():
     forest.set_params(oob_score=False).fit(y[:, None], y)
     assert forest.mean_ == 4.5
     assert not {"feature_names_in_", "oob_score_", "oob_prediction_", "oob_error_curve_"} & vars(forest).keys()
+
+
+def test_a_warm_start_learns_from_a_column_that_was_empty():
+    X, y = table()
+    frame = pd.DataFrame({"noise": X[:, 4], "late": None})
+    forest = make(RandomForestClassifier, n_estimators=1, warm_start=True).fit(frame, y)
+    forest.set_params(n_estimators=9).fit(frame.assign(late=y), y)
+    assert forest.score(frame.assign(noise=0.0, late=y), y) == 1
+
+
+def test_huge_labels_stay_apart_beside_an_output_of_floats():
+    y = pd.DataFrame({"id": 2**60 + np.arange(4), "flag": [0.0, 1.0] * 2})
+    assert make(RandomForestClassifier).fit(np.eye(4), y).classes_[0].tolist() == y["id"].tolist()

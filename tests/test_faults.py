@@ -7,12 +7,16 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest_kernels import model
+from gpuforest_kernels.cpu.runtime import kernel
 from gpuforest_kernels.model import ModelBuilder
 from tests.problems import make, table
 
@@ -135,3 +139,16 @@ def test_decision_path_keeps_to_one_model_if_the_forest_is_refitted_meanwhile():
 
     found, found_starts = forest.decision_path(Refitting())
     assert np.array_equal(found_starts, starts) and (found != expected).nnz == 0
+
+
+def test_racing_processes_do_not_swap_compiled_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    original = model._midways.py_func
+    files = kernel(FunctionType(original.__code__, original.__globals__))._cache._cache_file
+    with monkeypatch.context() as patch:
+        # Each process has read the index before the other wrote it.
+        patch.setattr(files, "_load_index", dict)
+        files.save("float32", "its code")
+        patch.setattr(files, "_save_index", lambda _: None)
+        files.save("float64", "other code")
+    assert files.load("float32") == "its code"

@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .columns import EXACT_INTEGERS, Column, with_gaps
+from .columns import EXACT_INTEGERS, Column, exceeds_float64, is_wide_integer, with_gaps
 from .objects import as_objects, column_of, column_of_distinct
 
 
@@ -147,7 +147,10 @@ def to_numpy(data: Any) -> np.ndarray | None:
     vectors = [_series_to_numpy(series) for series in frame.iter_columns()]
     if not vectors:
         return np.empty(frame.shape)
-    return np.stack(vectors, axis=1)
+    # Beside floats, NumPy would round large integers, and so merge labels.
+    is_mixed = len({vector.dtype for vector in vectors}) > 1
+    is_lossy = is_mixed and any(is_wide_integer(each.dtype) and len(each) and exceeds_float64(each) for each in vectors)
+    return np.stack(vectors, axis=1, dtype=object if is_lossy else None)
 
 
 def _series_to_numpy(series: Any) -> np.ndarray:

@@ -59,6 +59,13 @@ class Schema:
             and np.array_equal(self._origins, other._origins)
         )
 
+    def completed_by(self, other: "Schema") -> "Schema":
+        """This schema, but with the other's kind and origin for each numeric column that was empty."""
+        empty = self._kinds == Kind.NOTHING
+        kinds, origins = np.where(empty, other._kinds, self._kinds), np.where(empty, other._origins, self._origins)
+        levels = {feature: list(numbers) for feature, numbers in self._level_numbers.items()}
+        return Schema(self._names, kinds, origins, levels, self._labels)
+
     def read(self, X: Any, keep: np.ndarray | None = None) -> Matrix:
         """Convert a table, or its rows for which `keep` is true."""
         return self.convert(self.open(X).cells(keep))

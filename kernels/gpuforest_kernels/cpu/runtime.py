@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -30,6 +31,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Numba raises this when it has no writable folder. The kernel then compiles in each process.
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()
+        # Numba numbers a kernel's files. Two processes that save it for different types at once can take the same
+        # number, and one's types then load the other's code ever after.
+        files = dispatcher._cache._cache_file
+        files._data_name = lambda _: files._data_name_pattern.format(number=uuid.uuid4().int >> 80)
     compile_anew = dispatcher._compiler.compile
 
     def announce_and_compile(*signature: Any) -> Any:
