@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
-from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor, _sweep
+from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor, _trials
 from gpuforest._sweep import sweep as sweep_with_bar
 
 RANDOM = np.random.default_rng(0)
@@ -160,7 +160,48 @@ def test_out_of_bag_groups_go_to_a_fit_that_takes_them():
 
     some = np.arange(90) % 2
     expected = forest(oob_score=True, random_state=0).fit(X, Y, some).oob_score_
-    assert sweep(Grouped(20), {}, X, Y, groups=some, repeats=1)["score"] == [expected]
+    for model in (Grouped(20), make_pipeline("passthrough", make_pipeline(Grouped(20)))):
+        assert sweep(model, {}, X, Y, groups=some, repeats=1)["score"] == [expected]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(90) // 2])
+@pytest.mark.parametrize("held", [lambda y: y.astype(object), lambda y: pd.cut(pd.Series(y), 3)])
+def test_folds_are_stratified_however_labels_are_held(held, groups):
+    in_order = np.arange(90) // 30
+    found, expected = (
+        sweep(forest(), {}, X + in_order[:, None], y, cv=3, groups=groups, repeats=1).scores
+        for y in (held(in_order), in_order)
+    )
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize("cv", ["oob", 2])
+def test_scorers_take_numbers_held_as_objects(cv):
+    numbers = pd.Series(1 * (VALUES > 0))
+    found, expected = (sweep(forest(), {}, X, y, cv=cv, scoring="f1") for y in (numbers.astype(object), numbers))
+    assert (found.scores == expected.scores).all()
+
+
+def test_folds_take_outputs_of_different_kinds():
+    both = pd.DataFrame({"sign": Y, "high": X[:, 2] > 0})
+    found, expected = (sweep(forest(), {}, X, both, cv=cv, repeats=1).scores for cv in (2, KFold(2)))
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize("cv", ["oob", 2])
+def test_scorers_take_data_that_is_on_a_gpu(cuda, cv):
+    model, options = forest(n_estimators=2, max_depth=2), {"cv": cv, "scoring": "roc_auc", "repeats": 1}
+    here, there = (sweep(model, {}, xp.asarray(X), xp.asarray(VALUES > 0), **options) for xp in (np, cuda))
+    assert (here.scores == there.scores).all()
+
+
+def test_out_of_bag_a_scorer_gets_row_numbers():
+    def first_half(model, rows, truth):
+        return np.mean((model.predict(rows) == truth)[rows < 45])
+
+    shares = forest(oob_score=True, random_state=0).fit(X, Y).oob_decision_function_
+    expected = np.mean((shares.argmax(axis=1) == (Y == "yes"))[:45])
+    assert sweep(forest(), {}, X, Y, scoring=first_half, repeats=1)["score"] == [expected]
 
 
 def test_a_generator_of_splits_serves_every_setting(fits):
@@ -170,7 +211,7 @@ def test_a_generator_of_splits_serves_every_setting(fits):
 
 def test_one_slow_fit_does_not_set_the_time(monkeypatch):
     seconds = iter([30.0, 1.0, 2.0])
-    monkeypatch.setattr(_sweep, "_out_of_bag", lambda *_: (0.5, 1, next(seconds)))
+    monkeypatch.setattr(_trials, "_out_of_bag", lambda *_: (0.5, 1, next(seconds)))
     assert sweep(forest(), {}, X, Y)["seconds"] == [2.0]
 
 
