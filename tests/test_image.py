@@ -1,9 +1,12 @@
 """The image classifier: against plain arithmetic on pixels, on both devices, and parameter by parameter."""
 
 import copy
+import json
 import pickle
 import tracemalloc
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -16,12 +19,14 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from gpuforest import RandomForestClassifier, load
-from gpuforest._sweep import sweep
+from gpuforest import RandomForestClassifier, load, sweep
+from gpuforest._model_file.storage import FORMAT
 from gpuforest.image import ImageForestClassifier, _growing, _reading, _voting
+from gpuforest.metrics import ClassificationReport
 from gpuforest_kernels import cpu
 from gpuforest_kernels.model_check import model_arrays
 from gpuforest_kernels.rules.pixels import FIT_PATCHES
+from tests.models.make import image_answers
 
 SIZE = 5
 KINDS = ["across", "down", "plain"]
@@ -167,7 +172,20 @@ def test_an_image_that_every_tree_drew_has_no_out_of_bag_vote():
     assert_array_equal(fitted.oob_decision_function_[left_out], fitted.predict_proba(IMAGES)[left_out])
     assert np.isnan(fitted.oob_decision_function_[~left_out]).all()
     assert fitted.oob_score_ == np.mean((fitted.predict(IMAGES) == LABELS)[left_out])
-    assert not hasattr(fitted.set_params(oob_score=False).fit(IMAGES, LABELS), "oob_score_")
+    expected = ClassificationReport.from_labels(LABELS[left_out], fitted.predict(IMAGES)[left_out], labels=KINDS)
+    assert_array_equal(fitted.oob_report_.confusion, expected.confusion)
+    fitted.set_params(oob_score=False).fit(IMAGES, LABELS)
+    assert not hasattr(fitted, "oob_score_") and not hasattr(fitted, "oob_report_")
+
+
+def test_evaluate_lists_every_class():
+    report = forest(20).fit(IMAGES, LABELS).evaluate(NEW_IMAGES[:2], ["across", "across"], [1, 3])
+    assert report.labels.tolist() == KINDS and report.confusion[0].tolist() == [1, 3, 0]
+
+
+def test_weights_in_third_place_are_not_taken_for_groups():
+    with pytest.raises(TypeError, match="positional"):
+        forest().fit(IMAGES, LABELS, np.ones(12))
 
 
 @pytest.mark.parametrize(
@@ -228,7 +246,7 @@ def test_threads_batches_and_other_images_change_nothing(monkeypatch):
     "held",
     [
         *(Image.fromarray, np.asfortranarray, np.ma.MaskedArray, np.ndarray.tolist),
-        *(lambda image: image[..., None], lambda image: image.astype(">u2")),
+        *(lambda image: image[..., None], lambda image: image[None], lambda image: image.astype(">u2")),
     ],
 )
 def test_images_as_users_hold_them(held):
@@ -287,10 +305,46 @@ def test_pickles_copies_clones_and_files(tmp_path):
     expected = fitted.predict_proba(images)
     fitted.save(tmp_path / "model")
     loaded, refitted = load(tmp_path / "model"), clone(fitted).fit(images, LABELS)
-    for twin in (pickle.loads(pickle.dumps(fitted)), copy.deepcopy(fitted), refitted, loaded):
+    joblib.dump(fitted, tmp_path / "dump")
+    mapped = joblib.load(tmp_path / "dump", mmap_mode="r")
+    assert pickle.loads(pickle.dumps(forest())).get_params() == forest().get_params()
+    for twin in (pickle.loads(pickle.dumps(fitted)), copy.deepcopy(fitted), refitted, loaded, mapped):
+        assert str(twin.oob_report_) == str(fitted.oob_report_)
         assert twin.get_params() == fitted.get_params()
         assert_array_equal(twin.predict_proba(images), expected)
         assert_array_equal(twin.oob_decision_function_, fitted.oob_decision_function_)
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_files_of_every_format_still_give_their_answers(number, device):
+    stem = Path(__file__).parent / "models" / f"image-{number}"
+    expected = json.loads(stem.with_suffix(".json").read_text())
+    loaded = load(stem.with_suffix(".forest")).set_params(device=device)
+    assert image_answers(loaded, expected["images"]) == expected
+
+
+def test_a_pickle_names_no_inner_class_and_is_checked():
+    fitted = forest().fit(IMAGES, LABELS)
+    assert b"gpuforest_kernels" not in pickle.dumps(fitted)
+    state, blank = fitted.__getstate__(), forest()
+    del state["attributes"]["max_patches"]
+    blank.set_params(max_patches=1).__setstate__(state)
+    assert blank.get_params() == fitted.get_params()
+    with pytest.raises(ValueError, match="newer"):
+        blank.__setstate__(state | {"format": FORMAT + 1})
+    state["trees"]["nodes"] = state["trees"]["nodes"][:-1]
+    with pytest.raises(ValueError, match="tree"):
+        blank.__setstate__(state)
+
+
+@pytest.mark.parametrize(
+    "change", [{"oob_score_": "1"}, {"oob_decision_function_": np.ones((12, 2))}, {"_oob_cells": np.full((3, 1), 3)}]
+)
+def test_out_of_bag_results_must_match_the_trees(change, tmp_path):
+    fitted = forest(30, oob_score=True).fit(IMAGES, LABELS)
+    vars(fitted).update(change)
+    with pytest.raises(ValueError, match="out-of-bag results"):
+        fitted.save(tmp_path / "model")
 
 
 def test_wrong_files_are_refused(tmp_path):
@@ -307,7 +361,7 @@ def test_wrong_files_are_refused(tmp_path):
 def test_model_selection_takes_masked_images():
     images, patients = with_holes(IMAGES), np.arange(12) // 3
     assert cross_val_score(forest(20), images, LABELS, groups=patients, cv=GroupKFold(2)).min() > 0.8
-    result = sweep(forest(40), {"max_depth": [1, 6]}, images, LABELS, params={"groups": patients}, repeats=1)
+    result = sweep(forest(40), {"max_depth": [1, 6]}, images, LABELS, groups=patients, repeats=1)
     assert result["nodes"][0] == 120 < result["nodes"][1] and result["score"][1] > 0.8
 
 
@@ -349,6 +403,7 @@ def test_bad_images_are_refused_and_the_forest_stays(images, error, words):
         ({}, {"X": [image * np.nan for image in IMAGES]}, "NaN or infinity"),
         ({}, {"y": LABELS[1:]}, "one label for each of the 12 images"),
         ({}, {"y": np.linspace(0, 1, 12)}, "continuous"),
+        ({"oob_score": True}, {"groups": [7] * 12}, "in different groups"),
         ({}, {"groups": [1, 2]}, "groups must hold one label for each"),
         ({}, {"groups": [np.nan, *range(11)]}, "none missing"),
         ({}, {"groups": [None, *"abcdefghijk"]}, "none missing"),

@@ -14,6 +14,8 @@ from .._inputs import to_host
 from .._outputs import check_labels_fit, check_room
 from .._parameters import check_parameter, draw_seed
 from .._targets import read_targets
+from ..metrics import ClassificationReport
+from ..metrics._counting import Cells, count_labels, count_pairs
 from . import _files
 from ._growing import draw_bags, grow_forest
 from ._reading import RESCALED, Grey, Picture, read_for_map, read_images
@@ -65,6 +67,8 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         With `oob_score`: the out-of-bag accuracy over images.
     oob_decision_function_ : array of shape (n_images, n_classes)
         With `oob_score`: class shares from the trees that left each image out, or NaN if none did.
+    oob_report_ : metrics.ClassificationReport
+        With `oob_score`: the report on the images that `oob_score_` counts.
     """
 
     def __init__(
@@ -93,7 +97,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -114,7 +118,10 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         pictures, depth = read_images(X, size, RESCALED if settings["rescale"] else None)
         labels, classes = _read_labels(y, len(pictures))
         seed = draw_seed(settings["random_state"])
-        bags = draw_bags(_read_groups(groups, len(pictures)), seed, n_trees, settings["bootstrap"])
+        groups = _read_groups(groups, len(pictures))
+        if settings["oob_score"] and not groups.any():
+            raise ValueError("oob_score needs at least two images, in different groups, so that one can be left out.")
+        bags = draw_bags(groups, seed, n_trees, settings["bootstrap"])
         tests = draw_tests(seed, n_trees, int(settings["n_tests"]), kinds_of(settings["tests"]), size)
         model, device = grow_forest(settings, pictures, labels, bags, tests, seed)
         state = {name: value for name, value in vars(self).items() if name not in _files.OUT_OF_BAG}
@@ -152,6 +159,21 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         float64 array of shape (n_images, n_classes)
         """
         return image_shares(*self._read(X))
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> ClassificationReport:
+        """Predict these images, and report how well that went.
+
+        Parameters
+        ----------
+        X : list of 2-D arrays, or array of shape (n_images, height, width)
+        y : array-like of shape (n_images,)
+        sample_weight : array-like of shape (n_images,), optional
+
+        Returns
+        -------
+        metrics.ClassificationReport
+        """
+        return ClassificationReport(*count_labels(y, self.predict(X), sample_weight, vars(self)["classes_"]))
 
     def class_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
         """The class of the patch around each pixel of one image, which is read a tile at a time.
@@ -215,6 +237,21 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return len(vars(self)["_model"].trees.nodes)
 
+    @property
+    def oob_report_(self) -> ClassificationReport:
+        """The report on the out-of-bag predictions."""
+        state = self.__dict__
+        if "_oob_cells" not in state:
+            raise AttributeError("This forest has no oob_report_. Fit it with oob_score=True.")
+        return ClassificationReport(state["classes_"], Cells(*state["_oob_cells"]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _files.get_state(self.__dict__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle lacks the parameters that came later.
+        self.__dict__ = vars(ImageForestClassifier()) | _files.attributes_in(state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
@@ -277,5 +314,9 @@ def _out_of_bag(shares: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
             "images. They are NaN, and left out of oob_score_. More trees would cover them.",
             stacklevel=3,
         )
-    right = shares[voted].argmax(axis=1) == labels[voted]
-    return {"oob_decision_function_": shares, "oob_score_": float(right.mean()) if voted.any() else float("nan")}
+    true, predicted = labels[voted], shares[voted].argmax(axis=1)
+    return {
+        "oob_decision_function_": shares,
+        "oob_score_": float(np.mean(true == predicted)) if voted.any() else float("nan"),
+        "_oob_cells": np.array(count_pairs(true, predicted, shares.shape[1], None), np.int64),
+    }

@@ -1,4 +1,4 @@
-"""An image classifier in a model file."""
+"""An image classifier in a model file or a pickle."""
 
 import os
 from typing import Any
@@ -9,12 +9,13 @@ from gpuforest_kernels.model_check import checked_model, model_arrays, require
 from gpuforest_kernels.rules.pixels import OFFSET_BITS, OFFSET_MASK
 
 from .._model_file.forests import IMAGE_ESTIMATOR, write_estimator
+from .._model_file.storage import FORMAT, check_format
 from .._model_file.values import Arrays, under_prefix, with_prefix
 from ._settings import check_settings
 
 # A file sets no attribute but these, so it cannot shadow a method.
 ALWAYS = {"_seed", "_tests", "_patch_size", "_depth", "classes_", "device_"}
-OUT_OF_BAG = {"oob_score_", "oob_decision_function_"}
+OUT_OF_BAG = {"oob_score_", "oob_decision_function_", "_oob_cells"}
 
 
 def write(parameters: dict[str, Any], state: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -32,6 +33,19 @@ def restore(forest: Any, fitted: dict[str, Any], arrays: Arrays) -> Any:
     _check_fitted(fitted, model.trees)
     vars(forest).update(fitted, _model=model)
     return forest
+
+
+def get_state(attributes: dict[str, Any]) -> dict[str, Any]:
+    """What pickle keeps: the trees as a file holds them, and every other attribute as it is."""
+    others = {name: value for name, value in attributes.items() if name != "_model"}
+    trees = {"trees": model_arrays(attributes["_model"])} if "_model" in attributes else {}
+    return {"format": FORMAT, "attributes": others, **trees}
+
+
+def attributes_in(state: dict[str, Any]) -> dict[str, Any]:
+    """The reverse of `get_state`."""
+    check_format("The pickled forest", state.get("format"))
+    return state["attributes"] | ({"_model": checked_model(state["trees"])} if "trees" in state else {})
 
 
 def _check_fitted(fitted: dict[str, Any], trees: Any) -> None:
@@ -52,3 +66,19 @@ def _check_fitted(fitted: dict[str, Any], trees: Any) -> None:
     )
     offsets = tests[..., None] >> np.arange(4) * OFFSET_BITS & OFFSET_MASK
     require(offsets.max() < size, "a test reads outside the patch")
+    if "oob_score_" in fitted:
+        _check_out_of_bag(fitted, trees.n_classes)
+
+
+def _check_out_of_bag(fitted: dict[str, Any], n_classes: int) -> None:
+    shares, cells = fitted["oob_decision_function_"], fitted["_oob_cells"]
+    require(
+        type(fitted["oob_score_"]) is float
+        and isinstance(shares, np.ndarray)
+        and (shares.dtype, shares.shape[1:]) == (np.float64, (n_classes,))
+        and isinstance(cells, np.ndarray)
+        and (cells.dtype, cells.shape[:-1]) == (np.int64, (3,))
+        and (cells >= 0).all()
+        and (cells[:2] < n_classes).all(),
+        "its out-of-bag results do not match its trees",
+    )

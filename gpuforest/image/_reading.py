@@ -90,8 +90,10 @@ def _as_grey(image: Any, name: str, patch_size: int, layout: str) -> Grey:
     values = to_host(image.data if np.ma.isMaskedArray(image) else image)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"{name} holds {values.dtype}, not real numbers. {layout} Read files into arrays first.")
-    if values.shape[2:] == (1,):
-        values, hidden = values[..., 0], None if hidden is None else hidden[..., 0]
+    # One channel comes last in Keras, and first in PyTorch.
+    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+        channel = 2 if values.shape[2] == 1 else 0
+        values, hidden = values.squeeze(channel), None if hidden is None else hidden.squeeze(channel)
     if values.ndim > 2:
         raise ValueError(f"{name} has the shape {values.shape}. {layout} Make colour images grey.")
     if values.ndim < 2:

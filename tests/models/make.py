@@ -1,14 +1,17 @@
-"""Write a tiny model of the current file format, and its answers: `python -m tests.models.make`.
+"""Write tiny models of the current file format, and their answers: `python -m tests.models.make`.
 
 Run it once for each new format. The files of earlier formats stay, since they show that those still load.
 """
 
 import json
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gpuforest._model_file.storage import FORMAT
+from gpuforest.image import ImageForestClassifier
 from tests.tree_tables import fit_kind, new_rows
 
 MODELS = {
@@ -29,15 +32,40 @@ def answers(forest, rows):
     }
 
 
+def image_answers(forest, images):
+    return {
+        "images": images,
+        "predictions": forest.predict(images).tolist(),
+        "shares": forest.predict_proba(images).tolist(),
+        "map": forest.class_map(images[0]).tolist(),
+        "oob_confusion": forest.oob_report_.confusion.tolist(),
+    }
+
+
+def table_model(kind, parameters):
+    forest = fit_kind(kind, 150, **parameters)[0]
+    return forest, answers(forest, json.loads(new_rows(30).to_json(orient="values")))
+
+
+def image_model():
+    """It votes on a sample of the patches, so its answers also show that those are still drawn the same way."""
+    random, kinds = np.random.default_rng(0), np.arange(12) % 2
+    images = [40 * (np.indices((7, 8))[kind] % 2) + random.integers(0, 90, (7, 8), np.int64) for kind in kinds]
+    forest = ImageForestClassifier(12, patch_size=3, n_tests=6, max_depth=3, predict_patches=9, oob_score=True)
+    forest.set_params(random_state=0).fit(images[:8], np.array(["across", "down"])[kinds[:8]])
+    return forest, image_answers(forest, [image.tolist() for image in images[8:]])
+
+
 def main():
-    rows = json.loads(new_rows(30).to_json(orient="values"))
-    for name, (kind, parameters) in MODELS.items():
+    makers = {name: partial(table_model, *recipe) for name, recipe in MODELS.items()} | {"image": image_model}
+    for name, make in makers.items():
         stem = Path(__file__).parent / f"{name}-{FORMAT}"
         if stem.with_suffix(".forest").exists():
-            raise SystemExit(f"{stem.name}.forest exists. It stands for files that users have, so it must not change.")
-        forest = fit_kind(kind, 150, **parameters)[0]
+            print(f"{stem.name}.forest stays as it is, since it stands for files that users have.")
+            continue
+        forest, found = make()
         forest.save(stem.with_suffix(".forest"))
-        stem.with_suffix(".json").write_text(json.dumps(answers(forest, rows)) + "\n")
+        stem.with_suffix(".json").write_text(json.dumps(found) + "\n")
 
 
 if __name__ == "__main__":
