@@ -174,8 +174,8 @@ def measure_setting(study: Study, effort: Effort, region: str = SWEPT_REGION, **
     images = in_region(study.films, region, SWEPT["patch_size"])
     forest = ImageForestClassifier(effort.sweep_trees, n_jobs=1, device="cpu", **SWEPT)
     forest.set_params(**{"fit_patches": effort.patches, "predict_patches": effort.patches} | setting)
-    began, by_patient = time.process_time(), {"groups": study.patients}
-    result = sweep(forest, {}, images, study.densities, params=by_patient, repeats=effort.repeats, progress=False)
+    began = time.process_time()
+    result = sweep(forest, {}, images, study.densities, groups=study.patients, repeats=effort.repeats, progress=False)
     seconds = (time.process_time() - began) / effort.repeats
     return {measure: float(result[measure][0]) for measure in MEASURES} | {"seconds": seconds}
 
@@ -207,10 +207,7 @@ def sweep_table(sweeps: dict[str, Sweep]) -> str:
 def draw_sweeps(sweeps: dict[str, Sweep], path: Path) -> None:
     figure = Figure(figsize=(13, 7.5), layout="constrained")
     for ax, (name, result) in zip(figure.subplots(1, len(sweeps)), sweeps.items(), strict=True):
-        lowest = plot.sweep(result, name, ax).child_axes[-1]
-        lowest.set_ylabel("CPU seconds")
-        for label in lowest.get_xticklabels():
-            label.set(rotation=35, ha="right", rotation_mode="anchor")
+        plot.sweep(result, name, ax).child_axes[-1].set_ylabel("CPU seconds")
     save_small(figure, path)
 
 

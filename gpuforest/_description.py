@@ -9,7 +9,7 @@ from gpuforest_kernels.paths import paths
 from gpuforest_kernels.tables import Model
 
 from ._devices import count_threads
-from ._display import Displayed, Table, format_number, shorten
+from ._display import Displayed, Table, format_number, shorten, shorten_all
 from ._history import N_ROWS
 from ._importance import feature_importances
 from .metrics._regression import R2
@@ -93,11 +93,9 @@ def _settings(state: dict[str, Any]) -> list[list[str]]:
 def _top_features(state: dict[str, Any], sample: Model) -> list[list[str]]:
     importances = feature_importances(sample, state["_entropy"], count_threads(state["n_jobs"]))
     names = state["_schema"].names
-    return [
-        [f"feature_{feature}" if names is None else shorten(names[feature]), f"{importances[feature]:.4f}"]
-        for feature in np.argsort(-importances, kind="stable")[:TOP_FEATURES]
-        if importances[feature] > 0
-    ]
+    top = [feature for feature in np.argsort(-importances, kind="stable")[:TOP_FEATURES] if importances[feature] > 0]
+    shown = shorten_all(f"feature_{feature}" if names is None else names[feature] for feature in top)
+    return [[name, f"{importances[feature]:.4f}"] for name, feature in zip(shown, top, strict=True)]
 
 
 def _out_of_bag(state: dict[str, Any]) -> list[list[str]]:

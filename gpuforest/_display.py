@@ -2,9 +2,12 @@
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from html import escape
+from itertools import zip_longest
 from numbers import Integral
+from typing import Any
 
 DASH = "-"
 LONGEST_NAME = 40
@@ -19,10 +22,31 @@ def format_number(value: float) -> str:
     return f"{value + 0.0:,.4f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.3e}"
 
 
-def shorten(name: object) -> str:
+def shorten(name: object, longest: int = LONGEST_NAME, gap: str = "...") -> str:
     """A label or name as text. A long one loses its middle, since names often differ only at one end."""
-    text, kept = str(name), (LONGEST_NAME - 3) // 2
-    return text if len(text) <= LONGEST_NAME else f"{text[:kept]}...{text[-kept:]}"
+    text, kept = str(name), longest - len(gap)
+    return text if len(text) <= longest else f"{text[: (kept + 1) // 2]}{gap}{text[len(text) - kept // 2 :]}"
+
+
+def shorten_all(names: Iterable[object], longest: int = LONGEST_NAME, gap: str = "...") -> list[str]:
+    """Names that differ only in the middle keep the place where they first do. If that fails, they get numbers."""
+    texts = list(map(str, names))
+    alike: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        alike.setdefault(shorten(text, longest, gap), []).append(text)
+    head, short = longest // 4, {}
+    room = longest - head - 2 * len(gap)
+    for plain, group in alike.items():
+        n_shared = next((i for i, letters in enumerate(zip_longest(*group)) if len(set(letters)) > 1), 0)
+        start = max(n_shared - room // 4, head)
+        for text in group:
+            short[text] = plain if len(group) == 1 else f"{text[:head]}{gap}{text[start : start + room]}{gap}"
+    uses = Counter(short.values())
+    for number, (text, cut) in enumerate(short.items(), 1):
+        if uses[cut] > 1:
+            mark = f" #{number}"
+            short[text] = cut[: longest - len(mark)] + mark
+    return [short[text] for text in texts]
 
 
 class Table:
@@ -63,6 +87,14 @@ class Displayed:
         tables = "".join(f'<div style="margin-bottom:1em">{table.html()}</div>' for table in self._tables())
         # Without these classes, Jupyter would typeset what lies between two dollar signs in a label.
         return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'
+
+
+class ByOutput(Displayed, list[Any]):
+    """A list of results, one for each output, which print under each other."""
+
+    def _tables(self) -> list[Table]:
+        headed = ([Table([], [], f"Output {output}"), *result._tables()] for output, result in enumerate(self))
+        return [table for tables in headed for table in tables]
 
 
 def _visible(text: str) -> str:

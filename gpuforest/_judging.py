@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._display import ByOutput
 from .metrics import ClassificationReport, RegressionReport
 from .metrics._counting import Cells, count_labels
 from .metrics._vectors import as_array, read_weights
@@ -58,4 +59,4 @@ def _classes(state: dict[str, Any]) -> list[np.ndarray]:
 
 
 def _alone_if_single(reports: list[Any]) -> Any:
-    return reports[0] if len(reports) == 1 else reports
+    return reports[0] if len(reports) == 1 else ByOutput(reports)

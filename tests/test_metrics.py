@@ -325,3 +325,12 @@ def test_bad_input_on_a_gpu_is_refused(cuda):
 def test_the_benchmark_runs(device, capsys):
     benchmark.main(["--quick", "--device", device])
     assert capsys.readouterr().out.count("x ") == (7 if device == "cpu" else 2)
+
+
+@pytest.mark.parametrize("n_others", [0, 50])
+def test_long_labels_that_differ_in_the_middle_print_apart(n_others):
+    upper, lower = (f"Malignant neoplasm of the {lobe} lobe, left bronchus or lung" for lobe in ("upper", "lower"))
+    others = list(map(str, range(n_others)))
+    report = ClassificationReport.from_labels([upper, upper, lower, lower, *others], [lower] * 4 + others)
+    matrix, classes, _ = str(report).split("\n\n")
+    assert all(lobe in table for lobe in ("upper", "lower") for table in (matrix, classes))

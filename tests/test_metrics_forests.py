@@ -27,7 +27,7 @@ Y = np.digitize(X[:, 0] + X[:, 1], [-1, 1])
 
 
 def listed(reports):
-    return reports if isinstance(reports, list) else [reports]
+    return list(reports) if isinstance(reports, list) else [reports]
 
 
 def plain_reports(forest, y, predicted, weights=None):
@@ -186,3 +186,11 @@ def test_a_bad_summary_is_refused(kind, place, value, tmp_path):
     for changed in (arrays | {"_oob_summary": summary}, *(described(arrays, change) for change in changes)):
         with pytest.raises(ValueError, match=r"damaged.*out-of-bag"):
             load(seal(changed, path))
+
+
+def test_the_reports_of_several_outputs_print_under_each_other():
+    both = np.column_stack([Y, Y > 0])
+    reports = RandomForestClassifier(5, random_state=0).fit(X, both).evaluate(X, both)
+    assert str(reports) == f"Output 0\n\n{reports[0]}\n\nOutput 1\n\n{reports[1]}"
+    assert "Output 1" in reports._repr_html_()
+    assert str(pickle.loads(pickle.dumps(reports))) == str(reports)

@@ -20,7 +20,7 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor, plot
 from gpuforest._oob_importance import Importance
 from gpuforest._sweep import MEASURES, Sweep, sweep
 from gpuforest.metrics import ClassificationReport
-from gpuforest.plot._canvas import plain_number, shorten
+from gpuforest.plot._canvas import plain_number, shorten, shorten_all
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 3)).astype(np.float32)
@@ -113,6 +113,43 @@ def test_a_shortened_label_is_one_line_within_its_limit(label, longest):
     assert short == label or len(label) > longest or not label.isprintable()
 
 
+@given(st.lists(st.text("ab", max_size=60), max_size=12), st.integers(18, 40))
+def test_labels_that_differ_still_do_when_shortened(middles, longest):
+    labels = [f"{'<' * 20}{middle}{'>' * 20}" for middle in middles]
+    short = shorten_all(labels, longest)
+    assert len(set(short)) == len(set(labels)) == len(set(zip(short, labels, strict=True)))
+    assert all(len(text) <= longest for text in short)
+
+
+@pytest.mark.parametrize("chart", ["importance", "oob_curve", "confusion", "embedding", "sweep"])
+def test_labels_that_differ_in_the_middle_keep_it(chart):
+    lobes = ["upper", "lower", "middle"]
+    ax = draw(chart, [f"Malignant neoplasm of {lobe} lobe, left bronchus or lung" for lobe in lobes])
+    written = " ".join(texts(ax.findobj(Text)))
+    assert all(lobe in written for lobe in lobes)
+
+
+def test_a_trees_features_that_differ_in_the_middle_keep_it():
+    frame = pd.DataFrame(X[:, :2], columns=[f"temperature_of_the_{side}_bearing_mean_24h" for side in ("fore", "aft")])
+    written = " ".join(texts(plot.tree(one_tree(frame, Y)).texts))
+    assert "fore" in written and "aft" in written
+
+
+@pytest.mark.parametrize("values", [[1, 2, 5, 10, 20, 50, 100, 200, 500], ["squared_error", "friedman_mse"], range(30)])
+def test_a_sweeps_values_do_not_overlap_in_narrow_axes(values):
+    figure = Figure((11, 6), layout="constrained")
+    lowest = [plot.sweep(sweep_of(a=values), ax=ax).child_axes[-1] for ax in figure.subplots(1, 4)]
+    figure.draw_without_rendering()
+    for panel in lowest:
+        for left, right in itertools.pairwise(panel.get_xticklabels()):
+            if left.get_rotation() % 90:
+                pitch = np.ptp(panel.transData.transform([left.get_position(), right.get_position()])[:, 0])
+                assert pitch * np.sin(np.radians(left.get_rotation())) * 72 / figure.dpi > left.get_fontsize()
+            else:
+                assert not left.get_window_extent().overlaps(right.get_window_extent())
+    assert plot.sweep(sweep_of(a=values)).child_axes[-1].get_xticklabels()[0].get_rotation() == 0
+
+
 def test_importance_ranks_bars_with_their_errors():
     mean = np.zeros(20_000)
     mean[[7, 19_999, 3]] = 0.3, 0.6, 0.1
@@ -187,6 +224,8 @@ def test_embedding_takes_numbers_gaps_or_no_labels():
     assert dots.colorbar and len(dots.get_offsets()) == 120
     assert dots.get_array().count() == Y.sum() and np.ma.allequal(dots.get_array(), dots.get_offsets()[:, 0])
     assert texts(plot.embedding(X[:3], ["a", None, "a"]).get_legend().texts) == ["None", "a"]
+    assert texts(plot.embedding(X[:2], np.array([10, 9], object)).get_legend().texts) == ["9", "10"]
+    assert plot.embedding(X, X[:, 0].astype(object)).collections[0].colorbar
     assert plot.embedding(X.tolist()).get_legend() is None
 
 

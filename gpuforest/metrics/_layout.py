@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._display import Table, format_number, shorten
+from .._display import Table, format_number, shorten_all
 
 if TYPE_CHECKING:
     from ._classification import ClassificationReport
@@ -48,7 +48,7 @@ def _matrix(report: "ClassificationReport") -> Table | None:
     def headed(columns: list[str], rows: list[str]) -> Table:
         return Table([CORNER, *columns], ([name, *row] for name, row in zip(rows, counts, strict=True)), "Confusion")
 
-    names = list(map(shorten, report.labels))
+    names = shorten_all(report.labels)
     table = headed(names, names)
     if _width(table) > COMFORTABLE_WIDTH:
         marks = [f"#{number + 1}" for number in range(len(names))]
@@ -60,9 +60,10 @@ def _mistakes(report: "ClassificationReport", counted: str) -> Table:
     true, predicted, counts = report._cells
     wrong = np.flatnonzero(true != predicted)
     worst = wrong[np.argsort(-counts[wrong], kind="stable")[:MOST_MISTAKES]]
+    names = shorten_all(report.labels[np.concatenate([true[worst], predicted[worst]])])
     return Table(
         ["true", "predicted", counted],
-        ([*map(shorten, report.labels[[true[cell], predicted[cell]]]), _count(counts[cell])] for cell in worst),
+        ([names[i], names[len(worst) + i], _count(counts[cell])] for i, cell in enumerate(worst)),
         "Commonest mistakes" if len(worst) else "No mistakes",
         f"The confusion matrix of {len(report.labels):,} classes is too wide to print.",
     )
@@ -71,12 +72,8 @@ def _mistakes(report: "ClassificationReport", counted: str) -> Table:
 def _classes(report: "ClassificationReport", scores: dict[str, Any], averages: dict[str, dict[str, Any]]) -> Table:
     shown = np.sort(np.argsort(-report.support, kind="stable")[:MOST_CLASSES])
     rows = [
-        [
-            shorten(report.labels[i]),
-            *(format_number(column[i]) for column in scores.values()),
-            _count(report.support[i]),
-        ]
-        for i in shown
+        [name, *(format_number(column[i]) for column in scores.values()), _count(report.support[i])]
+        for i, name in zip(shown, shorten_all(report.labels[shown]), strict=True)
     ]
     rows += [[name, *map(format_number, means.values()), ""] for name, means in averages.items()]
     note = f"The {len(shown)} largest of {len(report.labels):,} classes. The averages and to_dict() cover them all."

@@ -10,10 +10,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from .. import _display
+
 # For every text that comes from the user. Otherwise "$5 to $10" would be typeset as a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LABEL = 36
 LEGEND_ROWS = 15
+# The width of a digit, as a share of the font's size.
+DIGIT = 0.64
 
 _PAIRS, _SHADES = (colormaps[name](np.arange(20)) for name in ("tab20", "tab20b"))
 # Strong colours first, so that a few classes get those that are easiest to tell apart.
@@ -45,12 +49,14 @@ def size_in_points(ax: Axes) -> np.ndarray:
     return np.array(ax.bbox.size) * 72 / figure.dpi
 
 
+def shorten_all(labels: Iterable[Any], longest: int = LONGEST_LABEL) -> list[str]:
+    """One line each. Labels that differ still do."""
+    texts = _display.shorten_all(labels, longest, "…")
+    return ["".join(letter if letter.isprintable() else " " for letter in text) for text in texts]
+
+
 def shorten(label: Any, longest: int = LONGEST_LABEL) -> str:
-    """One line. A long label loses its middle, since names that are alike mostly differ at one end."""
-    text = str(label)
-    if len(text) > longest:
-        text = f"{text[: longest // 2]}…{text[len(text) - (longest - 1) // 2 :]}"
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return shorten_all([label], longest)[0]
 
 
 def percent(share: float) -> str:

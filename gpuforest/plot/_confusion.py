@@ -6,12 +6,10 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import PercentFormatter
 
 from ..metrics import ClassificationReport
-from ._canvas import axes_or_new, inches_for, name_ticks, percent, require, shorten, size_in_points
+from ._canvas import DIGIT, axes_or_new, inches_for, name_ticks, percent, require, shorten_all, size_in_points
 
 MOST_CLASSES, MOST_LABELS = 2_000, 40
 SMALLEST_FONT = 4
-# The width of a digit, as a share of the font's size.
-DIGIT = 0.64
 
 
 def confusion(report: ClassificationReport, ax: Axes | None = None, *, normalize: bool = False) -> Axes:
@@ -32,7 +30,7 @@ def confusion(report: ClassificationReport, ax: Axes | None = None, *, normalize
     require(report, ClassificationReport, "plot.confusion takes one ClassificationReport, such as forest.oob_report_")
     if len(report.labels) > MOST_CLASSES:
         raise ValueError(f"A chart holds {MOST_CLASSES:,} classes, and this report has {len(report.labels):,}.")
-    counts, labels = report.confusion, [shorten(label, 24) for label in report.labels]
+    counts, labels = report.confusion, shorten_all(report.labels, 24)
     totals = counts.sum(axis=1, keepdims=True)
     shares = counts / np.where(totals > 0, totals, 1)
 

@@ -1,5 +1,6 @@
 """Rows as points in the plane."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from .._inputs import to_host
-from ._canvas import COLOURS, GREY, add_legend, axes_or_new, legend_width, shorten
+from ._canvas import COLOURS, GREY, add_legend, axes_or_new, legend_width, shorten_all
 
 # Of more points than this, only one is drawn in each cell of a grid that has CELLS cells a side.
 MOST_POINTS = 50_000
@@ -42,7 +43,10 @@ def embedding(points: Any, labels: Any = None, ax: Axes | None = None) -> Axes:
         labels = to_host(labels)
         if labels.shape != (len(points),):
             raise ValueError(f"labels must have shape ({len(points)},), one for each point, not {labels.shape}.")
-        values, codes, counts = _distinct(labels)
+        if labels.dtype == object:
+            # Numbers must sort as numbers. Other objects may not sort together, such as strings and None.
+            labels = np.array(labels.tolist()) if all(isinstance(each, Real) for each in labels) else labels.astype(str)
+        values, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         if labels.dtype.kind in "iuf" and len(values) > len(COLOURS):
             finite = values[np.isfinite(values)]
             style = {"c": labels[shown], "vmin": finite[0], "vmax": finite[-1], "plotnonfinite": True}
@@ -88,17 +92,12 @@ def _visible_rows(points: np.ndarray) -> np.ndarray:
     return order[np.sort(topmost[topmost >= 0])]
 
 
-def _distinct(labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    # Objects may be of types that do not sort together, such as strings and None.
-    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True, return_counts=True)
-
-
 def _key(values: np.ndarray, counts: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The legend's names and colours, and the place of each value among them."""
     if len(values) <= len(COLOURS):
-        return [shorten(value, 28) for value in values], COLOURS[: len(values)], np.arange(len(values))
+        return shorten_all(values, 28), COLOURS[: len(values)], np.arange(len(values))
     common = np.sort(np.argsort(-counts, kind="stable")[: len(COLOURS) - 1])
     places = np.full(len(values), len(common))
     places[common] = np.arange(len(common))
-    names = [*(shorten(value, 28) for value in values[common]), f"{len(values) - len(common):,} others"]
+    names = [*shorten_all(values[common], 28), f"{len(values) - len(common):,} others"]
     return names, np.vstack([COLOURS[:-1], GREY]), places

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from sklearn.utils import check_scalar
 
 from .._oob_importance import Importance
-from ._canvas import axes_or_new, inches_for, light_frame, name_ticks, require, shorten, size_in_points
+from ._canvas import axes_or_new, inches_for, light_frame, name_ticks, require, shorten_all, size_in_points
 
 MOST_BARS = 200
 
@@ -39,7 +39,7 @@ def importance(result: Importance, ax: Axes | None = None, *, top: int = 20, rel
             lengths, errors = result.relative[shown], errors / np.maximum(result.mean, 0).sum()
     elif np.isinf(lengths).any():
         raise ValueError("These importances are too large for a float. Pass relative=True to show their shares.")
-    names = [shorten(name) for name in result.names[shown]]
+    names = shorten_all(result.names[shown])
 
     ax = axes_or_new(ax, 5 + inches_for(names), 1.1 + 0.22 * len(names))
     errors = np.where(np.isfinite(errors), errors, np.nan)

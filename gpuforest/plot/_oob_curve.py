@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import is_regressor
 
 from .._trials import last_step
-from ._canvas import add_legend, axes_or_new, legend_width, light_frame, shorten
+from ._canvas import add_legend, axes_or_new, legend_width, light_frame, shorten_all
 
 
 def oob_curve(forest: Any, ax: Axes | None = None) -> Axes:
@@ -32,7 +32,7 @@ def oob_curve(forest: Any, ax: Axes | None = None) -> Axes:
             raise ValueError(f"This {type(each).__name__} has no oob_error_curve_. Fit a forest with oob_score=True.")
     if len(set(map(is_regressor, forests))) > 1:
         raise ValueError("The errors of classifiers and regressors have different units. Chart them apart.")
-    names = [shorten(name) for name in named]
+    names = shorten_all(named)
 
     ax = axes_or_new(ax, 6 + legend_width(names), 3.8)
     lines = [

@@ -1,6 +1,8 @@
 """A sweep's measures against one parameter."""
 
+import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +11,7 @@ from matplotlib.lines import Line2D
 from .._sweep import MEASURES, Sweep, setting_text
 from ._canvas import (
     COLOURS,
+    DIGIT,
     LITERAL,
     add_legend,
     axes_or_new,
@@ -18,11 +21,14 @@ from ._canvas import (
     plain_number,
     require,
     shorten,
+    shorten_all,
+    size_in_points,
 )
 
 MOST_TICKS = 20
-# So many characters fit side by side under a chart.
-LINE = 56
+LONGEST_TITLE = 56
+# In points: the font of the values, and about what the labels to the left of a panel take.
+FONT, LEFT_LABELS = 10, 85
 
 
 def sweep(result: Sweep, parameter: str | None = None, ax: Axes | None = None, *, measure: str | None = None) -> Axes:
@@ -55,7 +61,7 @@ def sweep(result: Sweep, parameter: str | None = None, ax: Axes | None = None, *
     along = texts.pop(parameter)
     ticks = _in_order(dict(zip(along, result[parameter], strict=True)))
     places = np.array([ticks.index(text) for text in along])
-    others = {name: column for name, column in texts.items() if len(set(column)) > 1}
+    others = {name: shorten_all(column, 22) for name, column in texts.items() if len(set(column)) > 1}
     lines: dict[tuple[str, ...], list[int]] = {}
     for index in range(len(along)):
         lines.setdefault(tuple(column[index] for column in others.values()), []).append(index)
@@ -64,23 +70,39 @@ def sweep(result: Sweep, parameter: str | None = None, ax: Axes | None = None, *
             f"The parameters other than {parameter} make {len(lines)} lines, and a chart holds {len(COLOURS)}. "
             "Use pandas.DataFrame(result) to chart a part."
         )
-    names = [", ".join(shorten(text, 22) for text in key) for key in lines if key]
+    names = [", ".join(key) for key in lines if key]
 
     ax = axes_or_new(ax, 6 + legend_width(names), 4 if measure else 7.5)
     panels = {measure: ax} if measure else dict(zip(MEASURES, _stack(ax, len(MEASURES)), strict=True))
     for name, panel in panels.items():
         _draw(panel, result, name, places, list(lines.values()))
         panel.set_xlim(-0.5, len(ticks) - 0.5)
-    ticks = [shorten(tick, 24) for tick in ticks]
-    crowded = (max(map(len, ticks)) + 1) * min(len(ticks), MOST_TICKS) > LINE
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    name_ticks(panel.xaxis, ticks, MOST_TICKS, **slant)
-    panel.set_xlabel(shorten(parameter, LINE), **LITERAL)
-    ax.set_title(shorten(result.scored_by, LINE), fontsize="medium", **LITERAL)
+    panel.set_xlabel(shorten(parameter, LONGEST_TITLE), **LITERAL)
+    ax.set_title(shorten(result.scored_by, LONGEST_TITLE), fontsize="medium", **LITERAL)
     if names:
         handles = [Line2D([], [], color=colour, marker="o", markersize=4) for colour in COLOURS[: len(names)]]
         add_legend(ax, handles, names, ",\n".join(map(shorten, others)))
+    _name_values(panel, shorten_all(ticks, 24), _width_left(ax, 72 * legend_width(names)))
     return ax
+
+
+def _width_left(ax: Axes, legend: float) -> float:
+    """In points, once the charts beside this one, which may not be drawn yet, have taken as much for their labels."""
+    width = size_in_points(ax)[0]
+    if cell := ax.get_subplotspec():
+        share = len(cell.colspan) / cell.get_gridspec().ncols
+        width = min(width, max(share * ax.figure.bbox.width * 72 / ax.figure.dpi - LEFT_LABELS - legend, width / 3))
+    return width
+
+
+def _name_values(panel: Axes, values: list[str], width: float) -> None:
+    """Level if they fit, else slanted, else upright and perhaps not all."""
+    most = int(np.clip(width / (1.2 * FONT), 1, MOST_TICKS))
+    pitch = width / len(values) * math.ceil(len(values) / most)
+    style: dict[str, Any] = {}
+    if pitch < (max(map(len, values)) + 1) * DIGIT * FONT:
+        style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if pitch > 2 * FONT else {"rotation": 90}
+    name_ticks(panel.xaxis, values, most, fontsize=FONT, **style)
 
 
 def _in_order(values: dict[str, object]) -> list[str]:

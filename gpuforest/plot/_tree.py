@@ -17,7 +17,7 @@ from .._inputs import Schema
 from .._tree import Tree
 from .._tree.arrays import TREE_LEAF, TreeArrays
 from .._tree.text import _value_tests
-from ._canvas import COLOURS, LITERAL, axes_or_new, percent, plain_number, require, shorten
+from ._canvas import COLOURS, LITERAL, axes_or_new, percent, plain_number, require, shorten, shorten_all
 
 MOST_LEVELS, MOST_ENDS = 20, 128
 # A box holds so many lines of so many characters, in a font of so many points.
@@ -76,6 +76,9 @@ def tree(
     names = schema.names if feature_names is None else list(feature_names)
     if names is not None and len(names) != schema.n_features:
         raise ValueError(f"feature_names has {len(names)} names, but the tree has {schema.n_features} features.")
+    used = np.unique(arrays.feature[arrays.children_left != TREE_LEAF])
+    short = shorten_all((f"feature_{feature}" if names is None else names[feature] for feature in used), CHARACTERS)
+    features = dict(zip(used, short, strict=True))
     places = _lay_out(arrays, root, max_depth)
     n_columns, n_rows = np.max(list(places.values()), axis=0) + 1
 
@@ -89,7 +92,7 @@ def tree(
     values = arrays.value[list(places), output]
     edges = []
     for (node, (x, y)), value, colour in zip(places.items(), values, _colours(values, classes), strict=True):
-        lines = _test_lines(arrays, schema, names, node)
+        lines = _test_lines(arrays, schema, features, node)
         lines += _outcome_lines(value, arrays.n_node_samples[node], classes, LINES - len(lines))
         ax.add_patch(Rectangle((x, y - FILLED_HEIGHT / 2), FILLED_WIDTH, FILLED_HEIGHT, fc=colour, ec="0.4", lw=0.6))
         ax.add_artist(_BoxText(x + 0.025, y, "\n".join(lines), linespacing=1.15, **style))
@@ -126,7 +129,7 @@ def _lay_out(arrays: TreeArrays, root: int, max_depth: int | None) -> dict[int, 
     return places
 
 
-def _test_lines(arrays: TreeArrays, schema: Schema, names: Sequence[str] | None, node: int) -> list[str]:
+def _test_lines(arrays: TreeArrays, schema: Schema, features: dict[int, str], node: int) -> list[str]:
     """The feature and the test by which rows reach `node` from its parent."""
     if node == 0:
         return ["all rows"]
@@ -141,13 +144,13 @@ def _test_lines(arrays: TreeArrays, schema: Schema, names: Sequence[str] | None,
         lines = [["is present", "is missing"][side]]
     else:
         lines = textwrap.wrap(_value_tests(arrays, parent, schema, 6)[side] + ending, CHARACTERS)
-    return [shorten(f"feature_{feature}" if names is None else names[feature], CHARACTERS), *lines]
+    return [features[feature], *lines]
 
 
 def _level_lines(arrays: TreeArrays, node: int, side: int, ending: str) -> list[str]:
     """As many of the split's levels as fit on two lines, and the number of the others."""
     listed = arrays.listed_levels[arrays.level_start[node] : arrays.level_start[node + 1]]
-    shown = [shorten(level, 18) for level in arrays.levels[arrays.feature[node]][listed[:CHARACTERS]]]
+    shown = shorten_all(arrays.levels[arrays.feature[node]][listed[:CHARACTERS]], 18)
     verb = "in" if side == arrays.unseen_go_to_left[node] else "not in"
     while True:
         others = [f"+{len(listed) - len(shown)} more"] * (len(shown) < len(listed))
