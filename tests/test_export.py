@@ -49,8 +49,8 @@ def run_shap(forest, X, **options):
     return np.vstack([side_by_side(explained), side_by_side(explainer.model.predict(matrix))[100:]])
 
 
-def run_sklearn(forest, X):
-    model = pickle.loads(pickle.dumps(export.to_sklearn(forest)))
+def run_sklearn(forest, X, **options):
+    model = pickle.loads(pickle.dumps(export.to_sklearn(forest, **options)))
     return predictions(model, export.to_matrix(model, X))
 
 
@@ -61,8 +61,9 @@ CONSUMERS = {
     "treelite": (run_treelite, np.float64, 1e-14),
     "treelite32": (functools.partial(run_treelite, dtype=np.float32), np.float32, 1e-5),
     "shap": (run_shap, np.float64, 1e-10),
-    "shap masks": (functools.partial(run_shap, level_masks=True), np.float64, 1e-10),
+    "shap copies": (functools.partial(run_shap, level_masks=False), np.float64, 1e-10),
     "sklearn": (run_sklearn, np.float32, 1e-14),
+    "sklearn sharing": (functools.partial(run_sklearn, max_added_nodes=0), np.float32, 1e-14),
 }
 EVERY_CONSUMER = pytest.mark.parametrize("consumer", CONSUMERS)
 
@@ -178,7 +179,7 @@ def hard_rows(forest, X, dtype):
 def test_an_export_agrees_on_every_input_of_its_type(name, consumer):
     forest, X = fitted(name)
     rows = hard_rows(forest, X, CONSUMERS[consumer][1])
-    if consumer == "sklearn":
+    if "sklearn" in consumer:
         rows = np.clip(rows, -1e30, 1e30)  # it refuses infinities, and warns of sums that overflow
     assert_agrees(consumer, forest, rows)
 
@@ -190,7 +191,7 @@ def test_the_cases_have_what_their_names_say():
     assert (arrays.is_categorical & (np.diff(arrays.level_start) == 0)).any()
 
 
-@pytest.mark.parametrize("consumer", ["onnx", "treelite", "shap", "sklearn"])
+@pytest.mark.parametrize("consumer", ["onnx", "treelite", "shap copies", "sklearn", "sklearn sharing"])
 def test_any_number_that_is_no_level_counts_as_unseen(consumer, monkeypatch):
     forest = fitted("a class for each level")[0]
     monkeypatch.setattr(export, "to_matrix", lambda _, X: X.astype(CONSUMERS[consumer][1]))

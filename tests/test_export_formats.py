@@ -1,5 +1,6 @@
 """What is particular to each format, the maps that go with an export, and what is refused."""
 
+import functools
 import itertools
 import math
 import pickle
@@ -13,13 +14,14 @@ import pytest
 import scipy.sparse
 import shap
 import sklearn.ensemble
+import sklearn.inspection
 import sklearn.tree
 import treelite
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, export, load
-from tests.test_export import classes, customers, fitted, numbers, session_of, several, with_levels
+from tests.test_export import assert_agrees, classes, customers, fitted, numbers, session_of, several, with_levels
 
 EXPORTS = [export.to_onnx, export.to_treelite, export.to_shap, export.to_sklearn]
 EVERY_EXPORT = pytest.mark.parametrize("to_format", EXPORTS)
@@ -133,6 +135,48 @@ def test_rewritten_trees_keep_their_totals(criterion):
         assert_allclose(getattr(theirs, field)[0], getattr(ours, field)[0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["levels", "levels in extra trees", "only gaps matter", "a class for each level"])
+def test_trees_that_share_subtrees_keep_the_forests_nodes_and_importances(name):
+    forest, X = fitted(name)
+    model = export.to_sklearn(forest, max_added_nodes=0)
+    matrix = export.to_matrix(model, X)
+    assert_array_equal(model.apply(matrix), forest.apply(X))
+    assert_allclose(model.feature_importances_, forest.feature_importances_, atol=1e-6)
+    for ours, theirs in zip(forest, model, strict=True):
+        paths, arrays = theirs.decision_path(matrix), theirs.tree_
+        assert (paths[:, : ours.tree_.node_count] != ours.decision_path(X)).nnz == 0
+
+        @functools.cache
+        def depth(node, left=tuple(arrays.children_left), right=tuple(arrays.children_right)):
+            return 0 if left[node] < 0 else 1 + max(depth(left[node]), depth(right[node]))
+
+        # scikit-learn sizes the buffer of `decision_path` by this.
+        assert arrays.max_depth == depth(0)
+    assert "feature_" in sklearn.tree.export_text(model[0])
+
+
+def test_partial_dependence_weighs_shared_subtrees_by_their_rows():
+    X, y = with_levels()
+    X = np.column_stack([X.astype(np.float32), np.arange(len(X)) == 0])
+    forest = RandomForestRegressor(1, max_depth=4, bootstrap=False, categorical_features=[3, 4, 5]).fit(X, y)
+    assert forest.feature_importances_[6] == 0 < forest.feature_importances_[3:6].sum()
+    result = sklearn.inspection.partial_dependence(export.to_sklearn(forest, max_added_nodes=0), X, [6])
+    assert_allclose(result["average"], y.mean(), atol=1e-6)
+
+
+def test_default_forests_on_many_categorical_columns_export_by_default():
+    X, y = numbers(3000, levels=(12,) * 8)
+    forest = RandomForestRegressor(3, categorical_features=list(range(3, 11)), random_state=0).fit(X.astype("f4"), y)
+    with pytest.raises(ValueError, match=r"sets of levels.*level_masks=True"):
+        export.to_shap(forest, level_masks=False, max_added_nodes=10**6)
+    assert_agrees("shap", forest, X)
+    with pytest.warns(UserWarning, match="share them") as caught:
+        model = export.to_sklearn(forest)
+    assert caught[0].filename == __file__
+    assert sum(tree.tree_.node_count for tree in model) < 3 * forest.n_nodes_
+    assert_allclose(model.predict(export.to_matrix(model, X)), forest.predict(X))
+
+
 def test_scikit_learn_checks_the_names_of_a_numeric_frame():
     frame = pd.DataFrame({"a": [0, 1, 2, 3], "b": [1.0, 0, 1, 0]})
     forest = RandomForestRegressor(3, random_state=0).fit(frame, [0, 1, 2, 3])
@@ -153,7 +197,7 @@ def test_shap_values_are_those_of_the_same_scikit_learn_forest_even_after_anothe
 
 def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapley_values():
     forest, X = fitted("levels in extra trees")
-    model, row, background, n = export.to_shap(forest), X[0], X[1:9], X.shape[1]
+    model, row, background, n = export.to_shap(forest, level_masks=False), X[0], X[1:9], X.shape[1]
     expected = np.zeros(n)
     for known in map(np.array, itertools.product([False, True], repeat=n)):
         worth, size = forest.predict(np.where(known, row, background)).mean(), known.sum()
@@ -165,8 +209,19 @@ def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapl
 
 def test_level_masks_keep_the_forests_own_nodes_and_weights():
     forest = customers()[0]
-    for tree, masked in zip(forest, export.to_shap(forest, level_masks=True, max_added_nodes=0), strict=True):
+    for tree, masked in zip(forest, export.to_shap(forest, max_added_nodes=0), strict=True):
         assert_array_equal(masked.node_sample_weight, tree.tree_.weighted_n_node_samples)
+
+
+@pytest.mark.parametrize("explainer", [shap.TreeExplainer, shap.Explainer])
+def test_level_masks_refuse_background_data(explainer):
+    forest, frame = customers()
+    model = pickle.loads(pickle.dumps(export.to_shap(forest)))
+    matrix = export.to_matrix(model, frame[:5])
+    with pytest.raises(ValueError, match=r"background data.*level_masks=False"):
+        explainer(model, matrix)
+    result = explainer(model)(matrix)
+    assert_allclose(result.values.sum(axis=1) + result.base_values, forest.predict_proba(frame[:5]), atol=1e-12)
 
 
 def test_shaps_expected_value_is_the_training_mean():
@@ -185,7 +240,7 @@ def test_the_maps_are_enough_to_make_the_matrix_by_hand(to_format):
     assert maps["classes"] == [["leaves", "pauses", "stays"]]
     matrix = export.to_matrix(model, frame)
     assert matrix.dtype == maps["dtype"]
-    numbered = {level: number for number, level in enumerate(plan["levels"])} | {"trial": -1}
+    numbered = {level: number for number, level in enumerate(["trial", *plan["levels"]], maps["first_level"] - 1)}
     assert_array_equal(matrix[:, 0], frame["plan"].map(numbered))
     seconds = (frame["joined"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     assert_array_equal(matrix[:, 2], seconds - joined["origin"])
@@ -233,7 +288,9 @@ def test_what_no_format_can_express_is_refused(to_format):
 
 
 @FLOAT32_EXPORTS
-@pytest.mark.parametrize("values", [[1, 1 + 1e-9], 1.7e9 + np.arange(50), [1e300, 2e300], [2**24, 2**24 + 1]])
+@pytest.mark.parametrize(
+    "values", [[1, 1 + 1e-9], 1.7e9 + np.arange(50), [1e300, 2e300], [2**24, 2**24 + 1], 1.7e9 + 60 * np.arange(5000)]
+)
 def test_float32_is_refused_for_a_column_that_needs_more(to_format, values):
     forest = RandomForestRegressor(2, bootstrap=False).fit(pd.DataFrame({"x": values}), np.arange(len(values)))
     with pytest.raises(ValueError, match=r"float32.* too coarse .* column 'x'"):
@@ -247,6 +304,15 @@ def test_a_rare_narrow_gap_gives_a_warning(to_format):
     with pytest.warns(UserWarning, match="1 of the 30 splits") as caught:
         to_format(forest)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("n_rows", "max_depth"), [(200_000, 2), (8, None)], ids=["crowded nodes", "few splits"])
+def test_narrow_gaps_by_chance_are_not_refused(n_rows, max_depth):
+    x = np.random.default_rng(0).uniform(10, 11, n_rows)
+    x[1] = x[0] + 1e-9
+    forest = RandomForestRegressor(1, bootstrap=False, max_depth=max_depth).fit(x[:, None], x.argsort().argsort())
+    with pytest.warns(UserWarning, match="[123] of the [37] splits"):
+        assert_agrees("sklearn", forest, x[:, None].astype(np.float32))
 
 
 def test_float32_thresholds_are_rounded_down():
@@ -268,13 +334,18 @@ def test_limits_of_single_formats(monkeypatch):
         export.to_onnx(forest)
 
 
-@pytest.mark.parametrize("to_format", [export.to_shap, export.to_sklearn])
-def test_max_added_nodes_is_the_limit_on_rewriting(to_format):
-    forest = customers()[0]
-    added = sum(len(tree["features"]) for tree in export.to_shap(forest)["trees"]) - forest.n_nodes_
-    to_format(forest, max_added_nodes=added)
+@pytest.mark.filterwarnings("error")
+def test_max_added_nodes_is_the_limit_on_copying():
+    forest, to_shap = customers()[0], functools.partial(export.to_shap, level_masks=False)
+    n_nodes = sum(len(tree["features"]) for tree in to_shap(forest)["trees"])
+    added = n_nodes - forest.n_nodes_
+    to_shap(forest, max_added_nodes=added)
+    assert sum(tree.tree_.node_count for tree in export.to_sklearn(forest, max_added_nodes=added)) == n_nodes
     with pytest.raises(ValueError, match="sets of levels"):
-        to_format(forest, max_added_nodes=added - 1)
+        to_shap(forest, max_added_nodes=added - 1)
+    with pytest.warns(UserWarning, match="share them"):
+        export.to_sklearn(forest, max_added_nodes=added - 1)
+    export.to_sklearn(forest, max_added_nodes=0)
 
 
 def test_each_export_needs_only_its_own_extra(monkeypatch):
@@ -283,7 +354,7 @@ def test_each_export_needs_only_its_own_extra(monkeypatch):
     for name in ("onnx", "treelite", "shap"):
         monkeypatch.setitem(sys.modules, name, None)
     forest = customers()[0]
-    assert len(export.to_sklearn(forest)) == len(export.to_shap(forest)["trees"]) == len(forest)
-    for name in ("onnx", "treelite"):
+    assert len(export.to_sklearn(forest)) == len(export.to_shap(forest, level_masks=False)["trees"]) == len(forest)
+    for name in ("onnx", "treelite", "shap"):
         with pytest.raises(ImportError, match=rf'pip install "\.\[{name}\]"'):
             getattr(export, f"to_{name}")(forest)

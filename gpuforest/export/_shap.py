@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
+import sys
 from typing import Any
 
 import numpy as np
 
 from .._tree.forest import ForestArrays
+from ._copying import ThresholdTree, threshold_trees
 from ._maps import ATTRIBUTE, KEY
 from ._source import import_extra, read_forest
-from ._thresholds import MAX_ADDED_NODES, ThresholdTree, threshold_trees
 
 # SHAP sends x left if bit x - 1 of a mask is set, and passes the mask through float32, which has 24 bits. So with
 # masks an unseen level is 1, and the others start at 2.
@@ -26,22 +27,33 @@ class CopiedOnRead(dict[str, np.ndarray]):
 class MaskedTrees(list[Any]):
     """SHAP's own tree objects, the only form in which it takes masks. Unlike a plain list, this can hold the maps."""
 
+    def __getitem__(self, index: Any) -> Any:
+        # Given background data, SHAP would read the masks as thresholds. It never tells a list of trees about that
+        # data, so the only place to see it is the `TreeEnsemble` that is reading them.
+        reader = sys._getframe(1).f_locals.get("self")
+        if type(reader).__name__ == "TreeEnsemble" and getattr(reader, "data", None) is not None:
+            raise ValueError(
+                "SHAP cannot read this model's level masks if it is given background data. Give it none, or export "
+                "with level_masks=False."
+            )
+        return super().__getitem__(index)
 
-def to_shap(forest: Any, *, level_masks: bool = False, max_added_nodes: int = MAX_ADDED_NODES) -> Any:
+
+def to_shap(forest: Any, *, level_masks: bool = True, max_added_nodes: int = 10_000_000) -> Any:
     """The forest as a model for ``shap.TreeExplainer``, which the extra `shap` installs.
 
     Parameters
     ----------
     forest : fitted classifier or regressor
     level_masks : bool
-        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. SHAP reads
-        masks only if it is given neither background data nor ``approximate=True``.
+        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. Masks
+        refuse background data, and SHAP misreads them with ``approximate=True``.
     max_added_nodes : int
         The most nodes that rewriting categorical splits as thresholds may add.
 
     Returns
     -------
-    dict, or with `level_masks` a list
+    dict, or a list if it has masks
         It reads float64. Its SHAP values and expected value add up to `predict_proba`, with the classes of all outputs
         side by side, or to a regressor's `predict`.
 
@@ -51,9 +63,12 @@ def to_shap(forest: Any, *, level_masks: bool = False, max_added_nodes: int = MA
         If the format cannot express the forest.
     """
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
-    if level_masks:
-        return _with_masks(arrays, maps, max_added_nodes)
-    trees = threshold_trees(arrays, "SHAP", max_added_nodes, " Without background data, try level_masks=True.")
+    n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
+    is_masked = arrays.is_categorical & (n_levels[np.maximum(arrays.feature, 0)] <= MOST_MASKED_LEVELS)
+    if level_masks and is_masked.any():
+        return _with_masks(arrays, is_masked, maps, max_added_nodes)
+    remedy = " Without background data, try level_masks=True." if is_masked.any() else ""
+    trees = _rewritten(arrays, max_added_nodes, remedy)
     return {
         "trees": [_tree(arrays, index, tree) for index, tree in enumerate(trees)],
         "input_dtype": np.float64,
@@ -64,8 +79,18 @@ def to_shap(forest: Any, *, level_masks: bool = False, max_added_nodes: int = MA
     }
 
 
+def _rewritten(arrays: ForestArrays, max_added_nodes: int, remedy: str = "") -> list[ThresholdTree]:
+    if (trees := threshold_trees(arrays, max_added_nodes)) is None:
+        raise ValueError(
+            f"SHAP cannot express these splits on sets of levels, and rewriting them as thresholds would add over "
+            f"{max_added_nodes:,} nodes. Raise max_added_nodes, lower max_depth, or fit on the level numbers that "
+            f"to_matrix(forest, X) gives.{remedy}"
+        )
+    return trees
+
+
 def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> CopiedOnRead:
-    left, right = tree.children()
+    left, right = tree.children
     return CopiedOnRead(
         children_left=left.astype(np.int32),
         children_right=right.astype(np.int32),
@@ -78,10 +103,8 @@ def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> CopiedOnRead
     )
 
 
-def _with_masks(arrays: ForestArrays, maps: dict[str, Any], max_added_nodes: int) -> MaskedTrees:
+def _with_masks(arrays: ForestArrays, is_masked: np.ndarray, maps: dict[str, Any], max_added_nodes: int) -> MaskedTrees:
     single_tree = import_extra("shap").explainers._tree.SingleTree
-    n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
-    is_masked = arrays.is_categorical & (n_levels[np.maximum(arrays.feature, 0)] <= MOST_MASKED_LEVELS)
     owners = np.repeat(np.arange(len(is_masked)), np.diff(arrays.level_start))
     bits = 2.0 ** (np.where(is_masked[owners], arrays.listed_levels, 0) + FIRST_MASKED_LEVEL - 1)
     listed = np.bincount(owners, bits, len(is_masked))
@@ -93,7 +116,7 @@ def _with_masks(arrays: ForestArrays, maps: dict[str, Any], max_added_nodes: int
         threshold=np.where(is_masked, masks, arrays.threshold),
     )
     result = MaskedTrees()
-    for index, tree in enumerate(threshold_trees(arrays, "SHAP", max_added_nodes)):
+    for index, tree in enumerate(_rewritten(arrays, max_added_nodes)):
         sources = arrays.node_start[index] + tree.source
         result.append(single_tree(_tree(arrays, index, tree)))
         result[-1].thresholds[arrays.is_categorical[sources]] += FIRST_MASKED_LEVEL

@@ -1,28 +1,33 @@
 """A forest as a fitted scikit-learn forest."""
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
 from .._tree.forest import ForestArrays
+from .._tree.splits import TREE_UNDEFINED
+from ._copying import ThresholdTree, threshold_trees
 from ._maps import ATTRIBUTE
+from ._sharing import SharingTree, sharing_tree
 from ._source import read_forest
-from ._thresholds import MAX_ADDED_NODES, ThresholdTree, threshold_trees
 
 # These describe a run of `fit`, whose results the export does not have.
 NOT_COPIED = ("n_estimators", "oob_score", "warm_start")
 
 
-def to_sklearn(forest: Any, *, max_added_nodes: int = MAX_ADDED_NODES) -> Any:
+def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
     """The forest as scikit-learn's estimator of the same name, which can be unpickled without gpuforest.
 
     Parameters
     ----------
     forest : fitted classifier or regressor
     max_added_nodes : int
-        The most nodes that rewriting categorical splits as thresholds may add.
+        Categorical splits become thresholds, with copies of their subtrees. If the copies would add more nodes than
+        this, the thresholds share the subtrees instead, and a warning says which tools cannot read such trees. 0
+        shares them with no warning.
 
     Returns
     -------
@@ -42,9 +47,17 @@ def to_sklearn(forest: Any, *, max_added_nodes: int = MAX_ADDED_NODES) -> Any:
     result.set_params(**{name: getattr(forest, name) for name in result.get_params() if name not in NOT_COPIED})
     result.estimator_, result.estimators_ = result.estimator, []
     numbered = [np.arange(len(labels), dtype=np.float64) for labels in arrays.classes]
-    for index, tree in enumerate(threshold_trees(arrays, "scikit-learn", max_added_nodes)):
+    copied = threshold_trees(arrays, max_added_nodes)
+    if copied is None and max_added_nodes:
+        warnings.warn(
+            f"Copying subtrees for the categorical splits would add over {max_added_nodes:,} nodes, so these trees "
+            "share them. The model predicts as the forest does, but tools that walk every path, such as export_text "
+            "and SHAP, may never finish on it. To silence this, set max_added_nodes=0.",
+            stacklevel=2,
+        )
+    for index in range(arrays.n_trees):
         estimator = type(result.estimator)(**{name: getattr(result, name) for name in result.estimator_params})
-        estimator.tree_ = _tree(arrays, index, tree)
+        estimator.tree_ = _with_copies(arrays, index, copied[index]) if copied else _with_sharing(arrays, index)
         _set_shapes(estimator, arrays, numbered)
         result.estimators_.append(estimator)
     # scikit-learn predicts the labels of all outputs in the type of the first.
@@ -67,25 +80,42 @@ def _set_shapes(estimator: Any, arrays: ForestArrays, classes: list[np.ndarray])
         estimator.classes_, estimator.n_classes_ = classes, arrays.n_classes.tolist()
 
 
-def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> Any:
-    from sklearn.tree._tree import NODE_DTYPE, Tree
-
-    own, leaves = arrays.nodes(index), np.flatnonzero(~tree.is_split)
+def _with_copies(arrays: ForestArrays, index: int, tree: ThresholdTree) -> Any:
+    own = arrays.nodes(index)
     rows, weights = arrays.n_node_samples[own], arrays.weighted_n_node_samples[own]
     values, impurity = arrays.tree_values(index), arrays.impurity[own]
     if arrays.is_categorical[own].any():
         rows, weights = np.ceil(tree.shared_out(rows)), tree.shared_out(weights)
         values, impurity = _pooled(tree, weights, values[tree.source], impurity[tree.source], arrays.entropy)
+    return _tree(arrays, index, tree, values, impurity=impurity, n_node_samples=rows, weighted_n_node_samples=weights)
+
+
+def _with_sharing(arrays: ForestArrays, index: int) -> Any:
+    tree, names = sharing_tree(arrays, index), ("impurity", "n_node_samples", "weighted_n_node_samples")
+    fields = {name: getattr(arrays, name)[arrays.nodes(index)][tree.source] for name in names}
+    fields["impurity"][tree.first_funnel :] = 0
+    for field in fields.values():
+        field[-1] = 0
+    return _tree(arrays, index, tree, arrays.tree_values(index)[tree.source], **fields)
+
+
+def _tree(
+    arrays: ForestArrays, index: int, tree: ThresholdTree | SharingTree, values: np.ndarray, **fields: np.ndarray
+) -> Any:
+    from sklearn.tree._tree import NODE_DTYPE, Tree
+
+    # With hard voting, a leaf's vote is not its class shares.
+    leaves = np.flatnonzero(tree.feature == TREE_UNDEFINED)
     values[leaves] = arrays.padded_votes(index, tree.source[leaves])
     nodes = np.zeros(len(tree.source), NODE_DTYPE)
-    nodes["left_child"], nodes["right_child"] = tree.children()
+    nodes["left_child"], nodes["right_child"] = tree.children
     nodes["feature"], nodes["threshold"] = tree.feature, tree.threshold
-    nodes["missing_go_to_left"], nodes["impurity"] = tree.missing_go_to_left, impurity
-    nodes["n_node_samples"], nodes["weighted_n_node_samples"] = rows, weights
+    nodes["missing_go_to_left"] = tree.missing_go_to_left
+    for name, field in fields.items():
+        nodes[name] = field
     # Unpickling is scikit-learn's only way to make a tree from arrays.
     result = Tree(arrays.n_features, arrays.n_classes, len(arrays.n_classes))
-    depth = len(tree.depth_starts()) - 2
-    result.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
+    result.__setstate__({"max_depth": tree.depth(), "node_count": len(nodes), "nodes": nodes, "values": values})
     return result
 
 

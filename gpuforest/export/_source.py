@@ -15,9 +15,11 @@ from .._tree.forest import ForestArrays, describe_forest
 from ._maps import write_maps
 
 # A model keeps thresholds, not the training values beside them, so it knows only that a fine split's gap was under 16
-# steps of float32. Any large float64 table has a few such gaps by chance. A column with more than this share needs
-# digits that float32 lacks.
+# steps of float32. A column with more than this share of them needs digits that float32 lacks.
 MOST_FINE_SHARE = 0.1
+# But any float64 table has narrow gaps by chance: a few anywhere, and many in crowded nodes. Those do not count in a
+# column whose thresholds lie many steps apart.
+CHANCE_SPLITS, CROWDED_ROWS, WIDE_STEPS = 2, 1000, 1024
 
 
 class Source(NamedTuple):
@@ -74,14 +76,30 @@ def _check_huge_integers(arrays: ForestArrays, schema: Schema, target: str) -> N
             )
 
 
+def _is_wide(arrays: ForestArrays) -> np.ndarray:
+    """For each feature, whether its thresholds span many steps of float32, and none is beyond its range."""
+    used = (arrays.feature >= 0) & np.isfinite(arrays.threshold)
+    lowest, highest = np.full(arrays.n_features, np.inf), np.full(arrays.n_features, -np.inf)
+    np.minimum.at(lowest, arrays.feature[used], arrays.threshold[used])
+    np.maximum.at(highest, arrays.feature[used], arrays.threshold[used])
+    with np.errstate(over="ignore", invalid="ignore"):
+        step = np.spacing(np.maximum(np.abs(lowest), np.abs(highest)).astype(np.float32))
+        return highest - lowest > WIDE_STEPS * step
+
+
 def _check_float32(arrays: ForestArrays, schema: Schema, target: str) -> None:
     if not arrays.is_fine.any():
         return
-    n_splits = np.bincount(arrays.feature[arrays.feature >= 0], minlength=arrays.n_features)
-    n_fine = np.bincount(arrays.feature[arrays.is_fine], minlength=arrays.n_features)
-    worst = int(np.argmax(n_fine / np.maximum(n_splits, 1)))
+    is_split = arrays.feature >= 0
+    n_splits, n_fine, n_uncrowded = (
+        np.bincount(arrays.feature[chosen], minlength=arrays.n_features)
+        for chosen in (is_split, arrays.is_fine, arrays.is_fine & (arrays.n_node_samples < CROWDED_ROWS))
+    )
+    n_telling = np.where(_is_wide(arrays), n_uncrowded - CHANCE_SPLITS, n_fine)
+    is_too_fine = n_telling > MOST_FINE_SHARE * n_splits
+    worst = int(np.argmax(is_too_fine + n_fine / (n_splits + 1)))
     splits = f"{n_fine[worst]:,} of the {n_splits[worst]:,} splits in {column_label(schema.names, worst)}"
-    if n_fine[worst] > MOST_FINE_SHARE * n_splits[worst]:
+    if is_too_fine[worst]:
         raise ValueError(
             f"This {target} model would read float32, which is too coarse to tell apart the two sides of {splits}. "
             "Centre, scale or round the column before fitting, or use an export that reads float64."

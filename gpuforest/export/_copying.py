@@ -1,4 +1,4 @@
-"""Trees that have only thresholds, for formats that cannot test whether a level is in a set.
+"""Splits on sets of levels as thresholds with copies of their subtrees, for readers that need a true tree.
 
 A set of level numbers is some runs of consecutive ones. So its split becomes a few thresholds that find the run, and
 each run gets its own copy of the subtree on its side. A copy leaves out the splits that its run already decides:
@@ -14,14 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._inputs.matrix import MAX_LEVELS
 from .._tree.forest import ForestArrays
 from .._tree.splits import TREE_LEAF, TREE_UNDEFINED
-
-MAX_ADDED_NODES = 10_000_000
-# The places on a categorical column's line: unseen (-1) is 0, level k is k + 1, and missing comes after all numbers.
-MISSING_PLACE = MAX_LEVELS + 2
-N_PLACES = MISSING_PLACE + 1
+from ._cuts import MISSING_PLACE, N_PLACES, find_cuts, threshold_before
 
 
 class ThresholdTree(NamedTuple):
@@ -36,11 +31,15 @@ class ThresholdTree(NamedTuple):
     def is_split(self) -> np.ndarray:
         return self.feature != TREE_UNDEFINED
 
+    @property
     def children(self) -> tuple[np.ndarray, np.ndarray]:
         left = np.where(self.is_split, 2 * np.cumsum(self.is_split) - 1, TREE_LEAF)
         return left, left + self.is_split
 
-    def depth_starts(self) -> list[int]:
+    def depth(self) -> int:
+        return len(self._depth_starts()) - 2
+
+    def _depth_starts(self) -> list[int]:
         """The first node at each depth, and then the number of nodes."""
         n_splits, bounds = np.cumsum(self.is_split), [0, 1]
         while bounds[-1] < len(n_splits):
@@ -53,14 +52,14 @@ class ThresholdTree(NamedTuple):
 
     def summed_up(self, amounts: np.ndarray) -> np.ndarray:
         """Overwrite each split's amount with the sum over its leaves."""
-        is_split, bounds = self.is_split, self.depth_starts()
+        is_split, bounds = self.is_split, self._depth_starts()
         for (first, _), (below, end) in reversed(list(pairwise(pairwise(bounds)))):
             amounts[first:below][is_split[first:below]] = amounts[below:end:2] + amounts[below + 1 : end : 2]
         return amounts
 
 
-def threshold_trees(arrays: ForestArrays, target: str, max_added_nodes: int, remedy: str = "") -> list[ThresholdTree]:
-    """Every tree, rewritten if it has categorical splits."""
+def threshold_trees(arrays: ForestArrays, max_added_nodes: int) -> list[ThresholdTree] | None:
+    """Every tree, rewritten if it has categorical splits. None if that would add too many nodes."""
     check_scalar(max_added_nodes, "max_added_nodes", numbers.Integral, min_val=0)
     trees, room = [], int(max_added_nodes)
     for tree in range(arrays.n_trees):
@@ -75,29 +74,14 @@ def threshold_trees(arrays: ForestArrays, target: str, max_added_nodes: int, rem
             depths.append(depth)
             room -= len(depth.source)
             if room < 0:
-                raise ValueError(
-                    f"{target} cannot express these splits on sets of levels, and rewriting them as thresholds "
-                    f"would add over {max_added_nodes:,} nodes (passed in tree {tree + 1} of {arrays.n_trees}). "
-                    "Raise max_added_nodes, lower max_depth, or fit on the level numbers that to_matrix(forest, X) "
-                    f"gives.{remedy}"
-                )
+                return None
         trees.append(ThresholdTree(*map(np.concatenate, zip(*depths, strict=True))))
     return trees
 
 
-def _cuts(arrays: ForestArrays, tree: int) -> np.ndarray:
-    """`node * N_PLACES + place`, ascending, for each place that goes the other way than the place before it."""
-    nodes = arrays.nodes(tree)
-    levels, owners = arrays.levels(tree)
-    listed = owners * N_PLACES + levels + 1
-    apart = arrays.is_categorical[nodes] & (arrays.missing_go_to_left[nodes] != arrays.unseen_go_to_left[nodes])
-    edges = np.setxor1d(listed, listed + 1, assume_unique=True)
-    return np.sort(np.append(edges, np.flatnonzero(apart) * N_PLACES + MISSING_PLACE))
-
-
 def _rewritten_depths(arrays: ForestArrays, tree: int) -> Iterator[ThresholdTree]:
     """The new nodes at each depth in turn."""
-    nodes, cuts = arrays.nodes(tree), _cuts(arrays, tree)
+    nodes, cuts = arrays.nodes(tree), find_cuts(arrays, tree)
     left, feature, is_categorical = arrays.children_left[nodes], arrays.feature[nodes], arrays.is_categorical[nodes]
     first_cut = np.searchsorted(cuts, np.arange(len(left)) * N_PLACES)
     unseen_right = 1 - arrays.unseen_go_to_left[nodes]
@@ -117,8 +101,7 @@ def _rewritten_depths(arrays: ForestArrays, tree: int) -> Iterator[ThresholdTree
             source[pending] = left[at] + (unseen_right[at] + first[~is_open] - first_cut[at]) % 2
             pending = pending[is_categorical[source[pending]]]
         is_cut = place > 0
-        between = np.where(place == MISSING_PLACE, np.inf, place - 1.5)
-        threshold = np.where(is_cut, between, arrays.threshold[nodes][source])
+        threshold = np.where(is_cut, threshold_before(place), arrays.threshold[nodes][source])
         yield ThresholdTree(source, feature[source], threshold, arrays.missing_go_to_left[nodes][source] & ~is_cut)
 
         splits = np.flatnonzero(left[source] >= 0)
