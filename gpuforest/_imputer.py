@@ -1,6 +1,8 @@
 """Filling missing values from the rows that a forest finds close."""
 
+import copy
 import warnings
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +27,8 @@ from ._unsupervised import with_resampled_copy
 MOST_CLASSES = 50
 # Columns are averaged in blocks of about this many cells.
 BLOCK_CELLS = 1 << 24
+# New rows that are at most this part of the training rows are filled from a table of only the rows that they meet.
+FEW_ROWS_PART = 32
 
 ATTRIBUTES = """\
 forest_ : RandomForestClassifier or RandomForestRegressor
@@ -108,12 +112,29 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         gaps = np.isnan(values) & ~np.isnan(self._donors.starts)
         if len(rows := np.flatnonzero(gaps.any(axis=1))):
             filled = np.where(gaps[rows], self._donors.starts, values[rows])
-            # Kept with the forest, which drops it when pickled: a served row must not pay for all training rows.
-            proximity = self.forest_._derive("donors", lambda _: Proximity(self.forest_, self._forest_rows, "gap"))
             for _ in range(self.max_iter):
-                filled = self._donors.refill(proximity.against(filled), filled, gaps[rows])
+                before, filled = filled, self._refill_new(filled, gaps[rows])
+                if np.array_equal(before, filled, equal_nan=True):
+                    break
             values[rows] = filled
         return _as_given(self._schema, table, gaps, values)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `device` and `n_jobs` also act on `transform` at once."""
+        super().set_params(**params)
+        if hasattr(self, "forest_"):
+            self.forest_.set_params(**{name: params[name] for name in params.keys() & {"device", "n_jobs"}})
+        return self
+
+    def _refill_new(self, filled: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        forest = self.forest_
+        # Kept with the forest, which drops it when pickled: a served row must not pay for all training rows.
+        name = f"donors on {forest.device} with {forest.n_jobs} jobs"
+        proximity = forest._derive(name, lambda _: Proximity(forest, self._forest_rows, "gap")).against(filled)
+        if len(filled) * FEW_ROWS_PART > proximity.shape[1]:
+            return self._donors.refill(proximity, filled, gaps)
+        proximity, rows = proximity._narrowed()
+        return self._donors.only(rows).refill(proximity, filled, gaps)
 
     def _fit(self, X: Any, y: Any) -> tuple[Schema, Table, np.ndarray, np.ndarray]:
         settings = self.get_params()
@@ -163,6 +184,14 @@ class Donors:
         self.starts = np.take_along_axis(np.sort(values, axis=0), middles[None], 0)[0]
         for feature in np.flatnonzero(n_levels).tolist():
             self.starts[feature] = np.bincount(self._levels(feature, len(values)) + 1)[1:].argmax()
+        self.is_binary = ((values == 0) | (values == 1) | np.isnan(values)).all(axis=0)
+
+    def only(self, rows: np.ndarray) -> "Donors":
+        """These rows, with the medians and modes of all. A resampled row has no values."""
+        part = copy.copy(self)
+        part.values = self.values.take(rows, axis=0, mode="clip")
+        part.values[rows >= len(self.values)] = np.nan
+        return part
 
     def _levels(self, feature: int, length: int) -> np.ndarray:
         levels = np.full(length, -1)
@@ -193,7 +222,9 @@ class Donors:
             counts = np.isfinite(offsets)
             vectors[: len(offsets), 0], vectors[: len(offsets), 1] = np.where(counts, offsets, 0), counts
             sums, weights = np.split(proximity @ vectors.reshape(len(vectors), -1), 2, axis=1)
-            return centres + sums / weights
+            means = centres + sums / weights
+        # Between 0 and 1, as for booleans, the rounded mean is the vote.
+        return np.where(self.is_binary[features], means.round() + 0.0, means)
 
 
 def _dense(table: Table, matrix: Matrix) -> np.ndarray:
@@ -221,4 +252,6 @@ def _fit_forest(settings: dict[str, Any], filled: np.ndarray, y: np.ndarray | No
 
 
 def _are_amounts(y: np.ndarray) -> bool:
+    if y.dtype == object and all(isinstance(value, Real) for value in y.flat):
+        y = y.astype(np.float64)
     return y.dtype.kind in "iuf" and bool((y != np.rint(y)).any() or len(np.unique(y)) > MOST_CLASSES)

@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuforest import Proximity, ProximityImputer, RandomForestClassifier
+from gpuforest._imputer import Donors
 from tests.problems import make
 
 
@@ -120,6 +121,61 @@ def test_a_frame_comes_back_as_a_frame(convert):
         assert after.schema["when"].time_zone == "Europe/Paris"
     assert frame.equals(mixed_frame())
     assert not isinstance(result, pd.DataFrame) or result.index.equals(frame.index)
+
+
+def test_pandas_types_are_kept():
+    is_high = np.arange(60) >= 30
+    text = np.where(is_high, "high", "low")
+    truth = pd.DataFrame(
+        {
+            "ordered": pd.Categorical(text, ["low", "unused", "high"], ordered=True),
+            "bins": pd.cut(is_high * 1.0, 2),
+            "codes": pd.Categorical(is_high * 10, [10, 0]),
+            "flag": pd.array(is_high, "boolean"),
+            "string": pd.array(text, "string"),
+            "object": pd.Series(text, dtype=object),
+            "nullable": pd.array(is_high, "Float32"),
+            "arrow": pd.array(is_high * 1.0, "float64[pyarrow]"),
+        }
+    ).set_axis([0] * 60)
+    holed = truth.mask(np.eye(60, 8, dtype=bool) | np.eye(60, 8, -40, bool))
+    imputer = make(ProximityImputer, n_estimators=30)
+    pd.testing.assert_frame_equal(imputer.fit_transform(holed, is_high), truth)
+    narrow = holed[:1].assign(ordered=pd.Categorical([None], ["other"]))
+    assert imputer.transform(narrow)["ordered"].tolist() == ["low"]
+
+
+def test_booleans_stay_booleans_and_enumerations_stay_whole():
+    random = np.random.default_rng(0)
+    flags, words = random.choice([True, False, None], 60).tolist(), random.choice(["a", "b", None], 60).tolist()
+    columns = {"flag": flags, "word": words, "x": random.normal(size=60)}
+    polars = pl.DataFrame(columns).cast({"word": pl.Enum(["b", "unused", "a"])})
+    imputer = make(ProximityImputer, n_estimators=30)
+    filled = imputer.fit_transform(polars)
+    assert filled.schema == polars.schema and filled.null_count().row(0) == (0, 0, 0)
+    pd.testing.assert_series_equal(imputer.fit_transform(pd.DataFrame(columns))["flag"], filled["flag"].to_pandas())
+    assert imputer.transform(pd.DataFrame({"flag": [None], "word": "a", "x": 0.0}))["flag"][0] in (0, 1)
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_few_new_rows_read_only_the_rows_that_they_meet(device, has_labels, monkeypatch):
+    _, X, y = with_holes(340, 0.3)
+    imputer = make(ProximityImputer, max_iter=2, categorical_features=[6]).fit(X[:300], y[:300] if has_labels else None)
+    expected, widths, refill = imputer.transform(X[300:]), [], Donors.refill
+
+    def spy(donors, proximity, *others):
+        widths.append(proximity.shape[1])
+        assert device in repr(proximity)
+        return refill(donors, proximity, *others)
+
+    monkeypatch.setattr(Donors, "refill", spy)
+    assert_array_equal(imputer.set_params(device=device).transform(X[300:308]), expected[:8])
+    assert 0 < max(widths) < 200
+
+
+def test_numbers_held_as_objects_are_amounts():
+    _, X, y = with_holes(40)
+    assert_array_equal(*(make(ProximityImputer).fit_transform(X, each) for each in (y, y.astype(object))))
 
 
 def test_other_containers_and_new_levels():

@@ -1,6 +1,7 @@
 """Proximity matrices equal a naive version that is built from `apply` and the bags, on both devices."""
 
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -77,6 +78,8 @@ def check_matrix(proximity, forest, X, new=None, k=4):
     sparse = proximity.tocsr()
     assert_array_equal(sparse.toarray(), dense)
     assert sparse.nnz == np.count_nonzero(dense) and sparse.has_canonical_format
+    rows, columns = np.indices(dense.shape)
+    assert_array_equal(proximity[rows, columns], dense)
     for shape in [(), (2,), (19,)]:
         vectors = random.normal(size=(len(X), *shape))
         assert_allclose(proximity @ vectors, dense @ vectors, atol=1e-11)
@@ -276,6 +279,15 @@ def test_duplicates_cost_no_pairs():
     assert not proximity.outlier_scores().any()
 
 
+def test_pairs_and_columns_fill_no_whole_rows(monkeypatch):
+    X, y = table(200)
+    proximity = Proximity(fit(X, y), X, "gap")
+    dense, rows = proximity.toarray(), np.arange(200)
+    monkeypatch.delattr(cpu_kernels, "fill_dense")
+    for key in [(7, 9), (rows, rows[::-1]), np.s_[:, 5], np.s_[:, :9], np.ix_(rows, [4, 2]), ([], []), np.s_[:, :0]]:
+        assert_array_equal(proximity[key], dense[key], strict=True)
+
+
 def test_rows_with_equal_hashes_are_still_told_apart(monkeypatch):
     monkeypatch.setattr(sides, "HASH_BITS", 1)
     X, y = table(60)
@@ -350,6 +362,7 @@ def test_bad_arguments_are_named():
         (lambda: proximity.outlier_scores(np.c_[y, y]), ValueError, "one output"),
         (lambda: proximity.prototypes(X[:, 0]), ValueError, "continuous"),
         (lambda: np.asarray(proximity), TypeError, "toarray"),
+        (lambda: pickle.dumps(proximity), TypeError, "Save the forest"),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -401,4 +414,5 @@ def test_rows_on_a_gpu_give_results_there(cuda, runs_on):
 def launch_every_kernel():
     X, y = table(20)
     everything(fit(X, y, 3, "cuda"), X, y, "oob")
-    Proximity(fit(X, y, 3, "cuda"), X) @ y
+    plain = Proximity(fit(X, y, 3, "cuda"), X)
+    plain @ plain[y, y]

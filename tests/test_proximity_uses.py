@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import proximity as benchmark
 from gpuforest import ExtraTreesRegressor, Proximity, RandomForestRegressor, UnsupervisedForest
+from gpuforest._proximity import overlaps
 from tests.test_proximity import KINDS, fit, naive, table
 
 
@@ -34,6 +35,27 @@ def test_outlier_scores_equal_the_naive_ones(device, kind):
     proximity, dense = Proximity(forest, X, kind), naive(forest, X, kind)
     assert_allclose(proximity.outlier_scores(y), naive_scores(dense, y), atol=1e-9)
     assert_allclose(proximity.outlier_scores(), naive_scores(dense, 0 * y), atol=1e-9)
+
+
+@pytest.mark.parametrize("n_trees", [1, 9])
+def test_pairs_of_trees_give_the_scores_of_the_walk(device, n_trees, monkeypatch):
+    X, y = table(90)
+    proximity, labels = Proximity(fit(X, y, n_trees, device, min_samples_leaf=4), X), np.arange(90) % 3
+    if device == "cuda":
+        monkeypatch.setattr("gpuforest_kernels.cuda.proximity_leaves.SORTED_ENTRIES", 250)
+    found = []
+    for cost in (0, np.inf):
+        monkeypatch.setattr(overlaps, "PAIR_VISITS", cost)
+        found.append([proximity.outlier_scores(labels), proximity.outlier_scores()])
+    assert_array_equal(*found)
+
+
+def test_huge_leaves_are_not_walked_for_outliers_or_prototypes(monkeypatch):
+    X, y = blobs(1500, [0.5, 0.5])
+    proximity = Proximity(UnsupervisedForest(10, max_depth=5, random_state=0).fit(X), X)
+    monkeypatch.delattr("gpuforest_kernels.cpu.proximity.sum_squares")
+    assert_allclose(proximity.outlier_scores(y), naive_scores(proximity.toarray(), y), atol=1e-9)
+    assert y[proximity.prototypes(y).centers].tolist() == [0, 1]
 
 
 def test_labels_may_be_held_in_any_way():

@@ -25,9 +25,9 @@ def fill_gaps(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray
     elif isinstance(table.source, np.ndarray):
         result = np.array(table.source, None if table.source.dtype.kind in "mM" else object)
     else:
-        from . import frames
+        from .filled_frames import with_columns
 
-        return frames.with_columns(table.source, columns)
+        return with_columns(table.source, columns)
     for feature, values in columns.items():
         # Through a list, a date stays a date in an array of objects.
         inserted = values[gaps[:, feature]]
@@ -40,7 +40,7 @@ def _fill(column: Column, gaps: np.ndarray, values: np.ndarray, are_levels: bool
     present = column.values[~gaps] if column.codes is None else column.values[column.codes[~gaps]]
     dtype = present.dtype if len(present) or present.dtype.kind == values.dtype.kind else values.dtype
     if dtype.kind in "biu" and not (is_wide_integer(dtype) and len(present) and exceeds_float64(present)):
-        dtype = dtype if are_levels and (values.astype(dtype) == values).all() else FLOAT64
+        dtype = dtype if (are_levels or dtype.kind == "b") and (values.astype(dtype) == values).all() else FLOAT64
     result = np.empty(len(gaps), dtype)
     result[gaps] = values
     if len(present):

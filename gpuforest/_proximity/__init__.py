@@ -1,7 +1,7 @@
 """Proximities, and Breiman's uses of them.
 
 `sides` seats rows in the trees, `pairs` pairs two sides for the kernels, and `matrix` is the lazy matrix over those.
-`square` adds what needs the same rows on both sides, from `outliers`, `scaling` and `prototypes`.
+`square` adds what needs the same rows on both sides, from `overlaps`, `outliers`, `scaling` and `prototypes`.
 """
 
 from .matrix import ProximityMatrix

@@ -61,7 +61,7 @@ class Job(NamedTuple):
         from tqdm.auto import tqdm
 
         delay = 0 if self.verbose else QUIET_SECONDS
-        return tqdm(total=total, unit=unit, desc=f"{title} on {self.place.name}", delay=delay)
+        return tqdm(total=total, unit=unit, desc=f"{title} on {self.place.name}", delay=delay, mininterval=1)
 
     def each_span(
         self, title: str | None, total: int, visits: int, work: Callable[[slice], Any], longest: int | None = None

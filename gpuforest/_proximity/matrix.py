@@ -1,5 +1,6 @@
 """The lazy matrix of some rows' proximities to others."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral
@@ -70,6 +71,9 @@ class ProximityMatrix:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise TypeError("A proximity matrix is not built unasked. Call toarray() or tocsr().")
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A proximity matrix cannot be pickled. Save the forest and make it again, or call tocsr().")
 
     @on_its_device
     def __getitem__(self, key: Any) -> Any:
@@ -142,7 +146,7 @@ class ProximityMatrix:
             raise ValueError(f"@ needs the shape ({n_columns},) or ({n_columns}, k). Got {vectors.shape}.")
         if vectors.dtype.kind not in "biuf":
             raise TypeError(f"@ needs real numbers, not {vectors.dtype}. For labels, use votes or one-hot columns.")
-        columns = xp.ascontiguousarray(xp.asarray(vectors), np.float64).reshape(n_columns, vectors.size // n_columns)
+        columns = xp.asarray(vectors, np.float64, "C").reshape(n_columns, vectors.size // n_columns)
         by_group = pairing.product(job.kernels.sum_lists(pairing.columns.rows, columns))
         return job.deliver(by_group[pairing.queries.group_of].reshape(self.shape[0], *vectors.shape[1:]))
 
@@ -190,6 +194,12 @@ class ProximityMatrix:
         winners = pairing.votes(xp.asarray(groups), xp.asarray(numbers[:-1] - 1, np.int32), len(known))
         return job.deliver(known[job.to_host(winners) + 1][places].reshape(chosen.shape))
 
+    @on_its_device
+    def _narrowed(self) -> tuple["ProximityMatrix", np.ndarray]:
+        """For the kind "gap": the columns that any row meets, as a matrix and as numbers."""
+        pairing, columns = self._pairing.narrowed()
+        return ProximityMatrix(pairing, self._job.held_on), self._job.to_host(columns)
+
     def _nearest(self, k: int) -> tuple[Array, Array]:
         # Two arrays of 8 bytes an entry, which are copied once.
         self._job.require_room(32 * self.shape[0] * k, f"The neighbours of {self.shape[0]:,} rows", "Ask for fewer.")
@@ -216,20 +226,29 @@ class ProximityMatrix:
 
     def _entries(self, rows: np.ndarray, columns: np.ndarray, crossed: bool) -> np.ndarray:
         """Each of `rows` with each of `columns` if `crossed`, and otherwise pair by pair, as NumPy broadcasts them."""
-        shape = rows.shape + columns.shape if crossed else np.broadcast_shapes(rows.shape, columns.shape)
-        self._job.require_room(8 * np.prod(shape, dtype=float), f"A block of the shape {shape}", ALTERNATIVES, True)
+        job, pairing, n_trees = self._job, self._pairing, self._pairing.queries.seats.n_trees
         if crossed:
-            block = np.empty((rows.size, columns.size))
+            rows = rows.reshape(rows.shape + (1,) * columns.ndim)
+        shape = np.broadcast_shapes(rows.shape, columns.shape)
+        job.require_room(8 * np.prod(shape, dtype=float), f"A block of the shape {shape}", ALTERNATIVES, True)
+        result = np.empty(math.prod(shape))
+        is_block = rows.shape[1:] == (1,) and columns.shape[:-1] in [(), (1,)]
+        if is_block and columns.size * n_trees > self.shape[1]:
+            # Whole rows cost less than comparing so many columns' leaves.
+            block = result.reshape(rows.size, columns.size)
             for first, end in spans(rows.size, PIECE_ENTRIES // self.shape[1]):
-                block[first:end] = self._job.to_host(self._dense(rows.ravel()[first:end], None)[:, columns.ravel()])
-            return block.reshape(shape)
-        rows, columns = (np.broadcast_to(each, shape).ravel() for each in (rows, columns))
-        result, order = np.empty(rows.size), np.argsort(rows)
-        distinct, places = np.unique(rows[order], return_inverse=True)
-        for first, end in spans(len(distinct), PIECE_ENTRIES // self.shape[1]):
-            part = slice(*np.searchsorted(places, (first, end)))
-            lines = self._dense(distinct[first:end], None)
-            result[order[part]] = self._job.to_host(lines[places[part] - first, columns[order[part]]])
+                block[first:end] = job.to_host(self._dense(rows.ravel()[first:end], None)[:, columns.ravel()])
+            return result.reshape(shape)
+
+        pairs, sides = pairing.pairs, ((pairing.queries, rows), (pairing.columns, columns))
+
+        def work(part: slice) -> None:
+            groups = [side.group_of[job.xp.asarray(np.broadcast_to(picks, shape).flat[part])] for side, picks in sides]
+            found = job.xp.empty(len(groups[0]))
+            job.kernels.fill_entries(pairs, pairing.columns.seats, *groups, found)
+            result[part] = job.to_host(found)
+
+        job.each_span("Comparing rows", len(result), n_trees, work, PIECE_ENTRIES // 8)
         return result.reshape(shape)
 
     def _sparse_starts(self) -> np.ndarray:

@@ -1,17 +1,18 @@
 """Two sides of a matrix, and what kernels make of them. Arrays here are the job's, and results are by group."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.rules.proximity import NOBODY, SPARE_BITS, Lists, Pairs
+from gpuforest_kernels.rules.proximity import NOBODY, SPARE_BITS, Lists, Pairs, Seats
 from gpuforest_kernels.tables import Array
 
 from .job import Job
-from .sides import Side
+from .overlaps import beats_walking, squared_counts
+from .sides import Side, group
 
 # A leaf is huge if it holds this part of all columns, and at least so many. Counting bits is then faster than a walk.
 HUGE_PART = 16
@@ -45,6 +46,32 @@ class Pairing:
     def nearest(self, k: int) -> tuple[Array, Array]:
         return self._nearest("Finding neighbours", self.pairs, self.queries.groups, k)
 
+    def narrowed(self) -> tuple["Pairing", Array]:
+        """For the kind "gap": the pairing with only the queries' leaves and the columns in them, and those rows.
+
+        Columns keep their order, so every sum is the same to the bit.
+        """
+        xp, seats, mates = self.job.xp, self.queries.seats, self.columns.mates
+        firsts = seats.leaf_start[:-1, None]
+        # Each tree keeps its NO_LEAF, which is then where its new numbers start.
+        wanted = xp.concatenate([firsts, firsts + seats.leaves], axis=1)
+        kept = xp.unique(wanted)
+        renumbered, leaf_start = xp.searchsorted(kept, wanted), xp.searchsorted(kept, seats.leaf_start)
+        own = xp.ascontiguousarray(renumbered[:, 1:] - renumbered[:, :1], np.int32)
+        queries = replace(self.queries, seats=seats._replace(leaves=own, leaf_start=leaf_start))
+
+        ends = xp.cumsum(mates.start[kept + 1] - mates.start[kept])
+        entries = xp.arange(int(ends[-1]))
+        leaf_of = xp.searchsorted(ends, entries, "right")
+        entries += (mates.start[kept + 1] - ends)[leaf_of]
+        groups, group_of = xp.unique(mates.members[entries], return_inverse=True)
+        tree_of = (xp.searchsorted(leaf_start, xp.arange(len(kept)), "right") - 1)[leaf_of]
+        leaves, weights = xp.zeros((2, seats.n_trees, len(groups)), np.int32)
+        leaves[tree_of, group_of], weights[tree_of, group_of] = leaf_of - leaf_start[tree_of], mates.weights[entries]
+        rows = group(xp, xp.arange(len(groups)), xp.ones(len(groups) - 1, bool))
+        columns = Side(self.job, Seats(leaves, weights, True, leaf_start, *leaves.shape), *rows)
+        return Pairing(self.job, self.kind, queries, columns, self.totals[kept]), self.columns.rows.members[groups]
+
     def product(self, vectors: Array, title: str | None = "Multiplying") -> Array:
         """(query groups, k), from `vectors` that have the sum of each column group's rows."""
         job, queries, columns = self.job, self.queries, self.columns
@@ -72,6 +99,8 @@ class Pairing:
             columns, parents = self.columns.split(labels)
         pairing = self if columns is self.columns else Pairing(self.job, self.kind, self.queries, columns, self.totals)
         ordered = labels[columns.rows.members[columns.rows.start[:-1]]]
+        if self.kind == "plain" and beats_walking(columns, pairing.pairs):
+            return (squared_counts(columns, ordered) / float(columns.seats.n_trees**2))[columns.group_of]
         bounds = xp.stack([xp.searchsorted(ordered, ordered, side) for side in ("left", "right")], axis=1)
         sums = xp.empty(len(parents))
         pairing.each_span("Summing proximities", parents, self.job.kernels.sum_squares, bounds, sums)

@@ -63,7 +63,7 @@ class Side:
         xp, seats = self.job.xp, self.seats
         keys = labels.astype(np.int64) * self.n_groups + self.group_of
         order = xp.argsort(keys, kind="stable")
-        rows, group_of = _group(xp, order, keys[order[1:]] != keys[order[:-1]])
+        rows, group_of = group(xp, order, keys[order[1:]] != keys[order[:-1]])
         parents = self.group_of[rows.members[rows.start[:-1]]]
         seats = seats._replace(
             leaves=seats.leaves.take(parents, axis=1),
@@ -101,7 +101,7 @@ def seat_rows(job: Job, model: Model, matrix: Matrix, grouped: bool = True) -> S
             differs[alike[part]] = (ids[order[alike[part]]] != ids[order[alike[part] + 1]]).any(axis=1)
 
         _each_piece(job, len(alike), ids.shape[1], compare)
-    rows, group_of = _group(xp, order, differs)
+    rows, group_of = group(xp, order, differs)
     leaves = _leaves_by_tree(job, model.trees, ids, rows.members[rows.start[:-1]])
     leaf_start = xp.asarray(leaf_starts(model.trees) + np.arange(len(leaves) + 1))
     return Side(job, Seats(leaves, xp.empty((0, 0), np.int32), False, leaf_start, *leaves.shape), rows, group_of)
@@ -149,7 +149,7 @@ def _each_piece(job: Job, total: int, width: int, work: Callable[[slice], None])
     list(in_threads(work, [slice(*span) for span in spans(total, piece // width)], n_threads))
 
 
-def _group(xp: Any, order: Array, differs: Array) -> tuple[Lists, Array]:
+def group(xp: Any, order: Array, differs: Array) -> tuple[Lists, Array]:
     """Each group's rows and each row's group, from rows in `order` and whether each `differs` from the next."""
     edge = xp.ones(1, bool)
     bounds = xp.concatenate([edge, differs, edge])

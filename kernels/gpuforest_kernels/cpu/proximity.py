@@ -10,17 +10,19 @@ import numpy as np
 
 from ..rules import inlined
 from ..rules import proximity as rules
-from ..rules.proximity import NOBODY, Met, Pairs
+from ..rules.proximity import NOBODY, Met, Pairs, Seats
 from .lanes import offset, pointers, prefetch
-from .proximity_leaves import leaf_lists, leaf_product, sum_lists
+from .proximity_leaves import leaf_lists, leaf_overlaps, leaf_product, sum_lists
 from .runtime import kernel
 
 __all__ = [
     "SPAN_VISITS",
     "count_entries",
     "fill_dense",
+    "fill_entries",
     "fill_sparse",
     "leaf_lists",
+    "leaf_overlaps",
     "leaf_product",
     "multiply",
     "nearest",
@@ -107,6 +109,14 @@ def fill_dense(scratch: Met, bundle: Pairs, queries: np.ndarray, out: np.ndarray
             first, end = rules.rows_of(pairs, np.int64(met.columns[place]))
             for member in range(first, end):
                 line[pairs.rows.members[member]] = met.strengths[place] / pairs.divisors[query]
+
+
+@kernel
+def fill_entries(bundle: Pairs, seats: Seats, queries: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """`out` is float64 (queries,): each query's proximity to its own one of `columns`, which have these seats."""
+    pairs, column_seats = pointers(bundle), pointers(seats)
+    for index, query in enumerate(queries):
+        out[index] = rules.proximity_of(pairs, column_seats, query, columns[index])
 
 
 @with_scratch

@@ -1,4 +1,4 @@
-"""The work on proximities that is linear in the rows: listing each leaf's members, and products through leaf sums."""
+"""The work on proximities that is linear in the rows: each leaf's members, its overlaps, and products through sums."""
 
 from collections.abc import Callable
 from functools import partial
@@ -64,6 +64,39 @@ def leaf_lists(seats: Seats, groups: np.ndarray, columns: np.ndarray, weighted: 
     lists = Lists(start, np.empty(start[-1], np.int32), np.zeros(start[-1] * weighted, np.int32), weighted)
     list(in_threads(partial(_list_members, seats, groups, columns, lists), trees, n_threads))
     return lists
+
+
+@kernel
+def _add_overlaps(
+    seated: np.ndarray, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray, scratch: tuple, sums: np.ndarray
+) -> None:
+    leaves, counts, n_rows, out = pointers(scratch[0]), pointers(scratch[1]), pointers(sizes), pointers(sums)
+    for tree in range(len(seated)):
+        own = pointers(seated[tree])
+        for place in range(len(order)):
+            leaves[place] = own[pointers(order)[place]]
+        for cell in range(len(starts) - 1):
+            first, end = starts[cell], starts[cell + 1]
+            for place in range(first, end):
+                counts[leaves[place]] += n_rows[place]
+            for place in range(first, end):
+                out[place] += counts[leaves[place]]
+            for place in range(first, end):
+                counts[leaves[place]] = 0
+
+
+def leaf_overlaps(
+    seats: Seats, first_tree: int, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """int64 (groups,): how many rows of a group's cell share its leaf, summed over the trees from `first_tree` on.
+
+    A cell is the groups `order[starts[i] : starts[i + 1]]`. `sizes` counts each group's rows, and like the result it
+    follows `order`.
+    """
+    sums = np.zeros(len(order), np.int64)
+    scratch = np.empty(len(order), np.uint32), np.zeros(np.diff(seats.leaf_start).max(), np.int32)
+    _add_overlaps(seats.leaves[first_tree:], order, starts, sizes, scratch, sums)
+    return sums
 
 
 @kernel

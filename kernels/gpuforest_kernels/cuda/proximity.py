@@ -1,6 +1,6 @@
 """Proximities on a GPU, with the functions of `cpu.proximity`.
 
-In every kernel a warp owns one query at a time.
+In every kernel that takes scratch, a warp owns one query at a time.
 """
 
 from typing import Any
@@ -11,20 +11,22 @@ from numba_cuda_mlir import cuda
 
 from ..rules import proximity as rules
 from ..rules.primitives import bit_length, product
-from ..rules.proximity import NOBODY, Met, Pairs
+from ..rules.proximity import NOBODY, Met, Pairs, Seats
 from ..tables import Array
 from .compiler import device
-from .proximity_leaves import leaf_lists, leaf_product, sum_lists
+from .proximity_leaves import leaf_lists, leaf_overlaps, leaf_product, sum_lists
 from .proximity_walk import list_start, make_scratch, meet, turns, warp_number
 from .runtime import kernel
-from .threads import WARP, atomically, ballot, from_lane, lane_number, warp_max, warp_running_sum, warp_sum
+from .threads import WARP, atomically, ballot, from_lane, grid_thread, lane_number, warp_max, warp_running_sum, warp_sum
 
 __all__ = [
     "SPAN_VISITS",
     "count_entries",
     "fill_dense",
+    "fill_entries",
     "fill_sparse",
     "leaf_lists",
+    "leaf_overlaps",
     "leaf_product",
     "multiply",
     "nearest",
@@ -68,6 +70,14 @@ def dense_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, n_
                 write_rows(
                     pairs, from_lane(column, lane), from_lane(value, lane), index * n_rows, out, lane_number(), WARP
                 )
+
+
+@kernel(THREADS)
+def single_proximities(pairs: Pairs, seats: Seats, queries: Array, n_queries: int, columns: Array, out: Array) -> None:
+    """A thread owns one pair."""
+    index = grid_thread()
+    if index < n_queries:
+        out[index] = rules.proximity_of(pairs, seats, np.int64(queries[index]), np.int64(columns[index]))
 
 
 @kernel(THREADS)
@@ -222,6 +232,10 @@ def _finish() -> None:
 
 def fill_dense(pairs: Pairs, queries: Array, out: Array) -> None:
     _launch(dense_proximities, pairs, queries, out.shape[1], out)
+
+
+def fill_entries(pairs: Pairs, seats: Seats, queries: Array, columns: Array, out: Array) -> None:
+    single_proximities.over(len(queries), pairs, seats, queries, len(queries), columns, out)
 
 
 def count_entries(pairs: Pairs, queries: Array, out: Array) -> None:

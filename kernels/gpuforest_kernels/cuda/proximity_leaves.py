@@ -46,6 +46,25 @@ def leaf_lists(seats: Seats, groups: Array, columns: Array, weighted: bool, n_th
     return Lists(start, cupy.concatenate(members), cupy.concatenate(weights), weighted)
 
 
+def leaf_overlaps(seats: Seats, first_tree: int, order: Array, starts: Array, sizes: Array) -> Array:
+    leaf_start, n_groups = seats.leaf_start.tolist(), len(order)
+    cells = cupy.searchsorted(starts, cupy.arange(n_groups), "right")
+    sums = cupy.zeros(n_groups, np.int64)
+    most_trees = SORTED_ENTRIES // max(n_groups, int(np.diff(leaf_start).max()))
+    for span in spans(seats.n_trees - first_tree, most_trees):
+        first, end = first_tree + span[0], first_tree + span[1]
+        leaves = seats.leaves[first:end].take(order, axis=1) + (seats.leaf_start[first:end, None] - leaf_start[first])
+        keys = (leaves << 31 | cells).ravel()
+        ranks = cupy.argsort(keys)
+        keys = keys[ranks]
+        runs = cupy.cumsum(cupy.concatenate([cupy.zeros(1, bool), keys[1:] != keys[:-1]]))
+        ends = cupy.flatnonzero(cupy.concatenate([runs[1:] != runs[:-1], cupy.ones(1, bool)]))
+        running = cupy.concatenate([cupy.zeros(1, np.int64), cupy.cumsum(sizes[ranks % n_groups])[ends]])
+        keys[ranks] = cupy.diff(running)[runs]
+        sums += keys.reshape(end - first, n_groups).sum(axis=0)
+    return sums
+
+
 @kernel(THREADS)
 def sum_members(lists: Lists, first_list: int, n_sums: int, k: int, vectors: Array, sums: Array) -> None:
     """A thread owns one vector's sum over one list."""

@@ -140,6 +140,17 @@ def strength_of(pairs: Pairs, query: int, column: int, score: int) -> float:
 
 
 @rule
+def proximity_of(pairs: Pairs, columns: Seats, query: int, column: int) -> float:
+    """One pair's proximity, from comparing their leaves."""
+    score = 0
+    for tree in range(columns.n_trees):
+        leaf, seat = leaf_of(pairs.queries, tree, query), tree * columns.n_groups + column
+        if columns.leaves[seat] != NO_LEAF and leaf == leaf_of(columns, tree, column):
+            score += share_of(pairs, leaf) * np.int64(columns.weights[seat]) if columns.weighted else 1
+    return strength_of(pairs, query, column, score) / pairs.divisors[query] if score > 0 else 0.0
+
+
+@rule
 def rows_of(pairs: Pairs, column: int) -> tuple[int, int]:
     """Where the column's rows start and end in `pairs.rows.members`."""
     if pairs.grouped:
