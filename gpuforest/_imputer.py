@@ -27,8 +27,6 @@ from ._unsupervised import with_resampled_copy
 MOST_CLASSES = 50
 # Columns are averaged in blocks of about this many cells.
 BLOCK_CELLS = 1 << 24
-# New rows that are at most this part of the training rows are filled from a table of only the rows that they meet.
-FEW_ROWS_PART = 32
 
 ATTRIBUTES = """\
 forest_ : RandomForestClassifier or RandomForestRegressor
@@ -131,9 +129,9 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         # Kept with the forest, which drops it when pickled: a served row must not pay for all training rows.
         name = f"donors on {forest.device} with {forest.n_jobs} jobs"
         proximity = forest._derive(name, lambda _: Proximity(forest, self._forest_rows, "gap")).against(filled)
-        if len(filled) * FEW_ROWS_PART > proximity.shape[1]:
+        if (narrowed := proximity._narrowed()) is None:
             return self._donors.refill(proximity, filled, gaps)
-        proximity, rows = proximity._narrowed()
+        proximity, rows = narrowed
         return self._donors.only(rows).refill(proximity, filled, gaps)
 
     def _fit(self, X: Any, y: Any) -> tuple[Schema, Table, np.ndarray, np.ndarray]:

@@ -173,6 +173,12 @@ def test_a_few_new_rows_read_only_the_rows_that_they_meet(device, has_labels, mo
     assert 0 < max(widths) < 200
 
 
+def test_a_row_that_meets_most_others_is_filled_from_the_whole_table():
+    _, X, y = with_holes(100, 0.3)
+    imputer = make(ProximityImputer, max_depth=1).fit(X, y)
+    assert_array_equal(imputer.transform(X[:3]), imputer.transform(X)[:3])
+
+
 def test_numbers_held_as_objects_are_amounts():
     _, X, y = with_holes(40)
     assert_array_equal(*(make(ProximityImputer).fit_transform(X, each) for each in (y, y.astype(object))))

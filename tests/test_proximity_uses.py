@@ -167,6 +167,7 @@ def test_prototypes_equal_the_naive_ones(device, kind):
     proximity = Proximity(forest, X, kind)
     found, dense = proximity.prototypes(y, k=4), proximity.toarray() * (y[:, None] == y)
     densities = np.square(dense).sum(axis=1)
+    assert found.names[0] == "feature_0"
     for label, center, members, values in zip(found.classes, found.centers, found.members, found.values, strict=True):
         assert y[center] == label and densities[center] == pytest.approx(densities[y == label].max())
         closest = [row for row in np.argsort(-dense[center], kind="stable") if row != center and dense[center, row]]

@@ -23,6 +23,8 @@ PIECE_ENTRIES = 1 << 23
 # The size of a sparse matrix is first judged from this many rows, and refused if it is clearly too large.
 SAMPLED_ROWS = 256
 SAMPLE_MARGIN = 2
+# Rows that are more than this part of the columns meet too many of them to gain from leaving out the others.
+FEW_ROWS_PART = 32
 
 
 def on_its_device(method: Method) -> Method:
@@ -195,10 +197,11 @@ class ProximityMatrix:
         return job.deliver(known[job.to_host(winners) + 1][places].reshape(chosen.shape))
 
     @on_its_device
-    def _narrowed(self) -> tuple["ProximityMatrix", np.ndarray]:
-        """For the kind "gap": the columns that any row meets, as a matrix and as numbers."""
-        pairing, columns = self._pairing.narrowed()
-        return ProximityMatrix(pairing, self._job.held_on), self._job.to_host(columns)
+    def _narrowed(self) -> tuple["ProximityMatrix", np.ndarray] | None:
+        """For the kind "gap": the columns that any row meets, as a matrix and as numbers, if they are few."""
+        if len(self) * FEW_ROWS_PART > self.shape[1] or (narrowed := self._pairing.narrowed()) is None:
+            return None
+        return ProximityMatrix(narrowed[0], self._job.held_on), self._job.to_host(narrowed[1])
 
     def _nearest(self, k: int) -> tuple[Array, Array]:
         # Two arrays of 8 bytes an entry, which are copied once.

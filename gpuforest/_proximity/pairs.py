@@ -17,6 +17,8 @@ from .sides import Side, group
 # A leaf is huge if it holds this part of all columns, and at least so many. Counting bits is then faster than a walk.
 HUGE_PART = 16
 SMALLEST_HUGE = 256
+# Narrowing takes some 50 bytes for each member of a leaf that it keeps, so it keeps at most this part of them.
+NARROW_PART = 4
 
 
 def fixed_unit(most_terms: int) -> int:
@@ -46,21 +48,23 @@ class Pairing:
     def nearest(self, k: int) -> tuple[Array, Array]:
         return self._nearest("Finding neighbours", self.pairs, self.queries.groups, k)
 
-    def narrowed(self) -> tuple["Pairing", Array]:
+    def narrowed(self) -> tuple["Pairing", Array] | None:
         """For the kind "gap": the pairing with only the queries' leaves and the columns in them, and those rows.
 
-        Columns keep their order, so every sum is the same to the bit.
+        Columns keep their order, so every sum is the same to the bit. It is None if too little would be left out.
         """
         xp, seats, mates = self.job.xp, self.queries.seats, self.columns.mates
         firsts = seats.leaf_start[:-1, None]
         # Each tree keeps its NO_LEAF, which is then where its new numbers start.
         wanted = xp.concatenate([firsts, firsts + seats.leaves], axis=1)
         kept = xp.unique(wanted)
+        ends = xp.cumsum(mates.start[kept + 1] - mates.start[kept])
+        if int(ends[-1]) * NARROW_PART > len(mates.members):
+            return None
         renumbered, leaf_start = xp.searchsorted(kept, wanted), xp.searchsorted(kept, seats.leaf_start)
         own = xp.ascontiguousarray(renumbered[:, 1:] - renumbered[:, :1], np.int32)
         queries = replace(self.queries, seats=seats._replace(leaves=own, leaf_start=leaf_start))
 
-        ends = xp.cumsum(mates.start[kept + 1] - mates.start[kept])
         entries = xp.arange(int(ends[-1]))
         leaf_of = xp.searchsorted(ends, entries, "right")
         entries += (mates.start[kept + 1] - ends)[leaf_of]

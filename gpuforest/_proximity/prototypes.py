@@ -12,7 +12,7 @@ from .._inputs import Matrix, Schema, as_objects, to_host
 from .._inputs.grids import GpuGrid, device_of
 
 MOST_SHOWN_FEATURES, MOST_SHOWN_CLASSES = 40, 10
-TIME_TYPES = {"dates": "M8[us]", "durations": "m8[us]"}
+TIME_KINDS = ("dates", "durations")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +67,9 @@ def find_prototypes(
         members.append(np.append(center, others[np.argsort(-proximities[others], kind="stable")[:k]]))
     values = np.stack([_typical(schema, _take(matrix, rows)) for rows in members])
     names = (
-        as_objects([f"x{feature}" for feature in range(schema.n_features)]) if schema.names is None else schema.names
+        as_objects([f"feature_{feature}" for feature in range(schema.n_features)])
+        if schema.names is None
+        else schema.names
     )
     centers = np.array([rows[0] for rows in members])
     return Prototypes(classes, names.copy(), _in_user_terms(schema, values), centers, members)
@@ -93,13 +95,9 @@ def _typical(schema: Schema, cells: np.ndarray) -> np.ndarray:
 
 def _in_user_terms(schema: Schema, values: np.ndarray) -> np.ndarray:
     numbers = schema.to_user_units(np.arange(schema.n_features), values)
-    special = [each for each in range(schema.n_features) if schema.n_levels[each] or schema.kind(each) in TIME_TYPES]
+    special = [each for each in range(schema.n_features) if schema.n_levels[each] or schema.kind(each) in TIME_KINDS]
     result = numbers.astype(object) if special else numbers
     for feature in special:
         known = ~np.isnan(values[:, feature])
-        if schema.n_levels[feature]:
-            found = schema.levels(feature)[values[known, feature].astype(np.intp)]
-        else:
-            found = np.rint(numbers[known, feature] * 1e6).astype(np.int64).view(TIME_TYPES[schema.kind(feature)])
-        result[known, feature] = as_objects(list(found))
+        result[known, feature] = as_objects(list(schema.values_of(feature, values[known, feature])))
     return result
