@@ -117,26 +117,6 @@ def _factorise_arrow(chunks: Any) -> tuple[Column, np.ndarray]:
     return column_of_series(_from_arrow(dictionary)), codes.to_numpy()
 
 
-def with_columns(frame: nw.DataFrame[Any], columns: dict[int, np.ndarray]) -> Any:
-    """A native copy of the frame in which these columns have other values, and as far as may be their old types."""
-    replaced, dtypes = [], frame.schema.dtypes()
-    for feature, values in columns.items():
-        dtype, is_text = dtypes[feature], values.dtype == object
-        if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in ("ms", "us", "ns"):
-            values = values.astype(f"{values.dtype.kind}8[ms]")
-        series = nw.new_series(
-            frame.columns[feature], values.tolist() if is_text else values, backend=frame.implementation
-        )
-        if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-            series = series.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
-        elif dtype in (nw.Categorical, nw.Enum) and (is_text or frame.implementation.is_pandas()):
-            series = series.cast(nw.Categorical)
-        elif dtype == nw.Date:
-            series = series.dt.date() if not frame.implementation.is_pandas() else series
-        replaced.append(series)
-    return frame.clone().with_columns(*replaced).to_native()
-
-
 def to_numpy(data: Any) -> np.ndarray | None:
     """A series or frame as an array in which missing is NaN, NaT or None. None for anything else."""
     if nw.dependencies.is_into_series(data):
