@@ -1,10 +1,12 @@
 """Fits and predictions on a cluster of two worker processes, held against those of one machine."""
 
+import multiprocessing
 import os
 import pickle
 import signal
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import dask.array as da
 import dask.dataframe as dd
@@ -13,8 +15,9 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-from dask import delayed
+from dask import config, delayed
 from distributed import Client, LocalCluster, get_task_stream, wait
+from distributed.utils import get_mp_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -35,7 +38,12 @@ SAMPLED = "does not fit on a worker"
 @pytest.fixture(scope="module", autouse=True)
 def client():
     settings = {"n_workers": 2, "threads_per_worker": 2, "memory_limit": "1500MB"}
+    with config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context()  # its first call sets a list of its own
+    # Workers are forked with these already imported, and so are those that replace the killed ones.
+    multiprocessing.set_forkserver_preload(["gpuforest.dask"])
     with (
+        config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
         LocalCluster(
             host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}, **settings
         ) as own,
@@ -126,6 +134,50 @@ def test_partitions_may_differ_in_their_categories_and_types(tmp_path):
     whole = pd.read_csv(tmp_path / "rows.csv")
     forest = cluster.fit(make(), rows.drop(columns="y"), rows["y"])
     assert_same(forest, make().fit(whole.drop(columns="y"), whole["y"]))
+
+
+@pytest.mark.filterwarnings("error:.*separate runs")
+def test_rows_match_after_a_merge_whose_order_varies():
+    x = np.random.default_rng(0).integers(2, size=2000)
+    rows = dd.from_pandas(pd.DataFrame({"x": x, "y": x > 0, "key": np.arange(2000) % 7}), 4)
+    rows = rows.merge(dd.from_pandas(pd.DataFrame({"key": range(7), "more": 1}), 2), on="key", broadcast=False)
+    with get_task_stream() as stream:
+        forest = cluster.fit(make(), rows[["x", "more"]], rows["y"], rows["more"])
+    assert sum("hashjoin" in str(task["key"]) for task in stream.data) == rows.npartitions
+    assert forest.n_nodes_ == 3 * len(forest)
+    for lazy_X in (rows[["x"]], rows[["x"]].to_dask_array()):
+        with pytest.warns(UserWarning, match="separate runs") as caught:
+            cluster.fit(make(max_depth=1), lazy_X, rows["y"].to_dask_array())
+        assert caught[0].filename == __file__
+
+
+@contextmanager
+def no_current_client(monkeypatch):
+    with monkeypatch.context() as patch, config.set(scheduler="threads"):
+        patch.setattr("distributed.client._global_clients", {})
+        patch.setattr("distributed.client._current_client", ContextVar("none", default=None))
+        yield
+
+
+@pytest.mark.parametrize("worker_memory", [None, LITTLE_MEMORY], ids=["shared", "sampled"])
+def test_a_client_that_is_not_the_current_one(client, monkeypatch, worker_memory):
+    X, y = table(n_rows=3000)
+    with no_current_client(monkeypatch):
+        forest = cluster.fit(make(n_estimators=2, max_samples=99), X, y, client=client, worker_memory=worker_memory)
+        labels = client.compute(cluster.predict(forest, X, client)).result()
+    assert np.array_equal(labels, clone(forest).fit(X, y).predict(X))
+
+
+def test_with_no_client_predictions_run_locally_and_a_fit_is_refused(monkeypatch):
+    X, y = customers()
+    forest = make().fit(X, y)
+    with no_current_client(monkeypatch):
+        for rows in (X, in_parts(X, 100)):
+            assert np.array_equal(cluster.predict_proba(forest, rows).compute(), forest.predict_proba(X))
+        with pytest.raises(ValueError, match="needs a cluster"):
+            cluster.fit(forest, X, y)
+    with pytest.raises(TypeError, match="client must be"):
+        cluster.fit(forest, X, y, client="a name")
 
 
 def test_arrays_with_unknown_chunk_sizes_and_an_empty_column():

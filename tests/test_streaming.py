@@ -69,6 +69,21 @@ def test_from_one_file_to_another(device, kind, small_chunks, tmp_path, capsys):
     assert "120/120" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", ">f4"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_raster_with_its_bands_first_and_nodata(dtype, order, small_chunks, tmp_path):
+    X, y = table()
+    X = (1000 + 100 * X).round()
+    X[::7, 0] = 0
+    with_gaps = np.where(X == 0, np.nan, X)
+    forest = make(RandomForestClassifier).fit(with_gaps, y)
+    expected = forest.predict_proba(with_gaps)
+    small_chunks()
+    bands, out = mapped(tmp_path / "X.npy", X.T.astype(dtype, order)), np.empty((3, len(X)), ">f8")
+    forest.predict_proba(np.ma.masked_equal(bands.T, 0, copy=False), out=out.T)
+    assert_array_equal(out.T, expected)
+
+
 def test_several_outputs(small_chunks):
     X, y = table()
     forest = make(RandomForestClassifier).fit(X, np.column_stack([y, y > 0]))

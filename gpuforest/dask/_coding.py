@@ -54,7 +54,7 @@ class Columns:
 
     def __init__(self, tasks: Tasks, pieces: list[Piece], header: Header, reading: Reading) -> None:
         self._tasks, self._pieces, self._header, self._reading = tasks, pieces, header, reading
-        n_threads, longest = sum(tasks.workers().values()), MERGED_CELLS // pieces[-1].end
+        n_threads, longest = tasks.n_threads(), MERGED_CELLS // pieces[-1].end
         if reading.sketched:
             longest = max(longest, MERGED_CELLS // (16 * MAX_CODES))
         self._spans = [range(*span) for span in spans(header.n_features, min(longest, header.n_features // n_threads))]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from dask.utils import parse_bytes
-from distributed import Client, get_client
+from distributed import Client
 
 from gpuforest_kernels.parts import leaf_starts
 
@@ -14,7 +14,7 @@ from .._forest import Forest
 from .._parameters import is_integer
 from ._cluster import Cluster
 from ._predicting import check_is_forest
-from ._tasks import Tasks
+from ._tasks import Tasks, find_client
 
 Estimator = TypeVar("Estimator", bound=Forest)
 
@@ -55,7 +55,9 @@ def fit(
     memory = parse_bytes(worker_memory) if isinstance(worker_memory, str) else worker_memory
     if memory is not None and not (is_integer(memory) and memory > 0):
         raise ValueError(f'worker_memory must be a positive number of bytes, or like "4GB". Got {worker_memory!r}.')
-    with closing(Tasks(client or get_client())) as tasks:
+    if (client := find_client(client)) is None:
+        raise ValueError("gpuforest.dask.fit needs a cluster. Start one with distributed.Client(), or pass client=.")
+    with closing(Tasks(client)) as tasks:
         cluster = Cluster(tasks, forest, X, y, sample_weight, memory)
         n_before = len(forest) if forest.warm_start and forest.__sklearn_is_fitted__() else 0
         Forest.fit(forest, cluster, None)

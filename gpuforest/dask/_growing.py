@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from distributed import Future, wait
+from distributed import Future
 
 from gpuforest_kernels import plan
 from gpuforest_kernels.columns import Bins, assemble
@@ -91,7 +91,7 @@ class Growers:
                 rounds = min(-(-len(numbers) // (2 * sum(workers.values()))), max(most_trees // workers[worker], 1))
                 if some := numbers[: rounds * workers[worker]]:
                     running[self._submit_batch(worker, some)], numbers = (worker, some), numbers[len(some) :]
-            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+            for future in tasks.wait(list(running), "FIRST_COMPLETED"):
                 yield future, running.pop(future)[1]
 
     def _submit_batch(self, worker: str, numbers: range) -> Future:
@@ -114,12 +114,12 @@ class Growers:
                 tasks.submit(_draw, self._sampling, self._seed, tree, bounds, near=places[tree]) for tree in places
             ]
             picks = [tasks.map(_pick, self._blocks, tasks.split(drawn, pieces)) for drawn in draws]
-            wait([pick for own in picks for pick in own])
+            tasks.wait([pick for own in picks for pick in own])
             batches = []
             for (tree, worker), own in zip(places.items(), picks, strict=True):
                 one = range(tree, tree + 1)
                 batches.append((tasks.submit(_grow_tree, own, self._bins, self._order, one, near=worker), one))
             del draws, picks, own  # so that each is freed once it has been used
             numbers = numbers[len(batches) :]
-            wait([future for future, _ in batches])
+            tasks.wait([future for future, _ in batches])
             yield from batches

@@ -91,7 +91,7 @@ class ClusterBallot:
 
     def add(self, model: Model, numbers: range) -> np.ndarray:
         tasks, pieces, batches = self._tasks, self._pieces, self._find_trees(model, numbers)
-        bounds, n_threads = [(piece.first, piece.end) for piece in pieces], sum(tasks.workers().values())
+        bounds, n_threads = [(piece.first, piece.end) for piece in pieces], tasks.n_threads()
         bits = [
             tasks.split(
                 tasks.submit(_bits_by_piece, self._sampling, self._seed, numbers[a:b], bounds), range(len(pieces))

@@ -1,12 +1,16 @@
 """X as pieces of rows on the cluster, and y and the weights as arrays on the client."""
 
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from dask import is_dask_collection
-from distributed import Future
+from dask.base import collections_to_expr
+from dask.dataframe.dask_expr import new_collection
+from dask.utils import key_split
 
 from gpuforest_kernels.cpu.runtime import spans
 
@@ -18,6 +22,8 @@ from ._tasks import Tasks
 
 # A table in memory is cut into pieces of at most this many cells, and into one for each thread at least.
 PIECE_CELLS = 1 << 23
+# The tasks whose rows arrive in an order that varies from one run to the next.
+SHUFFLES = ("shuffle-transfer", "hash-join-transfer")
 
 
 class Header(NamedTuple):
@@ -42,20 +48,41 @@ def in_whole_rows(X: da.Array) -> da.Array:
     return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
 
 
-def _parts(collection: Any) -> list[Any]:
-    if isinstance(collection, da.Array):
-        return in_whole_rows(collection).to_delayed().ravel().tolist()
-    if not isinstance(collection, dd.DataFrame | dd.Series):
-        raise TypeError(f"Expected a Dask array, frame or series, or data in memory. Got {type(collection).__name__}.")
-    return collection.to_delayed()
+def _shuffles(collection: Any) -> frozenset[Any]:
+    return frozenset(key for key in collection.__dask_graph__() if key_split(key) in SHUFFLES)
 
 
-def put_table(tasks: Tasks, X: Any) -> list[tuple[Future, int]]:
+def _parts(inputs: list[Any]) -> list[list[Any]]:
+    """The delayed partitions of each input, or none for one in memory."""
+    lazy = {place: data for place, data in enumerate(inputs) if is_dask_collection(data)}
+    for data in lazy.values():
+        if not isinstance(data, da.Array | dd.DataFrame | dd.Series):
+            raise TypeError(f"Expected a Dask array, frame or series, or data in memory. Got {type(data).__name__}.")
+    if frames := {place: data for place, data in lazy.items() if not isinstance(data, da.Array)}:
+        # Optimised one by one, X and y would each get their own run of a merge or a sort, and so their own row order.
+        together = collections_to_expr(list(frames.values())).optimize()
+        lazy.update(zip(frames, map(new_collection, together), strict=True))
+    if len(set(map(_shuffles, lazy.values())) - {frozenset()}) > 1:
+        warnings.warn(
+            "X, y and the weights come from separate runs of a shuffle, sort or merge, so their rows may not match. "
+            "Pass them as Dask frames and series, or persist() the frame before you make arrays of it.",
+            stacklevel=7,
+        )
+    parts: list[list[Any]] = [[] for _ in inputs]
+    for place, data in lazy.items():
+        is_frame = place in frames
+        parts[place] = (
+            data.to_delayed(optimize_graph=False) if is_frame else list(in_whole_rows(data).to_delayed().flat)
+        )
+    return parts
+
+
+def cut_table(X: Any, n_threads: int) -> Iterator[tuple[Any, int]]:
     """The pieces of a table in memory, and their rows."""
     table = open_table(X)
     n_rows, n_features = table.shape
-    longest = min(PIECE_CELLS // n_features, -(-n_rows // sum(tasks.workers().values())))
-    return [(tasks.put(cut_rows(table, first, end)), end - first) for first, end in spans(n_rows, longest)]
+    for first, end in spans(n_rows, min(PIECE_CELLS // n_features, -(-n_rows // n_threads))):
+        yield cut_rows(table, first, end), end - first
 
 
 def _survey(piece: Any) -> tuple[int, Header | None]:
@@ -79,11 +106,11 @@ class Partitions:
 
     def __init__(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> None:
         self._tasks = tasks
-        parts = [_parts(data) if is_dask_collection(data) else [] for data in (X, y, sample_weight)]
+        parts = _parts([X, y, sample_weight])
         # In one graph, so that what they have in common is computed once.
         futures = iter(tasks.compute([part for some in parts for part in some]))
         tables, *vectors = ([next(futures) for _ in some] for some in parts)
-        tables = tables or [table for table, _ in put_table(tasks, X)]
+        tables = tables or [tasks.put(table) for table, _ in cut_table(X, tasks.n_threads())]
         surveys = tasks.gather([tasks.submit(_survey, table) for table in tables])
         self.tables = [table for table, (n_rows, _) in zip(tables, surveys, strict=True) if n_rows]
         self._bounds = np.cumsum([0, *(n_rows for n_rows, _ in surveys if n_rows)]).tolist()

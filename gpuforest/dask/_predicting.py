@@ -8,17 +8,18 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask import delayed, is_dask_collection
-from distributed import Client, get_client
+from distributed import Client
 
 from .._classifiers import ForestClassifier, _labels, _shares
+from .._devices import count_threads
 from .._forest import Forest
 from .._history import ROUND_ATTRIBUTES
 from .._inputs import to_host
 from .._inputs.matrix import check_shape
 from .._out_of_bag import OUT_OF_BAG
 from .._regressors import _predictions
-from ._partitions import in_whole_rows, put_table
-from ._tasks import Tasks
+from ._partitions import cut_table, in_whole_rows
+from ._tasks import Tasks, find_client
 
 
 def predict(forest: Forest, X: Any, client: Client | None = None) -> Any:
@@ -29,7 +30,7 @@ def predict(forest: Forest, X: Any, client: Client | None = None) -> Any:
     forest : fitted estimator
     X : Dask array, Dask frame, or a table in memory, of shape (n_samples, n_features)
     client : distributed.Client, optional
-        By default the current one.
+        By default the current one. With none, any of Dask's local schedulers can compute the result.
 
     Returns
     -------
@@ -51,7 +52,7 @@ def predict_proba(forest: ForestClassifier, X: Any, client: Client | None = None
     forest : fitted classifier
     X : Dask array, Dask frame, or a table in memory, of shape (n_samples, n_features)
     client : distributed.Client, optional
-        By default the current one.
+        By default the current one. With none, any of Dask's local schedulers can compute the result.
 
     Returns
     -------
@@ -96,11 +97,16 @@ def _like(empty: Any, values: np.ndarray, piece: Any) -> Any:
     return values
 
 
+def _in_graph(value: Any) -> Any:
+    return delayed(value, traverse=False)
+
+
 class _Predictor:
-    """A forest and a table on the cluster. The forest is sent once, and each worker fetches it once."""
+    """A forest and a table. On a cluster the forest is sent once, and each worker fetches it once."""
 
     def __init__(self, forest: Forest, X: Any, client: Client | None) -> None:
-        state, tasks = forest._state(), Tasks(client or get_client())
+        state, tasks = forest._state(), None if (client := find_client(client)) is None else Tasks(client)
+        put = _in_graph if tasks is None else tasks.put
         schema = state["_schema"]
         # Columns that do not match are refused now, not when the result is computed.
         if isinstance(X, dd.DataFrame):
@@ -113,10 +119,10 @@ class _Predictor:
             raise TypeError(f"Expected a Dask array or frame, or a table in memory. Got {type(X).__name__}.")
         else:
             schema.open(X)
-            X = put_table(tasks, X)
+            X = [(put(piece), n) for piece, n in cut_table(X, tasks.n_threads() if tasks else count_threads(None))]
         light = object.__new__(type(forest))
         light.__dict__.update(for_workers(state))
-        self._X, self._forest = X, delayed(tasks.put(light))
+        self._X, self._forest = X, delayed(put(light))
 
     def lazy(self, method: str, output: int | None, sample: np.ndarray, columns: Any) -> Any:
         """`sample` is one row of the result."""

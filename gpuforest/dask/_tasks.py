@@ -8,7 +8,7 @@ from weakref import WeakSet
 import dask
 import numpy as np
 from dask.sizeof import sizeof
-from distributed import Client, Future, get_worker
+from distributed import Client, Future, get_client, get_worker, wait
 
 from gpuforest_kernels.tables import Model
 
@@ -33,6 +33,18 @@ def received(bundle: Bundle) -> Bundle:
 
 def worker_threads(n_jobs: int | None) -> int:
     return get_worker().state.nthreads if n_jobs is None else count_threads(n_jobs)
+
+
+def find_client(client: Any) -> Client | None:
+    """The given client, or else the current one, if there is one."""
+    if client is not None:
+        if not isinstance(client, Client):
+            raise TypeError(f"client must be a distributed.Client. Got {type(client).__name__}.")
+        return client
+    try:
+        return get_client()
+    except ValueError:
+        return None
 
 
 def _held(value: Any) -> Any:
@@ -88,6 +100,14 @@ class Tasks:
         while not (threads := self.client.nthreads()):
             self.client.wait_for_workers(1)
         return threads
+
+    def n_threads(self) -> int:
+        return sum(self.workers().values())
+
+    def wait(self, futures: list[Future], until: str = "ALL_COMPLETED") -> set[Future]:
+        """Those that have ended."""
+        with self.client.as_current():
+            return wait(futures, return_when=until).done
 
     def close(self) -> None:
         """Stop and free everything now. After an error, the traceback would keep the futures alive."""
