@@ -90,7 +90,7 @@ class ForestClassifier(ClassifierMixin, Forest):
         hard = state["voting"] != "soft"
         if hard:
             check_parameter(CLASSIFIER_RULES, "voting", state["voting"])
-        return mean_votes(state, X, hard, finish, False, out)
+        return mean_votes(state, X, hard, finish, False, out, finish is _labels)
 
 
 def _shares(state: dict[str, Any], means: Array, xp: ModuleType) -> Any:

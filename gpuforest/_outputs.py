@@ -36,15 +36,15 @@ def check_labels_fit(out: Any, classes: np.ndarray | list[np.ndarray]) -> None:
             raise ValueError(f"out has the type {out.dtype}, which cannot hold the labels {labels}.")
 
 
-def check_room(out: Any, n_rows: int, sample: Any) -> None:
-    """Raise unless `out` can take `n_rows` rows like those of `sample`."""
+def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool) -> None:
+    """Raise unless `out` can take `n_rows` rows like those of `sample`. Labels are for `check_labels_fit`."""
     if len(_arrays(out)) != len(_arrays(sample)):
         raise ValueError(f"out must be {len(_arrays(sample))} array(s), as the result is. Got {len(_arrays(out))}.")
     for array, rows in zip(_arrays(out), _arrays(sample), strict=True):
         _check_is_array(array)
         if tuple(array.shape) != (shape := (n_rows, *rows.shape[1:])):
             raise ValueError(f"out has the shape {array.shape}, and the result {shape}.")
-        if rows.dtype.kind == "f" and array.dtype.kind != "f":
+        if not are_labels and array.dtype.kind != "f":
             raise ValueError(f"out has the type {array.dtype}, and the result needs a float type.")
         if isinstance(array, np.ndarray) and not array.flags.writeable:
             raise ValueError("out is read-only. Open a memory map with mode='r+' or 'w+'.")

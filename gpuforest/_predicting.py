@@ -32,7 +32,13 @@ CHUNK_VOTES = 1 << 24
 
 
 def mean_votes(
-    state: dict[str, Any], X: Any, hard: bool, finish: Finish | None = None, on_host: bool = False, out: Any = None
+    state: dict[str, Any],
+    X: Any,
+    hard: bool,
+    finish: Finish | None = None,
+    on_host: bool = False,
+    out: Any = None,
+    are_labels: bool = False,
 ) -> Any:
     """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
     model, schema, table = state["_model"], state["_schema"], None
@@ -50,7 +56,7 @@ def mean_votes(
     table, width = table or schema.open(X), trees.n_classes or trees.n_outputs
     n_rows, run = table.shape[0], _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
     if out is not None:
-        check_room(out, n_rows, average(state, np.ones((1, width)), np))
+        check_room(out, n_rows, average(state, np.ones((1, width)), np), are_labels)
     chunks = spans(n_rows, min(CHUNK_ROWS, CHUNK_VOTES // width))
     with progress_bar(state["verbose"], n_rows, "row", "Predicting") as advance:
         for first, end in chunks:

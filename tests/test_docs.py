@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
 PAGES = pytest.mark.parametrize(
@@ -24,7 +25,8 @@ def anchors(page):
 
 
 @PAGES
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: pyplot.close("all"))
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     blocks = list(PYTHON_BLOCK.finditer(text))

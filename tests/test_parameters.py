@@ -18,7 +18,7 @@ def leaves_of(tree, name):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_names_and_defaults_are_those_of_scikit_learn(kind):
     ours, theirs = kind().get_params(), getattr(sklearn.ensemble, kind.__name__)().get_params()
-    added = {"device": "auto", "categorical_features": "from_dtype", "max_surrogates": 0}
+    added = {"device": "auto", "categorical_features": "from_dtype", "max_surrogates": 0, "oob_error_goal": None}
     added |= {"voting": "soft"} if "class_weight" in theirs else {"regression_accuracy": 0.0}
     assert ours == theirs | added
     assert all(f"\n{name} : " in kind.__doc__ for name in inspect.signature(kind).parameters)
@@ -197,6 +197,7 @@ def test_numpy_scalars_serve_as_parameters(kind):
 
 
 BAD_VALUES = {
+    "oob_error_goal": [-0.1, "low", np.nan],
     "n_estimators": [0, 2.5, "10", True, None],
     "criterion": ["mse", None],
     "max_depth": [0, -1, 2.0],

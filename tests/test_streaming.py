@@ -95,6 +95,8 @@ def test_several_outputs(small_chunks):
         assert_array_equal(streamed, expected)
         assert np.allclose(np.exp(logs), expected)
     assert_array_equal(forest.predict(X, out=np.empty((len(X), 2), np.int8)), labels)
+    by_floats = make(RandomForestClassifier).fit(X, labels.astype(float))
+    assert_array_equal(by_floats.predict(X, out=np.empty((len(X), 2), np.int8)), by_floats.predict(X))
 
 
 def test_arrays_on_a_gpu(cuda, small_chunks):

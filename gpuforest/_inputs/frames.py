@@ -16,7 +16,9 @@ def open_frame(X: Any) -> nw.DataFrame[Any] | None:
         X = pyarrow.table(X)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"Got a lazy {type(X).__name__}. Collect it into a data frame first.")
+        raise TypeError(
+            f"Got a lazy {type(X).__name__}. Collect it into a data frame first, or for Dask use gpuforest.dask."
+        )
     if not isinstance(frame, nw.DataFrame):
         return None
     library = frame.implementation

@@ -15,7 +15,7 @@ from ._sharing import SharingTree, sharing_tree
 from ._source import read_forest
 
 # These describe a run of `fit`, whose results the export does not have.
-NOT_COPIED = ("n_estimators", "oob_score", "warm_start")
+NOT_COPIED = ("n_estimators", "oob_score", "warm_start", "categorical_features")
 
 
 def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
@@ -74,6 +74,7 @@ def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
 
 def _set_shapes(estimator: Any, arrays: ForestArrays, classes: list[np.ndarray]) -> None:
     estimator.n_features_in_, estimator.n_outputs_ = arrays.n_features, len(arrays.n_classes)
+    estimator.is_categorical_ = None
     if len(classes) == 1:
         estimator.classes_, estimator.n_classes_ = classes[0], len(classes[0])
     elif classes:
@@ -113,8 +114,12 @@ def _tree(
     nodes["missing_go_to_left"] = tree.missing_go_to_left
     for name, field in fields.items():
         nodes[name] = field
+    shape = [arrays.n_features, arrays.n_classes, len(arrays.n_classes)]
+    if "split_kind" in NODE_DTYPE.names:  # from scikit-learn 1.10: -1 marks a leaf, and a feature with no categories
+        nodes["split_kind"][leaves] = -1
+        shape.append(np.full(arrays.n_features, -1))
     # Unpickling is scikit-learn's only way to make a tree from arrays.
-    result = Tree(arrays.n_features, arrays.n_classes, len(arrays.n_classes))
+    result = Tree(*shape)
     result.__setstate__({"max_depth": tree.depth(), "node_count": len(nodes), "nodes": nodes, "values": values})
     return result
 
