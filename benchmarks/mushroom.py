@@ -130,7 +130,7 @@ def save_chart(errors: pd.DataFrame, shares: dict[str, pd.DataFrame], path: Path
 
     from benchmarks.pictures import save_small
     from gpuforest import plot
-    from gpuforest._oob_importance import Importance
+    from gpuforest._analysis.oob_importance import Importance
 
     figure = Figure((9, 7.5), layout="constrained")
     upper, lower = figure.subfigures(2, height_ratios=(1, 2))

@@ -3,13 +3,13 @@
 import importlib
 from types import ModuleType
 
+from ._analysis.imputer import ProximityImputer
+from ._analysis.proximity import Proximity
+from ._analysis.unsupervised import UnsupervisedForest
 from ._classifiers import ExtraTreesClassifier, RandomForestClassifier
-from ._imputer import ProximityImputer
+from ._judge.sweep import sweep
 from ._model_file import load
-from ._proximity import Proximity
 from ._regressors import ExtraTreesRegressor, RandomForestRegressor
-from ._sweep import sweep
-from ._unsupervised import UnsupervisedForest
 
 __all__ = [
     "ExtraTreesClassifier",

@@ -12,9 +12,9 @@ from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest
-from ._outputs import check_labels_fit
 from ._parameters import CLASSIFIER_RULES, check_parameter
-from ._predicting import Finish, mean_votes
+from ._predict.outputs import check_labels_fit
+from ._predict.predicting import Finish, mean_votes
 
 ATTRIBUTES = """\
 classes_ : array of shape (n_classes,), or a list of them

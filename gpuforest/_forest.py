@@ -9,17 +9,17 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 
 from . import _model_file
-from ._description import Description, describe
+from ._analysis.impurity_importance import feature_importances
+from ._analysis.oob_importance import Importance, oob_importance
 from ._devices import count_threads
-from ._fitting import fit_forest
-from ._history import drawn_rows
-from ._importance import feature_importances
+from ._fit.fitting import fit_forest
+from ._fit.history import drawn_rows
+from ._fit.out_of_bag import OUT_OF_BAG
 from ._inputs import to_host
-from ._judging import evaluate, oob_report
-from ._oob_importance import Importance, oob_importance
-from ._out_of_bag import OUT_OF_BAG
+from ._judge.description import Description, describe
+from ._judge.evaluation import evaluate, oob_report
 from ._parameters import Rule
-from ._predicting import leaf_ids
+from ._predict.predicting import leaf_ids
 from ._targets import rows_right
 from ._tree import Tree, decision_path
 
@@ -192,7 +192,7 @@ class Forest(MultiOutputMixin, BaseEstimator):
         array of shape (n_a, n_b)
             A single row has no axis, so two single rows give a float.
         """
-        from ._proximity import between
+        from ._analysis.proximity import between
 
         return between(self, A, B)
 

@@ -11,7 +11,7 @@ from gpuforest_kernels.tables import Array
 from ._docstrings import documented
 from ._forest import Forest
 from ._parameters import REGRESSOR_RULES
-from ._predicting import in_user_units, mean_votes
+from ._predict.predicting import in_user_units, mean_votes
 
 ATTRIBUTES = """\
 oob_prediction_ : array of shape (n_samples,) or (n_samples, n_outputs)

@@ -338,7 +338,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch, worker_
         yield advance
 
     with monkeypatch.context() as patch:
-        patch.setattr("gpuforest._fitting.progress_bar", kill_after_the_first_trees)
+        patch.setattr("gpuforest._fit.fitting.progress_bar", kill_after_the_first_trees)
         cluster.fit(forest, X if worker_memory else da.from_array(X, (500, 5)), y, worker_memory=worker_memory)
     client.wait_for_workers(2)
     assert grown[0] < sum(grown) == 24 and min(before) not in client.run(os.getpid).values()

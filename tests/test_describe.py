@@ -8,7 +8,8 @@ import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import mean_absolute_error
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor, _description
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest._judge import description as _description
 from tests.test_metrics import parsed
 from tests.tree_tables import KINDS, fit_kind
 

@@ -209,7 +209,7 @@ def misplace_random_state(description):
         (lambda description: description["fitted"].update(predict=1), "attributes"),
         (lambda description: description["fitted"].update(_seed=2**64), "seed"),
         (lambda description: description["parameters"].update(n_jobs="all"), "n_jobs"),
-        (misplace_random_state, "random_state"),
+        (misplace_random_state, "position"),
     ],
 )
 def test_a_bad_description_is_refused(files, tmp_path, change, fault):

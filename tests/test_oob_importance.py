@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 import gpuforest
 from benchmarks import importance as benchmark
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._oob_importance import SHOWN_CLASSES, SHOWN_FEATURES
+from gpuforest._analysis.oob_importance import SHOWN_CLASSES, SHOWN_FEATURES
 from gpuforest_kernels.cpu import importance as on_cpu
 from tests.problems import ESTIMATORS, FORESTS, make, sized, table
 from tests.reference.draws import draw, tree_key

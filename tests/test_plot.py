@@ -17,8 +17,8 @@ from matplotlib.text import Text
 from sklearn.pipeline import make_pipeline
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, plot
-from gpuforest._oob_importance import Importance
-from gpuforest._sweep import MEASURES, Sweep, sweep
+from gpuforest._analysis.oob_importance import Importance
+from gpuforest._judge.sweep import MEASURES, Sweep, sweep
 from gpuforest.metrics import ClassificationReport
 from gpuforest.plot._canvas import plain_number, shorten, shorten_all
 

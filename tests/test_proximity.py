@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import Proximity, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest
-from gpuforest._proximity import job, matrix, pairs, sides
-from gpuforest._unsupervised import with_resampled_copy
+from gpuforest._analysis.proximity import job, matrix, pairs, sides
+from gpuforest._analysis.unsupervised import with_resampled_copy
 from gpuforest_kernels.cpu import proximity as cpu_kernels
 from gpuforest_kernels.cpu import proximity_leaves
 

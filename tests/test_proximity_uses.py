@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import proximity as benchmark
 from gpuforest import ExtraTreesRegressor, Proximity, RandomForestRegressor, UnsupervisedForest
-from gpuforest._proximity import overlaps
+from gpuforest._analysis.proximity import overlaps
 from tests.test_proximity import KINDS, fit, naive, table
 
 

@@ -10,13 +10,14 @@ from numpy.lib.format import open_memmap
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor, _predicting
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest._predict import predicting
 from tests.problems import FORESTS, make, outputs, same_trees, table
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    return lambda rows=17: monkeypatch.setattr(_predicting, "CHUNK_ROWS", rows)
+    return lambda rows=17: monkeypatch.setattr(predicting, "CHUNK_ROWS", rows)
 
 
 def mapped(path, values):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._importance import feature_importances
+from gpuforest._analysis.impurity_importance import feature_importances
 from gpuforest_kernels import parts
 from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
 

@@ -7,9 +7,9 @@ import numpy as np
 from gpuforest_kernels.model_check import is_vector, require
 from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
-from .._history import FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
+from .._fit.history import FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
+from .._fit.out_of_bag import FOR_REPORT, OUT_OF_BAG
 from .._inputs import Schema
-from .._out_of_bag import FOR_REPORT, OUT_OF_BAG
 from ..metrics._regression import N_MEASURES, R2
 
 # A file sets no attribute but these, so it cannot shadow a method.

@@ -10,7 +10,7 @@ from gpuforest_kernels.parts import select, unpack
 from gpuforest_kernels.summary import Task, summarise
 from gpuforest_kernels.tables import Trees
 
-from .._history import FIRST_TREE, weight_unit
+from .._fit.history import FIRST_TREE, weight_unit
 from .arrays import node_values
 from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, list_heads, read_tests, starts
 

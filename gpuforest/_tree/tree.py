@@ -13,10 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.paths import depth, paths
 
-from .._history import weight_unit
-from .._importance import feature_importances
-from .._out_of_bag import OUT_OF_BAG
-from .._predicting import leaf_ids
+from .._analysis.impurity_importance import feature_importances
+from .._fit.history import weight_unit
+from .._fit.out_of_bag import OUT_OF_BAG
+from .._predict.predicting import leaf_ids
 from .arrays import TreeArrays, describe_tree
 from .text import tree_text
 

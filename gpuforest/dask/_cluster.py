@@ -14,21 +14,21 @@ from gpuforest_kernels.parts import select
 from gpuforest_kernels.tables import Growth, Model
 
 from .._devices import Place, choose_place
-from .._fitting import wants_out_of_bag
+from .._fit.fitting import wants_out_of_bag
+from .._fit.growing import Recipe
+from .._fit.history import lasting_schema
+from .._fit.out_of_bag import Ballot
+from .._fit.problem import Problem, check_row_count, pose_problem
+from .._fit.sites import Site, growth_work
+from .._fit.training_rows import check_rows
 from .._forest import Forest
-from .._growing import Recipe
-from .._history import lasting_schema
 from .._inputs import Schema, to_host
 from .._inputs.names import chosen_features
 from .._inputs.pieces import Reading
-from .._out_of_bag import Ballot
 from .._parameters import count_features
-from .._predicting import mean_votes
-from .._problem import Problem, check_row_count, pose_problem
+from .._predict.predicting import mean_votes
 from .._progress import Advance
-from .._sites import Site, growth_work
 from .._targets import read_targets
-from .._training_rows import check_rows
 from ._coding import Columns
 from ._growing import Batch, Growers, Order
 from ._memory import find_rooms, most_draws, most_trees

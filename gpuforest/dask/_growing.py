@@ -12,7 +12,7 @@ from gpuforest_kernels.cpu.drawing import counted_draws
 from gpuforest_kernels.tables import Growth, Model, Sampling
 
 from .._devices import choose_place
-from .._growing import Job, Recipe, grow_model
+from .._fit.growing import Job, Recipe, grow_model
 from ._coding import Block, Rows, join_blocks
 from ._tasks import Tasks, received, worker_threads
 

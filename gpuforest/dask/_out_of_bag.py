@@ -12,8 +12,8 @@ from gpuforest_kernels.parts import select
 from gpuforest_kernels.tables import Model, OutOfBag, Sampling
 
 from .._devices import choose_place
+from .._fit.out_of_bag import no_votes
 from .._inputs import Schema
-from .._out_of_bag import no_votes
 from ._growing import Batch, Order, weighing
 from ._partitions import Piece
 from ._tasks import Tasks, received

@@ -12,11 +12,11 @@ from distributed import Client
 
 from .._classifiers import ForestClassifier, _labels, _shares
 from .._devices import count_threads
+from .._fit.history import ROUND_ATTRIBUTES
+from .._fit.out_of_bag import OUT_OF_BAG
 from .._forest import Forest
-from .._history import ROUND_ATTRIBUTES
 from .._inputs import to_host
 from .._inputs.matrix import check_shape
-from .._out_of_bag import OUT_OF_BAG
 from .._regressors import _predictions
 from ._partitions import cut_table, in_whole_rows
 from ._tasks import Tasks, find_client

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest_kernels.cpu.pixels import draw_tests
 
 from .._inputs import to_host
-from .._outputs import check_labels_fit, check_room
 from .._parameters import check_parameter, draw_seed
+from .._predict.outputs import check_labels_fit, check_room
 from .._targets import read_targets
 from ..metrics import ClassificationReport
 from ..metrics._counting import Cells, count_labels, count_pairs

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from sklearn.utils import check_scalar
 
-from .._oob_importance import Importance
+from .._analysis.oob_importance import Importance
 from ._canvas import axes_or_new, inches_for, light_frame, name_ticks, require, shorten_all, size_in_points
 
 MOST_BARS = 200

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.tables import Array
 
-from ._classifiers import RandomForestClassifier
-from ._docstrings import documented
-from ._inputs import Matrix, arrays_on, learn
-from ._model_file.fitted import implied_attributes
-from ._parameters import CLASSIFIER_RULES, check_limit, check_parameter, draw_seed
+from .._classifiers import RandomForestClassifier
+from .._docstrings import documented
+from .._inputs import Matrix, arrays_on, learn
+from .._model_file.fitted import implied_attributes
+from .._parameters import CLASSIFIER_RULES, check_limit, check_parameter, draw_seed
 
 # Columns are resampled in blocks of about this many cells, to bound the memory of the drawn row numbers.
 BLOCK_CELLS = 1 << 20

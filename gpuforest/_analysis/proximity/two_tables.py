@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._forest import Forest
-from .._inputs import Matrix, to_host
+from ..._forest import Forest
+from ..._inputs import Matrix, to_host
 from .job import Job
 from .matrix import ProximityMatrix
 from .pairs import Pairing

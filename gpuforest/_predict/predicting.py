@@ -16,11 +16,11 @@ from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.tables import Array
 from gpuforest_kernels.timing import stage
 
-from ._devices import choose_place, count_threads
-from ._inputs import Table, arrays_on, to_host
-from ._outputs import check_room, is_on_host, make_room, write_rows
-from ._parameters import CLASSIFIER_RULES, check_parameter
-from ._progress import progress_bar
+from .._devices import choose_place, count_threads
+from .._inputs import Table, arrays_on, to_host
+from .._parameters import CLASSIFIER_RULES, check_parameter
+from .._progress import progress_bar
+from .outputs import check_room, is_on_host, make_room, write_rows
 
 # The last step of a prediction. It gets the attributes, the result so far, and NumPy or CuPy as fits that result.
 Finish = Callable[[dict[str, Any], Array, ModuleType], Any]

@@ -11,19 +11,19 @@ import numpy as np
 from gpuforest_kernels.cpu.sparse_coding import stored_form
 from gpuforest_kernels.tables import Growth, Model, Sampling
 
-from ._devices import choose_place, count_threads
-from ._growing import Job, Recipe, encode, grow_model
-from ._history import lasting_schema
-from ._inputs import Schema, learn
-from ._out_of_bag import Ballot, LocalBallot
-from ._predicting import mean_votes
-from ._problem import Problem, check_row_count, pose_problem
-from ._progress import Advance
-from ._targets import read_targets
-from ._training_rows import check_rows
+from .._devices import choose_place, count_threads
+from .._inputs import Schema, learn
+from .._predict.predicting import mean_votes
+from .._progress import Advance
+from .._targets import read_targets
+from .growing import Job, Recipe, encode, grow_model
+from .history import lasting_schema
+from .out_of_bag import Ballot, LocalBallot
+from .problem import Problem, check_row_count, pose_problem
+from .training_rows import check_rows
 
 if TYPE_CHECKING:
-    from ._forest import Forest
+    from .._forest import Forest
 
 
 class Site(ABC):

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_scalar
 
-from ._display import Displayed, Table, format_number
-from ._trials import plan_trials
+from .._display import Displayed, Table, format_number
+from .trials import plan_trials
 
 MEASURES = ("score", "variance", "nodes", "seconds")
 

@@ -7,18 +7,18 @@ from gpuforest_kernels import plan
 from gpuforest_kernels.tables import Growth, Model
 from gpuforest_kernels.timing import stage
 
-from ._growing import VOTED_SHARE, Goal, Recipe, grow_to_goal
-from ._history import ROUND_ATTRIBUTES, rescale_leaves
-from ._inputs import Schema
-from ._model_file.fitted import implied_attributes
-from ._out_of_bag import out_of_bag_attributes
-from ._parameters import check_parameters, count_features, count_rows, depth_limit, draw_seed
-from ._problem import Problem
-from ._progress import progress_bar
-from ._sites import Site, ThisMachine
+from .._inputs import Schema
+from .._model_file.fitted import implied_attributes
+from .._parameters import check_parameters, count_features, count_rows, depth_limit, draw_seed
+from .._progress import progress_bar
+from .growing import VOTED_SHARE, Goal, Recipe, grow_to_goal
+from .history import ROUND_ATTRIBUTES, rescale_leaves
+from .out_of_bag import out_of_bag_attributes
+from .problem import Problem
+from .sites import Site, ThisMachine
 
 if TYPE_CHECKING:
-    from ._forest import Forest
+    from .._forest import Forest
 
 
 def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:

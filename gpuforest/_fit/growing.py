@@ -13,10 +13,10 @@ from gpuforest_kernels.prune import prune
 from gpuforest_kernels.tables import Coded, Grown, Growth, Model, Sampling
 from gpuforest_kernels.timing import stage
 
-from ._devices import Place
-from ._out_of_bag import Ballot
-from ._problem import Problem
-from ._progress import Advance
+from .._devices import Place
+from .._progress import Advance
+from .out_of_bag import Ballot
+from .problem import Problem
 
 # The out-of-bag error counts towards the goal once this share of the rows has a vote.
 VOTED_SHARE = 0.99

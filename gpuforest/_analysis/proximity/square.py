@@ -7,12 +7,12 @@ import numpy as np
 from gpuforest_kernels.parts import leaf_starts
 from gpuforest_kernels.tables import Array
 
-from .._forest import Forest
-from .._history import round_sampling
-from .._inputs import Matrix, to_host
-from .._targets import read_targets
-from .._training_rows import TrainingRows, read_training_rows
-from .._unsupervised import UnsupervisedForest, with_resampled_copy
+from ..._fit.history import round_sampling
+from ..._fit.training_rows import TrainingRows, read_training_rows
+from ..._forest import Forest
+from ..._inputs import Matrix, to_host
+from ..._targets import read_targets
+from ..unsupervised import UnsupervisedForest, with_resampled_copy
 from .job import Job
 from .matrix import ProximityMatrix, check_count, on_its_device
 from .outliers import scaled_by_class

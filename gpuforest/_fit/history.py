@@ -10,9 +10,9 @@ import numpy as np
 from gpuforest_kernels import cpu, plan
 from gpuforest_kernels.tables import Model, Sampling
 
-from ._inputs import Schema
-from ._targets import Targets
-from ._weights import Bagging
+from .._inputs import Schema
+from .._targets import Targets
+from .weights import Bagging
 
 # A round is a run of trees that drew from the same rows in the same way. `_rounds` has these columns, and
 # `_round_weights` has for each round the weight of every row, or an empty array if no weights were given.

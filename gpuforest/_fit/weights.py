@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._inputs import to_host
-from ._parameters import count_draws
-from ._targets import Targets
+from .._inputs import to_host
+from .._parameters import count_draws
+from .._targets import Targets
 
 # A class with fewer draws than this, or than the root of all draws, thins the others only as if it had that many.
 FEWEST_CLASS_DRAWS = 32

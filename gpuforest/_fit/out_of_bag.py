@@ -8,13 +8,13 @@ import numpy as np
 
 from gpuforest_kernels.tables import Model, OutOfBag
 
-from ._predicting import in_user_units
-from .metrics._counting import count_pairs
-from .metrics._regression import R2, measure_errors
+from .._predict.predicting import in_user_units
+from ..metrics._counting import count_pairs
+from ..metrics._regression import R2, measure_errors
 
 if TYPE_CHECKING:
-    from ._growing import Job
-    from ._problem import Problem
+    from .growing import Job
+    from .problem import Problem
 
 # What `oob_report_` needs in place of y: the number of rows that had a vote, and a summary of them. A classifier's is
 # int32 (cells, 3): the true class, predicted class and count of each filled cell of the confusion matrix, ascending,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._display import Displayed, Table, format_number
-from .._inputs import Matrix, Schema, as_objects, to_host
-from .._inputs.grids import GpuGrid, device_of
+from ..._display import Displayed, Table, format_number
+from ..._inputs import Matrix, Schema, as_objects, to_host
+from ..._inputs.grids import GpuGrid, device_of
 
 MOST_SHOWN_FEATURES, MOST_SHOWN_CLASSES = 40, 10
 TIME_KINDS = ("dates", "durations")

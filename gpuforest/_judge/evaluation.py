@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._display import ByOutput
-from .metrics import ClassificationReport, RegressionReport
-from .metrics._counting import Cells, count_labels
-from .metrics._vectors import as_array, read_weights
+from .._display import ByOutput
+from ..metrics import ClassificationReport, RegressionReport
+from ..metrics._counting import Cells, count_labels
+from ..metrics._vectors import as_array, read_weights
 
 if TYPE_CHECKING:
-    from ._forest import Forest
+    from .._forest import Forest
 
 
 def evaluate(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> Any:

@@ -12,8 +12,8 @@ from gpuforest_kernels.parts import leaf_starts
 from gpuforest_kernels.rules.proximity import NO_LEAF, Lists, Seats
 from gpuforest_kernels.tables import Array, Model, Trees
 
-from .._inputs import Matrix
-from .._training_rows import TrainingRows, as_grown, check_rows
+from ..._fit.training_rows import TrainingRows, as_grown, check_rows
+from ..._inputs import Matrix
 from .job import Job
 
 # Arrays with an entry for each row and tree are worked on in pieces of this many, which on the CPU stay in the cache.

@@ -14,11 +14,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
-from ._forest import Forest
-from ._history import round_sampling
-from ._inputs import to_host
-from ._targets import number_labels
-from .metrics._vectors import is_gpu_array
+from .._fit.history import round_sampling
+from .._forest import Forest
+from .._inputs import to_host
+from .._targets import number_labels
+from ..metrics._vectors import is_gpu_array
 
 # The score of one fit, its nodes and the seconds that it took.
 Measured = tuple[float, float, float]

@@ -11,17 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest_kernels.cpu.runtime import spans
 
-from ._classifiers import RandomForestClassifier
-from ._docstrings import documented
-from ._forest import Forest
-from ._inputs import Matrix, Schema, Table, arrays_on, learn, to_host
-from ._inputs.filling import fill_gaps
-from ._inputs.grids import SparseSlices
-from ._parameters import CLASSIFIER_RULES, check_parameter, draw_seed
-from ._progress import progress_bar
-from ._proximity import Proximity
-from ._regressors import RandomForestRegressor
-from ._unsupervised import with_resampled_copy
+from .._classifiers import RandomForestClassifier
+from .._docstrings import documented
+from .._forest import Forest
+from .._inputs import Matrix, Schema, Table, arrays_on, learn, to_host
+from .._inputs.filling import fill_gaps
+from .._inputs.grids import SparseSlices
+from .._parameters import CLASSIFIER_RULES, check_parameter, draw_seed
+from .._progress import progress_bar
+from .._regressors import RandomForestRegressor
+from .proximity import Proximity
+from .unsupervised import with_resampled_copy
 
 # Whole numbers with more distinct values than this are taken as amounts, not as classes.
 MOST_CLASSES = 50

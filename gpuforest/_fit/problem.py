@@ -7,9 +7,9 @@ import numpy as np
 from gpuforest_kernels import plan
 from gpuforest_kernels.tables import Sampling
 
-from ._history import check_same_targets, record_round
-from ._targets import Targets
-from ._weights import plan_bagging
+from .._targets import Targets
+from .history import check_same_targets, record_round
+from .weights import plan_bagging
 
 
 class Problem(NamedTuple):

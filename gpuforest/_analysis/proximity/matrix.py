@@ -12,7 +12,7 @@ from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.rules.proximity import NOBODY
 from gpuforest_kernels.tables import Array
 
-from .._inputs import to_host
+from ..._inputs import to_host
 from .job import ALTERNATIVES
 from .pairs import Pairing
 

@@ -36,7 +36,7 @@ def check_labels_fit(out: Any, classes: np.ndarray | list[np.ndarray]) -> None:
             raise ValueError(f"out has the type {out.dtype}, which cannot hold the labels {labels}.")
 
 
-def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool) -> None:
+def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool = False) -> None:
     """Raise unless `out` can take `n_rows` rows like those of `sample`. Labels are for `check_labels_fit`."""
     if len(_arrays(out)) != len(_arrays(sample)):
         raise ValueError(f"out must be {len(_arrays(sample))} array(s), as the result is. Got {len(_arrays(out))}.")

@@ -8,14 +8,14 @@ from gpuforest_kernels.parts import select
 from gpuforest_kernels.paths import paths
 from gpuforest_kernels.tables import Model
 
-from ._devices import count_threads
-from ._display import Displayed, Table, format_number, shorten, shorten_all
-from ._history import N_ROWS
-from ._importance import feature_importances
-from .metrics._regression import R2
+from .._analysis.impurity_importance import feature_importances
+from .._devices import count_threads
+from .._display import Displayed, Table, format_number, shorten, shorten_all
+from .._fit.history import N_ROWS
+from ..metrics._regression import R2
 
 if TYPE_CHECKING:
-    from ._forest import Forest
+    from .._forest import Forest
 
 # Depths and importances take a pass over the nodes, so they come from as many trees as have this many.
 MOST_NODES = 1 << 22

@@ -9,9 +9,9 @@ import numpy as np
 from gpuforest_kernels.cpu.runtime import in_threads, spans
 from gpuforest_kernels.tables import Array
 
-from .._devices import Place, choose_place, count_threads
-from .._inputs import Matrix
-from .._parameters import CLASSIFIER_RULES, check_parameter
+from ..._devices import Place, choose_place, count_threads
+from ..._inputs import Matrix
+from ..._parameters import CLASSIFIER_RULES, check_parameter
 
 # Unless the forest is verbose, a progress bar appears only once a job has run this long.
 QUIET_SECONDS = 10.0

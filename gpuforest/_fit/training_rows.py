@@ -12,10 +12,10 @@ from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.tables import Model, Sampling
 
-from ._devices import Place
-from ._history import N_DRAWS, N_ROWS, TARGET_CHECKSUM, round_sampling, target_checksum
-from ._inputs import Matrix
-from ._targets import read_targets
+from .._devices import Place
+from .._inputs import Matrix
+from .._targets import read_targets
+from .history import N_DRAWS, N_ROWS, TARGET_CHECKSUM, round_sampling, target_checksum
 
 # The check takes enough trees to draw each row this often on average, and more while they stay within these pairs.
 CHECKED_DRAWS = 16

@@ -8,10 +8,10 @@ import numpy as np
 from gpuforest_kernels.rules.importance import Rises
 from gpuforest_kernels.timing import stage
 
-from ._devices import choose_place, count_threads
-from ._display import Displayed, Table, format_number
-from ._parameters import CLASSIFIER_RULES, check_parameter
-from ._training_rows import check_rows, read_training_rows, read_training_targets
+from .._devices import choose_place, count_threads
+from .._display import Displayed, Table, format_number
+from .._fit.training_rows import check_rows, read_training_rows, read_training_targets
+from .._parameters import CLASSIFIER_RULES, check_parameter
 
 PURPOSE = "oob_importance"
 # Shuffling costs about this many predictions of every row.

@@ -1,0 +1,1 @@
+"""Running a fitted forest on new rows, a chunk at a time."""
