@@ -44,7 +44,7 @@ def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool = False) -> 
         _check_is_array(array)
         if tuple(array.shape) != (shape := (n_rows, *rows.shape[1:])):
             raise ValueError(f"out has the shape {array.shape}, and the result {shape}.")
-        if not are_labels and array.dtype.kind != "f":
+        if rows.dtype.kind == "f" and array.dtype.kind != "f" and not are_labels:
             raise ValueError(f"out has the type {array.dtype}, and the result needs a float type.")
         if isinstance(array, np.ndarray) and not array.flags.writeable:
             raise ValueError("out is read-only. Open a memory map with mode='r+' or 'w+'.")
