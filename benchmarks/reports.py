@@ -14,6 +14,8 @@ N_CLASSES = 10
 NAMES = np.array([f"class {number}" for number in range(N_CLASSES)])
 # Calls repeat for this long, and the fastest counts.
 SECONDS = 2.0
+# Text labels are this much fewer, because scikit-learn takes minutes on ten million of them.
+TEXT_PART = 20
 
 
 def containers() -> dict[str, Callable[[np.ndarray], Any]]:
@@ -52,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, hold in containers().items():
         if options.device == "cuda" and "integers" not in name:
             continue
-        on_host = held = hold(true), hold(predicted)
+        count = n_rows if "integers" in name else n_rows // TEXT_PART
+        on_host = held = hold(true[:count]), hold(predicted[:count])
         if options.device == "cuda":
             import cupy
 
@@ -60,8 +63,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         report_text(*held)  # compiles
         ours = fastest(partial(report_text, *held), seconds)
         theirs = fastest(partial(classification_report, *on_host, zero_division=np.nan), seconds)
-        rows.append([name, duration(ours), duration(theirs), f"{three_digits(theirs / ours)}x"])
-    print(markdown_table([f"{n_rows:,} labels", f"gpuforest, {options.device}", "scikit-learn", "speed-up"], rows))
+        rows.append([name, f"{count:,}", duration(ours), duration(theirs), f"{three_digits(theirs / ours)}x"])
+    print(markdown_table(["held as", "labels", f"gpuforest, {options.device}", "scikit-learn", "speed-up"], rows))
 
 
 if __name__ == "__main__":
