@@ -25,7 +25,7 @@ PARAMETERS = {
     "warm_start": ("bool", "Whether `fit` keeps the fitted trees and adds more, up to `n_estimators`."),
     "class_weight": (
         'dict, list of dicts, "balanced", "balanced_subsample" or None',
-        "With a bootstrap, lighter classes are drawn less. Without one, the weights enter the sums.",
+        "Trees draw lighter classes less, or without a bootstrap keep only a share of their rows.",
     ),
     "ccp_alpha": ("float", "The cost of a leaf in minimal cost-complexity pruning."),
     "max_samples": ("int, float or None", "Draws in a bootstrap. A float is a multiple of the rows, and None is 1.0."),
@@ -58,7 +58,7 @@ device_ : str
     Where the forest was fitted: "cpu" or "cuda:N".
 oob_score_ : float
     With `oob_score`: the accuracy or R² on the rows that some tree left out.
-oob_error_curve_ : array of shape (n_estimators,)
+oob_error_curve_ : array of shape (n_trees,)
     With `oob_score`: the error rate or mean squared error after each tree."""
 
 

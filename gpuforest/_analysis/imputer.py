@@ -118,7 +118,17 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return _as_given(self._schema, table, gaps, values)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. `device` and `n_jobs` also act on `transform` at once."""
+        """Set parameters. `device` and `n_jobs` also act on `transform` at once.
+
+        Parameters
+        ----------
+        **params
+            Any of the constructor's parameters.
+
+        Returns
+        -------
+        self
+        """
         super().set_params(**params)
         if hasattr(self, "forest_"):
             self.forest_.set_params(**{name: params[name] for name in params.keys() & {"device", "n_jobs"}})

@@ -98,7 +98,17 @@ class UnsupervisedForest(BaseEstimator):
         return self
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. `device`, `n_jobs` and `verbose` also act on the fitted forest."""
+        """Set parameters. `device`, `n_jobs` and `verbose` also act on the fitted forest.
+
+        Parameters
+        ----------
+        **params
+            Any of the constructor's parameters.
+
+        Returns
+        -------
+        self
+        """
         super().set_params(**params)
         if hasattr(self, "forest_"):
             self.forest_.set_params(device=self.device, n_jobs=self.n_jobs, verbose=self.verbose)
@@ -140,10 +150,14 @@ class UnsupervisedForest(BaseEstimator):
         """
         self._fitted().save(path)
 
-    oob_score_ = property(lambda self: self._fitted().oob_score_)
-    feature_importances_ = property(lambda self: self._fitted().feature_importances_)
-    n_features_in_ = property(lambda self: self._fitted().n_features_in_)
-    feature_names_in_ = property(lambda self: self._fitted().feature_names_in_)
+    oob_score_ = property(lambda self: self._fitted().oob_score_, doc="The share of rows told apart out of bag.")
+    feature_importances_ = property(
+        lambda self: self._fitted().feature_importances_, doc="Shares of the decrease in impurity."
+    )
+    n_features_in_ = property(lambda self: self._fitted().n_features_in_, doc="The number of features.")
+    feature_names_in_ = property(
+        lambda self: self._fitted().feature_names_in_, doc="The training table's column names."
+    )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -101,7 +101,17 @@ class TreeArrays:
         return int(self.n_classes.max())
 
     def left_levels(self, node: int) -> np.ndarray:
-        """The levels that a categorical split sends left. All others of ``levels[feature[node]]`` go right."""
+        """The levels that a categorical split sends left. All others of ``levels[feature[node]]`` go right.
+
+        Parameters
+        ----------
+        node : int
+            A node for which `is_categorical` is true.
+
+        Returns
+        -------
+        array
+        """
         node = range(self.node_count)[node]
         if not self.is_categorical[node]:
             raise ValueError(f"Node {node} does not split on a categorical feature.")

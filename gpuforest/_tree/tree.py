@@ -89,20 +89,56 @@ class Tree:
         return self._forest._model.trees.n_outputs
 
     def predict(self, X: Any) -> Any:
-        """The tree's label or value for each row."""
+        """The tree's label or value for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_outputs)
+        """
         return self._forest.predict(X)
 
     @available_if(lambda self: self._forest._classifies)
     def predict_proba(self, X: Any) -> Any:
-        """The class shares in each row's leaf."""
+        """The class shares in each row's leaf.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes), or a list with one for each output
+        """
         return self._forest.predict_proba(X)
 
     def apply(self, X: Any) -> Any:
-        """The node that each row ends in."""
+        """The node that each row ends in.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+        """
         return self._forest.apply(X)[:, 0]
 
     def decision_path(self, X: Any) -> csr_matrix:
-        """A sparse (rows, nodes) matrix that has a 1 for each node that a row passes."""
+        """Mark with a 1 each node that a row passes.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_samples, n_nodes)
+        """
         return self._forest.decision_path(X)[0]
 
     def get_depth(self) -> int:

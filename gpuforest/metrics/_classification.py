@@ -169,10 +169,12 @@ class ClassificationReport(Displayed):
 
     @property
     def macro(self) -> "Averages":
+        """Plain means over the classes."""
         return Averages(self, np.ones(len(self.labels)))
 
     @property
     def weighted(self) -> "Averages":
+        """Means over the classes, weighted by `support`."""
         return Averages(self, self.support)
 
     def to_dict(self) -> dict[str, np.ndarray]:

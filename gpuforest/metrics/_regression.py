@@ -65,6 +65,7 @@ class RegressionReport(Displayed):
 
     @property
     def mse(self) -> float:
+        """The mean squared error."""
         return self.rmse * self.rmse
 
     def _tables(self) -> list[Table]:

@@ -1,0 +1,54 @@
+"""Every public name has a docstring, whose NumPy-style Parameters section lists the parameters of its signature."""
+
+import inspect
+import re
+from functools import cached_property
+
+import gpuforest
+from gpuforest._analysis.oob_importance import Importance
+from gpuforest._analysis.proximity.matrix import ProximityMatrix
+from gpuforest._analysis.proximity.prototypes import Prototypes
+from gpuforest._judge.description import Description
+from gpuforest._judge.sweep import Sweep
+from gpuforest._tree.arrays import TreeArrays
+from gpuforest._tree.tree import Tree
+from gpuforest.metrics import Averages, ClassificationReport, RegressionReport
+
+MODULES = [gpuforest, gpuforest.dask, gpuforest.export, gpuforest.image, gpuforest.metrics, gpuforest.plot]
+EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
+# Users get these from a call and never make them, so their constructors are not public.
+RESULTS = [Description, Importance, Prototypes, ProximityMatrix, Sweep, Tree, TreeArrays]
+RESULTS += [Averages, ClassificationReport, RegressionReport]
+
+
+def own_members(cls):
+    """The public methods and properties, without those that scikit-learn supplies."""
+    for name, member in inspect.getmembers(cls):
+        function = member.fget if isinstance(member, property) else member
+        function = member.func if isinstance(member, cached_property) else function
+        is_ours = inspect.isroutine(function) and (getattr(function, "__module__", None) or "").startswith("gpuforest")
+        if is_ours and not name.startswith("_"):
+            yield f"{cls.__name__}.{name}", member
+
+
+def documented_parameters(thing):
+    section = re.search(r"^Parameters\n-+\n(.*?)(?=^\w[\w ]*\n-+$|\Z)", inspect.getdoc(thing), re.MULTILINE | re.DOTALL)
+    entries = re.findall(r"^([\w*]+(?:, [\w*]+)*)(?: :|$)", section[1] if section else "", re.MULTILINE)
+    return [name.lstrip("*") for entry in entries for name in entry.split(", ")]
+
+
+def test_every_public_name_documents_its_parameters():
+    public = {f"{thing.__module__}.{thing.__name__}": thing for thing in EXPORTED + RESULTS}
+    for cls in filter(inspect.isclass, EXPORTED + RESULTS):
+        public.update(own_members(cls))
+    assert {"RandomForestClassifier.predict_proba", "Tree.tree_", "RegressionReport.from_values"} <= public.keys()
+
+    faults = []
+    for name, thing in public.items():
+        if not thing.__doc__:
+            faults.append(f"{name} has no docstring")
+        elif callable(thing) and thing not in RESULTS:
+            taken = [parameter for parameter in inspect.signature(thing).parameters if parameter != "self"]
+            if sorted(documented_parameters(thing)) != sorted(taken):
+                faults.append(f"{name} documents {documented_parameters(thing)}, and takes {taken}")
+    assert not faults
