@@ -337,3 +337,22 @@ def test_real_tables_are_the_same_from_every_library(data_folder, name):
     for other_schema, other in others:
         assert other_schema == schema
         assert_array_equal(other.values, matrix.values)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([5_000_000, -800_000, None], pa.date32()),
+        pa.array([2**60, 0, None], pa.timestamp("ms")),
+        pa.array([2**60, 0, None], pa.duration("ms")),
+        pa.array([dt.datetime(9999, 12, 31, 23), dt.datetime(2020, 1, 1), None], pa.timestamp("us", "Asia/Tokyo")),
+        pa.array(["a", "b", None], pa.string_view()),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_few_rows_may_hold_what_python_objects_cannot(column):
+    table = pa.table({"odd": column, "plain": [1.5, 2, 3]})
+    schema, matrix = learn(table, "from_dtype")
+    in_pandas = pd.DataFrame({name: pd.arrays.ArrowExtensionArray(table[name]) for name in table.column_names})
+    for X in (table, pl.from_arrow(table), in_pandas):
+        assert_array_equal((schema.read_small(schema.open(X)) or schema.read(X)).values[:], dense(matrix))

@@ -18,7 +18,10 @@ MOST_CELLS = 512
 
 
 def as_lists(table: Table) -> list[Sequence[Any]] | None:
-    """The cells of a small frame or array of objects, column by column. None for any other table."""
+    """The cells of a small frame or array of objects, column by column. None for any other table.
+
+    A column may come with no cells, and is then left to be read in full.
+    """
     source = table.source
     if table.shape[0] * table.shape[1] > MOST_CELLS:
         return None
@@ -26,9 +29,19 @@ def as_lists(table: Table) -> list[Sequence[Any]] | None:
         return source.T.tolist() if source.dtype == object else None
     if not hasattr(source, "implementation"):
         return None
-    if source.implementation.is_pandas():
-        return source.to_native().to_numpy(object).T.tolist()
-    return list(zip(*source.rows(), strict=True))
+    library, native = source.implementation, source.to_native()
+    # Frames hold times beyond Python's years 1 to 9999. Asked for one as an object, Polars may panic.
+    if library.is_polars():
+        return [
+            () if dtype.is_temporal() or dtype.is_nested() else series.to_list()
+            for series, dtype in zip(native.get_columns(), native.dtypes, strict=True)
+        ]
+    try:
+        if library.is_pandas():
+            return native.to_numpy(object).T.tolist()
+        return [column.to_pylist() for column in native.columns]
+    except (OverflowError, ValueError, NotImplementedError):
+        return None
 
 
 def plain_numbers(cells: Sequence[Any], is_text: bool, levels: dict[Any, int] | None) -> list[float] | None:
