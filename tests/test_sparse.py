@@ -98,3 +98,33 @@ def test_memory_follows_the_stored_entries():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.shape[0] * X.shape[1] / 20
+
+
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+def test_many_duplicates_round_as_in_the_dense_matrix(form):
+    random = np.random.default_rng(0)
+    columns, values = random.integers(0, 6, 400 * 30), random.choice([0.1, 0.2, 0.3, 0.7], 400 * 30)
+    stored = sparse.csr_array((values, columns, 30 * np.arange(401)), (400, 400))
+    stored = stored.T if form == "csc" else stored.asformat(form)
+    X, y = stored.toarray(), random.integers(0, 2, 400)
+    assert_array_equal(grids.SparseSlices(stored).form(form.replace("coo", "csr")).toarray(), X)
+    forests = [make(RandomForestClassifier, n_estimators=60).fit(each, y) for each in (stored, X)]
+    assert same_trees(*forests)
+    assert_array_equal(forests[0].apply(stored), forests[0].apply(X))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    ("indices", "starts", "message"),
+    [
+        ([1, 2, 3], [0, 1, 2, 3], "from 1 to 3.*allows 0 to 2"),
+        ([-1, 0, 1], [0, 1, 2, 3], "from -1 to 1"),
+        ([0, 1, 2], [0, 9, 2, 3], "indptr"),
+    ],
+)
+def test_indices_outside_the_matrix_are_refused(kind, indices, starts, message):
+    stored = kind((np.ones(3), indices, starts), (3, 3))
+    forest = make(RandomForestClassifier).fit(np.eye(3), [0, 1, 1])
+    for call in (forest.fit, forest.score):
+        with pytest.raises(ValueError, match=message):
+            call(stored, [0, 1, 1])

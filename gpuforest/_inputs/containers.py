@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .columns import EXACT_INTEGERS, Column
-from .grids import GpuGrid, Grid, SparseSlices, device_of
+from .grids import GpuGrid, Grid, SparseSlices, check_indices, device_of
 from .matrix import check_shape
 from .names import column_label
 from .objects import column_of, refuse_complex
@@ -83,6 +83,7 @@ def open_table(X: Any) -> Table:
     if _is_sparse(X):
         refuse_complex(X.dtype)
         check_shape(X.shape)
+        check_indices(X)
         return Table(Grid(SparseSlices(X)), X.shape)
     if _may_be_frame(X):
         from . import frames

@@ -31,9 +31,10 @@ class SparseSlices:
         return bool(self._matrix.nnz <= MOST_STORED * self.shape[0] * self.shape[1])
 
     def form(self, name: str) -> Any:
+        """As "csr" or "csc", with no duplicates."""
         with self._lock:
             if name not in self._forms:
-                self._forms[name] = self._matrix.asformat(name)
+                self._forms[name] = _without_duplicates(self._matrix, name)
             return self._forms[name]
 
     def __getitem__(self, key: tuple[Any, slice]) -> np.ndarray:
@@ -41,6 +42,35 @@ class SparseSlices:
         if columns == ALL:
             return self.form("csr")[rows].toarray()
         return self.form("csc")[:, columns].toarray()[rows]
+
+
+def check_indices(matrix: Any) -> None:
+    """SciPy builds these formats from any indices, and both its kernels and ours would write where they point."""
+    if matrix.format not in ("csr", "csc", "bsr"):
+        return
+    size = matrix.shape[matrix.format != "csc"] // (matrix.blocksize[1] if matrix.format == "bsr" else 1)
+    starts, indices = matrix.indptr, matrix.indices[: matrix.indptr[-1]]
+    if (starts[1:] < starts[:-1]).any():
+        raise ValueError("X is not a valid sparse matrix: its indptr must never fall.")
+    if len(indices) and (indices.min() < 0 or indices.max() >= size):
+        raise ValueError(
+            f"X is not a valid sparse matrix: its indices run from {indices.min()} to {indices.max()}, but its shape "
+            f"{matrix.shape} allows 0 to {size - 1}."
+        )
+
+
+def _without_duplicates(matrix: Any, form: str) -> Any:
+    result = matrix.asformat(form)
+    if not result.has_canonical_format:
+        result = result.copy()
+        result.sum_duplicates()
+    if matrix.dtype.kind == "f" and matrix.format in ("coo", "csr", "csc") and result.nnz < matrix.nnz:
+        # Sums round as in `toarray` only if they keep the stored order, which SciPy's own sort does not.
+        entries = matrix.tocoo()
+        order = np.lexsort((entries.col, entries.row))
+        ordered = type(entries)((entries.data[order], (entries.row[order], entries.col[order])), matrix.shape)
+        return ordered.asformat(form)
+    return result
 
 
 @dataclass(frozen=True)
@@ -143,11 +173,7 @@ class LazySlices:
         data, kept = self.grid.data, self.grid.kept
         if not (isinstance(data, SparseSlices) and data.is_thin) or self.origins is not None or len(self.recoded):
             return None
-        matrix = data.form(form) if kept is None else data.form("csr")[kept].asformat(form)
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        return matrix
+        return data.form(form) if kept is None else data.form("csr")[kept].asformat(form)
 
 
 class GpuGrid:
