@@ -11,6 +11,8 @@ from ._judge.sweep import sweep
 from ._model_file import load
 from ._regressors import ExtraTreesRegressor, RandomForestRegressor
 
+__version__ = "0.2.0"
+
 __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",

@@ -72,7 +72,7 @@ def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
 def test_auto_keeps_a_thin_sparse_matrix_on_the_cpu(machine, monkeypatch):
     monkeypatch.setattr(_devices, "FIRST_GPU_WORK", 1)
     monkeypatch.setattr(_devices, "GPU_WORK", 1)
-    X, y = sparse.random_array((60, 20), density=0.05, rng=0), np.arange(60) % 2
+    X, y = sparse.random_array((60, 20), density=0.05, random_state=0), np.arange(60) % 2
     forest = make(RandomForestClassifier, "auto", 2).fit(X, y)
     forest.apply(X)
     assert (forest.device_, machine.launches) == ("cpu", 0)

@@ -225,7 +225,10 @@ def test_rows_that_are_not_kept_leave_no_trace():
 
 class DLPackTensor:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
 
 class InterfaceTensor:
