@@ -356,3 +356,16 @@ def test_a_few_rows_may_hold_what_python_objects_cannot(column):
     in_pandas = pd.DataFrame({name: pd.arrays.ArrowExtensionArray(table[name]) for name in table.column_names})
     for X in (table, pl.from_arrow(table), in_pandas):
         assert_array_equal((schema.read_small(schema.open(X)) or schema.read(X)).values[:], dense(matrix))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("copies", [1, 300])
+def test_dicts_are_read_by_the_fitted_names(copies):
+    schema, _ = learn(pd.DataFrame({"plan": ["basic", "pro"], "seats": [1, 5]}))
+    rows = [{"seats": 3, "plan": "pro"}, {"plan": "trial"}, {"plan": None, "seats": 2.5}, {}] * copies
+    expected = dense(schema.read(pd.DataFrame(rows)))
+    assert_array_equal(dense(schema.read_small(schema.open(rows)) or schema.read(rows)), expected)
+    with pytest.raises(ValueError, match=r"not columns in the fit.*seets"):
+        schema.read([*rows, {"seets": 3}])
+    with pytest.raises(TypeError, match="dicts or records"):
+        learn([[1, 2]])[0].read(rows)

@@ -9,7 +9,7 @@ import numpy as np
 from .columns import EXACT_INTEGERS, Column
 from .grids import GpuGrid, Grid, SparseSlices, check_indices, device_of
 from .matrix import check_shape
-from .names import column_label
+from .names import SHOWN_NAMES, column_label
 from .objects import column_of, refuse_complex
 
 DLPACK_GPUS = (2, 13)  # device memory and managed memory
@@ -102,6 +102,16 @@ def open_table(X: Any) -> Table:
         return Table(array, array.shape)
     mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
     return Table(Grid(np.asarray(array), mask), array.shape)
+
+
+def open_records(X: Any, names: list[str]) -> Table | None:
+    """A list of dicts as a table of these columns, in which an absent key is missing. None for anything else."""
+    if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
+        return None
+    if unknown := set().union(*X).difference(names):
+        raise ValueError(f"X has keys that were not columns in the fit: {sorted(map(str, unknown))[:SHOWN_NAMES]}.")
+    cells = np.fromiter((row.get(name) for row in X for name in names), object, len(X) * len(names))
+    return Table(cells.reshape(len(X), -1), (len(X), len(names)), names)
 
 
 def to_host(data: Any) -> np.ndarray:

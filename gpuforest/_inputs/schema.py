@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .columns import Column, Kind, as_numbers, level_keys
-from .containers import Cells, Table, open_table
+from .containers import Cells, Table, open_records, open_table
 from .few_rows import as_lists, plain_numbers
 from .grids import device_of
 from .matrix import FLOAT32, FLOAT64, MAX_FEATURES, MAX_LEVELS, MAX_ROWS, UNSEEN, Matrix, float_type
@@ -91,7 +91,7 @@ class Schema:
 
     def open(self, X: Any) -> Table:
         """A table with its columns checked and put in order, and its cells not yet read."""
-        table = open_table(X)
+        table = (open_records(X, self._names) if self._names else None) or open_table(X)
         check_label_order(self._labels, table.labels)
         order = match_names(self._names, table.names)
         if order is not None:
