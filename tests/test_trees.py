@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._analysis.impurity_importance import feature_importances
 from gpuforest_kernels import parts
 from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
@@ -222,3 +223,12 @@ def test_a_tree_keeps_none_of_the_forests_out_of_bag_results():
     tree = pickle.loads(pickle.dumps(forest[0]))
     assert {name for name in vars(tree._forest) if "oob" in name} == {"oob_score", "oob_error_goal"}
     assert_array_equal(tree.predict(x[:, None]), forest[0].predict(x[:, None]))
+
+
+def test_a_forest_and_a_tree_that_were_pickled_in_format_1_open():
+    folder = Path(__file__).parent / "models"
+    forest, tree = pickle.loads((folder / "regressor-1.pickle").read_bytes())
+    saved = load(folder / "regressor-1.forest")
+    assert all(map(np.array_equal, forest._model.trees, saved._model.trees))
+    assert_array_equal(tree.tree_.value, saved[0].tree_.value)
+    assert b"TreeArrays" not in pickle.dumps(tree)

@@ -195,3 +195,7 @@ def node_values(model: Model, target_exponent: int) -> np.ndarray:
     shares = np.zeros((len(grown.nodes), trees.n_outputs, np.diff(trees.class_start).max()))
     shares[nodes, outputs, classes - trees.class_start[outputs]] = weights / summary.weights[nodes]
     return shares
+
+
+# Trees that were pickled in format 1 hold this name.
+_node_values = node_values

@@ -57,6 +57,9 @@ class Tree:
     def __repr__(self) -> str:
         return f"Tree(depth={self.get_depth()}, n_leaves={self.get_n_leaves()})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "tree_"}
+
     @cached_property
     def tree_(self) -> TreeArrays:
         """The nodes as arrays, under scikit-learn's names and in the units of X and y."""
