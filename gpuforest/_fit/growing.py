@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, stored_form
+from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, has_stored_form
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
 from gpuforest_kernels.prune import prune
@@ -57,14 +57,15 @@ class Recipe(NamedTuple):
             return builder.build()
 
 
+def grows_on_entries(values: Any, recipe: Recipe) -> bool:
+    """Whether the CPU would take only a sparse matrix's stored entries, where a GPU needs every cell."""
+    return has_stored_form(values) and not recipe.max_surrogates
+
+
 def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
     with stage("encode"):
-        if (
-            job.place.gpu is None
-            and not recipe.max_surrogates
-            and (stored := stored_form(job.values, "csc")) is not None
-        ):
-            return encode_sparse(stored, job.dtype, job.n_threads)
+        if job.place.gpu is None and grows_on_entries(job.values, recipe):
+            return encode_sparse(job.values.stored("csc"), job.dtype, job.n_threads)
         return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
 
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuforest_kernels.cpu.sparse_coding import stored_form
 from gpuforest_kernels.tables import Growth, Model, Sampling
 
 from .._devices import choose_place, count_threads
@@ -16,7 +15,7 @@ from .._inputs import Schema, learn
 from .._predict.predicting import mean_votes
 from .._progress import Advance
 from .._targets import read_targets
-from .growing import Job, Recipe, encode, grow_model
+from .growing import Job, Recipe, encode, grow_model, grows_on_entries
 from .history import lasting_schema
 from .out_of_bag import Ballot, LocalBallot
 from .problem import Problem, check_row_count, pose_problem
@@ -83,9 +82,11 @@ class ThisMachine(Site):
     @contextmanager
     def working(self, growth: Growth, recipe: Recipe, n_trees: int) -> Iterator[None]:
         problem, matrix, n_threads = self._problem, self._matrix, self.n_threads
-        work = growth_work(problem.sampling, n_trees, growth.max_features)
-        if not recipe.max_surrogates and stored_form(matrix.values, "csc") is not None:
-            work = 0  # the CPU grows on the stored entries alone, and a GPU would need every cell
+        work = (
+            0
+            if grows_on_entries(matrix.values, recipe)
+            else growth_work(problem.sampling, n_trees, growth.max_features)
+        )
         place = choose_place(self._forest.device, matrix.gpu, work / n_threads, fitting=True)
         self.name = self.device = place.name
         with place.entered():

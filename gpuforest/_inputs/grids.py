@@ -168,11 +168,15 @@ class LazySlices:
             values[:, self.recoded[inside] - first] = numbers
         return values
 
+    @property
+    def has_stored_form(self) -> bool:
+        """Whether it is sparse enough to gain from `stored`, and needs no conversion."""
+        data = self.grid.data
+        return isinstance(data, SparseSlices) and data.is_thin and self.origins is None and not len(self.recoded)
+
     def stored(self, form: str) -> Any:
-        """As SciPy "csr" or "csc" with no duplicates, if it is sparse enough to gain and needs no conversion."""
+        """As SciPy "csr" or "csc" with no duplicates."""
         data, kept = self.grid.data, self.grid.kept
-        if not (isinstance(data, SparseSlices) and data.is_thin) or self.origins is not None or len(self.recoded):
-            return None
         return data.form(form) if kept is None else data.form("csr")[kept].asformat(form)
 
 

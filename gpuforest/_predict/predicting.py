@@ -41,9 +41,12 @@ def mean_votes(
     are_labels: bool = False,
 ) -> Any:
     """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
-    model, schema, table = state["_model"], state["_schema"], None
-    trees, matrix = model.trees, schema.read_plain(X) or schema.read_small(table := schema.open(X))
-    if matrix and out is None and is_quick(trees, len(matrix.values)) and state["device"] in ("auto", "cpu"):
+    model, schema = state["_model"], state["_schema"]
+    trees, matrix = model.trees, schema.read_plain(X)
+    table = None if matrix else schema.open(X)
+    n_rows = len(X) if table is None else table.shape[0]
+    is_small = out is None and is_quick(trees, n_rows) and state["device"] in ("auto", "cpu")
+    if is_small and (matrix := matrix or schema.read_small(table)):
         # Choosing a place and counting cores would take longer than the trees do.
         means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
         means /= float(trees.n_trees)
@@ -54,7 +57,7 @@ def mean_votes(
         return totals if finish is None else finish(state, totals, xp)
 
     table, width = table or schema.open(X), trees.n_classes or trees.n_outputs
-    n_rows, run = table.shape[0], _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
+    run = _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
     if out is not None:
         check_room(out, n_rows, average(state, np.ones((1, width)), np), are_labels)
     chunks = spans(n_rows, min(CHUNK_ROWS, CHUNK_VOTES // width))

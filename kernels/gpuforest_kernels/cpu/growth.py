@@ -42,9 +42,7 @@ from .finish import finish_tree
 from .lanes import offset, pointers
 from .levels import level_ranks
 from .runtime import by_types, in_threads, kernel, spans
-from .search import (
-    part_rows,
-)
+from .search import part_rows
 from .sparse_coding import SparseCoded
 from .sparse_search import SparseSource, new_sparse_source, search_entries
 from .sums import node_targets, tally

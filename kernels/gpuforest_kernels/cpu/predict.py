@@ -15,7 +15,7 @@ from .handles import handle_of, trees_at
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .lanes import offset, pointers, prefetch
 from .runtime import in_threads, kernel, spans
-from .sparse_coding import stored_form
+from .sparse_coding import has_stored_form
 from .sparse_keys import SparseBlocks
 from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys
 
@@ -99,7 +99,7 @@ def _each_block(
     trees, n_rows, read = model.trees, matrix.shape[0], partial(dense_rows, matrix, dtype)
     if n_rows == 1 or is_quick(trees, n_rows):
         return [work(slice(0, n_rows), read((0, n_rows)))]
-    stored = stored_form(matrix, "csr")
+    stored = matrix.stored("csr") if has_stored_form(matrix) else None
     makes_keys = stored is None and not reads_in_place(trees)
     n_pairs = n_rows * (trees.n_trees + makes_keys * trees.n_inputs // KEYS_PER_PAIR)
     n_threads = max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)

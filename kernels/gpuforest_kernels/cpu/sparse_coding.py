@@ -27,9 +27,9 @@ class SparseCoded(NamedTuple):
     entries: Entries
 
 
-def stored_form(matrix: Any, form: str) -> Any:
-    """The SciPy matrix, "csr" or "csc", that a matrix offers in place of its dense slices, or None."""
-    return matrix.stored(form) if hasattr(matrix, "stored") else None
+def has_stored_form(matrix: Any) -> bool:
+    """Whether a matrix offers `stored("csr")` and `stored("csc")`, SciPy matrices, in place of its dense slices."""
+    return getattr(matrix, "has_stored_form", False)
 
 
 def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
