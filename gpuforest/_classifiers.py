@@ -12,7 +12,7 @@ from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest
-from ._parameters import CLASSIFIER_RULES, check_parameter
+from ._parameters import CLASSIFIER_RULES, check_parameter, keep_arguments
 from ._predict.outputs import check_labels_fit
 from ._predict.predicting import Finish, mean_votes
 
@@ -146,7 +146,7 @@ class RandomForestClassifier(ForestClassifier):
         oob_error_goal: float | None = None,
         voting: str = "soft",
     ) -> None:
-        self._set_parameters(locals())
+        keep_arguments(self, locals())
 
 
 @documented(ATTRIBUTES)
@@ -183,4 +183,4 @@ class ExtraTreesClassifier(ForestClassifier):
         oob_error_goal: float | None = None,
         voting: str = "soft",
     ) -> None:
-        self._set_parameters(locals())
+        keep_arguments(self, locals())

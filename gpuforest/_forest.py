@@ -58,9 +58,6 @@ class Forest(MultiOutputMixin, BaseEstimator):
     max_surrogates: int
     oob_error_goal: float | None
 
-    def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
 

@@ -113,6 +113,17 @@ def check_parameter(rules: dict[str, Rule], name: str, value: Any) -> None:
         raise ValueError(f"The {name!r} parameter must be {rules[name].wording}. Got {value!r} instead.")
 
 
+def check_present(rules: dict[str, Rule], values: dict[str, Any]) -> None:
+    """Check each of the values that has a rule."""
+    for name in values.keys() & rules:
+        check_parameter(rules, name, values[name])
+
+
+def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Give an estimator its parameters, from the `locals()` of its constructor."""
+    estimator.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+
 def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
     for name in rules:
         check_parameter(rules, name, values[name])

@@ -10,7 +10,7 @@ from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
 from ._forest import Forest
-from ._parameters import REGRESSOR_RULES
+from ._parameters import REGRESSOR_RULES, keep_arguments
 from ._predict.predicting import in_user_units, mean_votes
 
 ATTRIBUTES = """\
@@ -79,7 +79,7 @@ class RandomForestRegressor(ForestRegressor):
         oob_error_goal: float | None = None,
         regression_accuracy: float = 0.0,
     ) -> None:
-        self._set_parameters(locals())
+        keep_arguments(self, locals())
 
 
 @documented(ATTRIBUTES)
@@ -115,4 +115,4 @@ class ExtraTreesRegressor(ForestRegressor):
         oob_error_goal: float | None = None,
         regression_accuracy: float = 0.0,
     ) -> None:
-        self._set_parameters(locals())
+        keep_arguments(self, locals())

@@ -25,6 +25,7 @@ from gpuforest.image import ImageForestClassifier, _growing, _reading, _voting
 from gpuforest.metrics import ClassificationReport
 from gpuforest_kernels import cpu
 from gpuforest_kernels.model_check import model_arrays
+from gpuforest_kernels.parts import starts_of
 from gpuforest_kernels.rules.pixels import FIT_PATCHES
 from tests.models.make import image_answers
 
@@ -139,7 +140,7 @@ def test_patches_are_distinct_and_inside_the_mask(seed, size, wanted):
     pictures, _ = _reading.read_images(images, size, None)
     counts = _reading.count_patches(pictures, wanted)
     stream, packed = (seed, 0, FIT_PATCHES), _reading.pack(pictures, cpu)
-    patches = cpu.pixels.place(packed, _reading.starts_of(counts), stream, range(counts.sum()))
+    patches = cpu.pixels.place(packed, starts_of(counts), stream, range(counts.sum()))
     for number, image in enumerate(images):
         corners = patches.corners[patches.owners == number] - sum(earlier.size for earlier in images[:number])
         allowed = whole_patches(image, size)

@@ -17,7 +17,7 @@ from .._forest import Forest
 from .._inputs import Matrix, Schema, Table, arrays_on, learn, to_host
 from .._inputs.filling import fill_gaps
 from .._inputs.grids import SparseSlices
-from .._parameters import CLASSIFIER_RULES, check_parameter, draw_seed
+from .._parameters import CLASSIFIER_RULES, check_parameter, check_present, draw_seed, keep_arguments
 from .._progress import progress_bar
 from .._regressors import RandomForestRegressor
 from .proximity import Proximity
@@ -61,7 +61,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         device: str = "auto",
         categorical_features: Any = "from_dtype",
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from a table with gaps. The imputer keeps a copy of it.
@@ -146,8 +146,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any) -> tuple[Schema, Table, np.ndarray, np.ndarray]:
         settings = self.get_params()
-        for name in settings.keys() & CLASSIFIER_RULES:
-            check_parameter(CLASSIFIER_RULES, name, settings[name])
+        check_present(CLASSIFIER_RULES, settings)
         check_parameter({"max_iter": CLASSIFIER_RULES["n_estimators"]}, "max_iter", settings["max_iter"])
         schema, matrix = learn(X, settings["categorical_features"])
         table, seed = schema.open(X), draw_seed(settings["random_state"])

@@ -15,7 +15,7 @@ from .._classifiers import RandomForestClassifier
 from .._docstrings import documented
 from .._inputs import Matrix, arrays_on, learn
 from .._model_file.fitted import implied_attributes
-from .._parameters import CLASSIFIER_RULES, check_limit, check_parameter, draw_seed
+from .._parameters import CLASSIFIER_RULES, check_limit, check_present, draw_seed, keep_arguments
 
 # Columns are resampled in blocks of about this many cells, to bound the memory of the drawn row numbers.
 BLOCK_CELLS = 1 << 20
@@ -67,7 +67,7 @@ class UnsupervisedForest(BaseEstimator):
         categorical_features: Any = "from_dtype",
         max_surrogates: int = 0,
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Grow the forest.
@@ -82,8 +82,7 @@ class UnsupervisedForest(BaseEstimator):
         self
         """
         settings = self.get_params()
-        for name in settings.keys() & CLASSIFIER_RULES:
-            check_parameter(CLASSIFIER_RULES, name, settings[name])
+        check_present(CLASSIFIER_RULES, settings)
         schema, matrix = learn(X, settings["categorical_features"])
         seed = draw_seed(settings["random_state"])
         forest = RandomForestClassifier(**settings, oob_score=True)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest_kernels.model_check import checked_model, model_arrays, require
 
 from .._inputs import Schema
-from .._parameters import check_parameter
+from .._parameters import check_present
 from .fitted import STORED, check_fitted, implied_attributes
 from .storage import FORMAT, check_format, damaged, read_arrays, write_arrays
 from .values import Arrays, decode_value, encode_value, under_prefix, with_prefix
@@ -62,11 +62,6 @@ def _reading(source: object) -> Iterator[None]:
         raise damaged(source, f"its description is malformed ({error!r})") from error
 
 
-def _check_parameters(estimator: Any, parameters: dict[str, Any]) -> None:
-    for name in parameters.keys() & estimator._rules:
-        check_parameter(estimator._rules, name, parameters[name])
-
-
 def save(forest: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted forest as the gpuforest estimator that it is, or that it derives from."""
     check_is_fitted(forest)
@@ -76,7 +71,7 @@ def save(forest: Any, path: str | os.PathLike[str]) -> None:
     parameters = {key: attributes[key] for key in estimator._get_param_names() if not callable(attributes[key])}
     fitted = {key: attributes[key] for key in STORED if key in attributes}
     # Whatever was set since the fit, an old file must not give way to one that `load` would refuse.
-    _check_parameters(estimator, parameters)
+    check_present(estimator._rules, parameters)
     try:
         check_fitted(fitted, attributes["_model"].trees, estimator._classifies)
     except ValueError as error:
@@ -126,7 +121,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
             return _files.restore(ImageForestClassifier(**parameters), fitted, arrays)
         estimator = _estimator_class(description["estimator"])
-        _check_parameters(estimator, parameters)
+        check_present(estimator._rules, parameters)
         forest = estimator(**parameters)
         parts = _put_together(description["columns"], arrays)
         trees = parts["_model"].trees

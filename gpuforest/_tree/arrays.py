@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import unpack
+from gpuforest_kernels.parts import starts_of, unpack
 from gpuforest_kernels.paths import depth
 from gpuforest_kernels.summary import Task, summarise
 from gpuforest_kernels.tables import Model, Trees
 
 from .._inputs import Schema
-from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_lists, read_tests, starts
+from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_lists, read_tests
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,7 +172,7 @@ def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str,
         "surrogate_feature": feature,
         "surrogate_threshold": in_user_units(schema, feature, threshold),
         "surrogate_reversed": flags,
-        "surrogate_level_start": starts(np.bincount(listed[owners], minlength=words.size)),
+        "surrogate_level_start": starts_of(np.bincount(listed[owners], minlength=words.size)),
         "surrogate_levels": entries >> 1,
         "surrogate_levels_go_to_left": entries & 1 == 0,
     }
@@ -186,7 +186,7 @@ def node_values(model: Model, target_exponent: int) -> np.ndarray:
     if trees.n_classes == 0:
         return np.ldexp(summary.means, target_exponent).reshape(-1, trees.n_outputs, 1)
     # Each node's list is a pair of its length and weight, then a pair for each class.
-    heads = starts(1 + summary.n_present)
+    heads = starts_of(1 + summary.n_present)
     pairs = np.empty((heads[-1], 2), np.int32)
     summarise(grown, task, 2 * heads[:-1], pairs.reshape(-1))
     classes, weights = np.delete(pairs, heads[:-1], axis=0).T

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import select, unpack
+from gpuforest_kernels.parts import select, starts_of, unpack
 from gpuforest_kernels.summary import Task, summarise
 from gpuforest_kernels.tables import Trees
 
 from .._fit.history import FIRST_TREE, weight_unit
 from .arrays import node_values
-from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, list_heads, read_tests, starts
+from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, list_heads, read_tests, spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,12 +78,6 @@ class ForestArrays:
         return votes
 
 
-def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For lists of these lengths laid end to end: the list that each entry is in, and its place there."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - starts(counts)[owners]
-
-
 def describe_forest(state: dict[str, Any]) -> ForestArrays:
     """Describe the forest whose attributes are `state`."""
     model, exponent = state["_model"], state["_target_exponent"]
@@ -92,7 +86,7 @@ def describe_forest(state: dict[str, Any]) -> ForestArrays:
     feature, threshold, flags, keys = read_tests(trees, trees.nodes)
     is_split = feature != TREE_UNDEFINED
     # A tree of n nodes has (n - 1) / 2 splits.
-    earlier_splits = np.repeat(starts(n_nodes // 2)[:-1], n_nodes)
+    earlier_splits = np.repeat(starts_of(n_nodes // 2)[:-1], n_nodes)
     first_trees = state["_rounds"][:, FIRST_TREE]
     units = [weight_unit(state, tree) for tree in first_trees.tolist()]
     unit = np.repeat(units, np.diff(trees.node_start[np.append(first_trees, trees.n_trees)]))
@@ -118,7 +112,7 @@ def describe_forest(state: dict[str, Any]) -> ForestArrays:
         n_node_samples=summary.rows,
         weighted_n_node_samples=summary.weights * unit,
         impurity=impurity,
-        vote_start=starts(np.bincount(voters, minlength=len(feature))),
+        vote_start=starts_of(np.bincount(voters, minlength=len(feature))),
         vote_columns=columns,
         vote_values=values,
         tree_values=lambda tree: node_values(select(model, tree, tree + 1), exponent),

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.parts import starts_of
 from gpuforest_kernels.tables import MASK_LEVELS, Trees
 
 # scikit-learn's marks for a leaf's children, and for its feature and threshold.
@@ -34,14 +35,16 @@ def read_tests(trees: Trees, words: np.ndarray) -> tuple[np.ndarray, ...]:
     return feature, threshold, flags, keys
 
 
-def starts(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)])
+def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For lists of these lengths laid end to end: the list that each entry is in, and its place there."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - starts_of(counts)[owners]
 
 
 def read_lists(lists: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The entries of the lists `[n, ... n entries]` that start at `heads`, and which list each is from."""
-    owners = np.repeat(np.arange(len(heads)), lists[heads])
-    return lists[(heads + 1 - starts(lists[heads])[:-1])[owners] + np.arange(len(owners))], owners
+    owners, places = spread(lists[heads])
+    return lists[heads[owners] + 1 + places], owners
 
 
 def list_heads(trees: Trees, nodes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -65,6 +68,6 @@ def level_sets(trees: Trees, n_levels: np.ndarray, flags: np.ndarray, keys: np.n
         "missing_go_to_left": missing_left.astype(np.uint8),
         "is_categorical": n_levels > 0,
         "unseen_go_to_left": unseen_left.astype(np.uint8),
-        "level_start": starts(np.bincount(nodes[real], minlength=len(keys))),
+        "level_start": starts_of(np.bincount(nodes[real], minlength=len(keys))),
         "listed_levels": levels[real][np.argsort(nodes[real], kind="stable")],
     }

@@ -33,11 +33,6 @@ class Batch(NamedTuple):
     device: str
 
 
-def weighing(weights: np.ndarray) -> Sampling:
-    """The sampling under which any tree has these int32 weights as its bag."""
-    return plan.plan_sampling(len(weights), 0, None)[0]._replace(weighted=True, weights=weights)
-
-
 def _grow(rows: Rows, bins: Bins, sampling: Sampling, order: Order, numbers: range, n_threads: int) -> Batch:
     place, bins = choose_place(order.device, None, order.work, fitting=True), received(bins)
     codes, targets = received(rows)
@@ -67,7 +62,7 @@ def _pick(block: Block, drawn: tuple[np.ndarray, np.ndarray]) -> tuple[Block, np
 
 def _grow_tree(picks: list[tuple[Block, np.ndarray]], bins: Bins, order: Order, numbers: range) -> Batch:
     blocks, counts = zip(*picks, strict=True)
-    return _grow(join_blocks(list(blocks), bins), bins, weighing(np.concatenate(counts)), order, numbers, 1)
+    return _grow(join_blocks(list(blocks), bins), bins, plan.given_bag(np.concatenate(counts)), order, numbers, 1)
 
 
 class Growers:

@@ -9,12 +9,13 @@ from distributed import Future
 from gpuforest_kernels.cpu.drawing import bag_bits
 from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.parts import select
+from gpuforest_kernels.plan import given_bag
 from gpuforest_kernels.tables import Model, OutOfBag, Sampling
 
 from .._devices import choose_place
 from .._fit.out_of_bag import no_votes
 from .._inputs import Schema
-from ._growing import Batch, Order, weighing
+from ._growing import Batch, Order
 from ._partitions import Piece
 from ._tasks import Tasks, received
 
@@ -57,7 +58,7 @@ def _vote(
                     matrix.dtype,
                     hard,
                     targets,
-                    weighing(bag),
+                    given_bag(bag),
                     0,
                     range(1),
                     running,

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.parts import starts_of
+
 from .._inputs import as_objects
 from .._tree.forest import ForestArrays
-from .._tree.splits import starts
 from ._maps import KEY
 from ._source import import_extra, read_forest
 
@@ -123,7 +124,7 @@ def _totals(graph: Graph, arrays: ForestArrays, X: str) -> str:
     trees = np.searchsorted(arrays.node_start, leaves, side="right") - 1
     numbers = _ensemble(graph, arrays, X, trees, np.arange(1.0, len(leaves) + 1), n_blocks * block)
     blocks = graph.add("Reshape", numbers, [0, n_blocks, block, 1])
-    bounds = graph.constant(starts(np.append(0, counts)).astype(np.int32))
+    bounds = graph.constant(starts_of(np.append(0, counts)).astype(np.int32))
     # The last vote is a zero, for the places that a leaf leaves empty.
     columns = graph.constant(np.append(arrays.vote_columns, 0).astype(np.int32))
     values = graph.constant(np.append(arrays.vote_values, 0.0))
@@ -193,7 +194,7 @@ def _ensemble(
 
 
 def _labels(graph: Graph, arrays: ForestArrays, plain_labels: list[list[Any]], means: str) -> None:
-    bounds = starts(arrays.n_classes)
+    bounds = starts_of(arrays.n_classes)
     for output, plain in enumerate(plain_labels):
         labels = arrays.classes[output]
         if labels.dtype.kind not in "biu" or not labels.dtype.isnative:

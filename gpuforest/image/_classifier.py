@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest_kernels.cpu.pixels import draw_tests
 
 from .._inputs import to_host
-from .._parameters import check_parameter, draw_seed
+from .._parameters import check_parameter, draw_seed, keep_arguments
 from .._predict.outputs import check_labels_fit, check_room
 from .._targets import read_targets
 from ..metrics import ClassificationReport
@@ -95,7 +95,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         verbose: int = 0,
         device: str = "auto",
     ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+        keep_arguments(self, locals())
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.

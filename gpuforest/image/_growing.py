@@ -9,13 +9,14 @@ from gpuforest_kernels import cpu, plan
 from gpuforest_kernels.columns import column_stride
 from gpuforest_kernels.cpu.runtime import in_threads
 from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.parts import starts_of
 from gpuforest_kernels.rules.pixels import FIT_PATCHES, Images, Patches
 from gpuforest_kernels.tables import Array, Coded, Growth, Model, Sampling
 
 from .._devices import choose_place, count_threads
 from .._parameters import check_limit, count_features, count_rows
 from .._progress import progress_bar
-from ._reading import SMALL_PIXEL, Picture, count_patches, pack, starts_of
+from ._reading import SMALL_PIXEL, Picture, count_patches, pack
 
 # The trees that grow side by side on the CPU take about this much in all, unless one alone needs more.
 GROWING_BYTES = 4 << 30
@@ -128,7 +129,7 @@ def grow_forest(
         starts, n_rows = back_end.xp.asarray(starts_of(counts)), int(counts.sum())
         patches = back_end.pixels.place(images, starts, (seed, tree, FIT_PATCHES), range(n_rows))
         coded = _code_results(back_end, images, patches, back_end.xp.asarray(tests[tree]))
-        sampling = plan.plan_sampling(n_rows, 0, None)[0]._replace(weighted=True, weights=np.repeat(bags[tree], counts))
+        sampling = plan.given_bag(np.repeat(bags[tree], counts))
         growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
         (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)
         builder = new_builder()

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuforest_kernels.cpu.pixels import runs_inside
 from gpuforest_kernels.cpu.runtime import read_only
+from gpuforest_kernels.parts import starts_of
 from gpuforest_kernels.rules.pixels import Images
 
 from .._inputs import to_host
@@ -142,10 +143,6 @@ def _storage(seen: np.ndarray, name: str, rescale: bool) -> tuple[int, np.dtype]
     if kind != "f" and max(-lowest, highest) <= SMALL_PIXEL:
         return 1, np.dtype(np.int16)
     return 1, np.dtype(np.float32 if np.can_cast(seen.dtype, np.float32) else np.float64)
-
-
-def starts_of(counts: Any) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
 
 def pack(pictures: Sequence[Picture], back_end: ModuleType) -> Images:

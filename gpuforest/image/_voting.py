@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.parts import starts_of
 from gpuforest_kernels.rules.pixels import PREDICT_PATCHES, Patches
 from gpuforest_kernels.tables import Array
 
 from .._devices import Place, choose_place, count_threads
-from ._reading import Grey, Picture, count_patches, pack, starts_of, tiles
+from ._reading import Grey, Picture, count_patches, pack, tiles
 
 # A batch ends with the image that takes it past this many pixels, counting one more for each tree that may vote.
 BATCH_PIXELS = 1 << 24

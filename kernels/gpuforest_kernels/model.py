@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .cpu.runtime import kernel
+from .parts import starts_of
 from .rules.nodes import midway
 from .tables import ANY_FINE, MAX_CODES, TOO_WIDE, Coded, Counts, Grown, Model, Trees, input_bits
 
@@ -46,10 +47,6 @@ def bundle_trees(
     )
 
 
-def _starts(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
-
-
 class ModelBuilder:
     """Collects trees in order. Its arrays grow in place, so a model is never held twice."""
 
@@ -60,7 +57,7 @@ class ModelBuilder:
         """
         self._n_features = len(n_levels)
         self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
-        self._class_start = _starts(classes_per_output).astype(np.int32)
+        self._class_start = starts_of(classes_per_output).astype(np.int32)
         self._input_mask = np.uint64((1 << input_bits(self._n_features)) - 1)
         self._arrays: dict[str, np.ndarray] = {}
         self._lengths: dict[str, int] = defaultdict(int)
@@ -116,17 +113,17 @@ class ModelBuilder:
         new = np.ones(len(order), bool)
         new[1:] = (features[1:] != features[:-1]) | (thresholds[1:] != thresholds[:-1])
         fine_features, counts = np.unique(features[new], return_counts=True)
-        fine_start, index = _starts(counts), np.searchsorted(fine_features, features)
+        fine_start, index = starts_of(counts), np.searchsorted(fine_features, features)
         ranks = np.cumsum(new) - 1 - fine_start[index]
         kept = arrays["nodes"][nodes] & (np.uint64(0xFFFFFFFF) ^ self._input_mask)
         arrays["nodes"][nodes] = kept | (ranks << 32 | (1 + self._n_features + index)).astype(np.uint64)
         surrogates = self._joined_surrogates((len(arrays["nodes"]) - len(arrays["n_nodes"])) // 2)
         trees = bundle_trees(
-            *(arrays["nodes"], _starts(arrays["n_nodes"]), arrays["lists"], _starts(arrays["n_listed"])),
+            *(arrays["nodes"], starts_of(arrays["n_nodes"]), arrays["lists"], starts_of(arrays["n_listed"])),
             *(arrays["leaf_values"], self._n_levels, fine_features, fine_start, thresholds[new], self._class_start),
             surrogates=surrogates.reshape(-1),
             surrogate_lists=arrays["surrogate_lists"],
-            surrogate_list_start=_starts(arrays["n_surrogate_entries"]),
+            surrogate_list_start=starts_of(arrays["n_surrogate_entries"]),
             max_surrogates=surrogates.shape[1],
         )
         rows, weights = Counts(arrays["rows"], arrays["many_rows"]), Counts(arrays["weights"], arrays["heavy_weights"])

@@ -4,6 +4,7 @@ from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .tables import ESCAPE, Counts, Grown, Model, Trees
 
@@ -11,6 +12,11 @@ from .tables import ESCAPE, Counts, Grown, Model, Trees
 BATCH_NODES = 1 << 16
 
 _packed_starts: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
+
+
+def starts_of(counts: ArrayLike) -> np.ndarray:
+    """int64 (counts + 1,): where each of some lists starts when they are laid end to end, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64, copy=False)
 
 
 def leaf_starts(trees: Trees) -> np.ndarray:

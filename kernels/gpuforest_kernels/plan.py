@@ -43,6 +43,11 @@ def plan_sampling(
     return plain._replace(weighted=True, weights=np.maximum(np.rint(weights / unit), 1).astype(np.int32)), unit
 
 
+def given_bag(weights: np.ndarray) -> Sampling:
+    """The sampling under which any tree has these int32 weights as its bag."""
+    return plan_sampling(len(weights), 0, None)[0]._replace(weighted=True, weights=weights)
+
+
 def _whole_multiples(weights: np.ndarray, unit: float) -> bool:
     with np.errstate(over="ignore"):
         units = weights / unit
