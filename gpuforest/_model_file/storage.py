@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-FORMAT = 2
+FORMAT = 3
 # safetensors writes metadata in no fixed order. With one key, equal forests give equal files.
 METADATA_KEY = "gpuforest"
 
