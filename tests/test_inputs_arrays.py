@@ -77,10 +77,10 @@ def test_lists_keep_each_cell_as_it_is():
 
 
 @pytest.mark.parametrize("dtype", ["U", "S", object, np.dtypes.StringDType()])
-def test_string_arrays_are_categorical(dtype):
+def test_string_arrays_are_read_column_by_column(dtype):
     schema, matrix = learn(np.array([["pear", "10"], ["fig", "9"], ["pear", ""]], dtype))
-    assert_array_equal(dense(matrix), [[1, 1], [0, 2], [1, 0]])
-    assert_array_equal(dense(schema.read([["fig", "8"], [None, "9"]])), [[0, -1], [nan, 2]])
+    assert_array_equal(dense(matrix), [[1, 10], [0, 9], [1, nan]])
+    assert_array_equal(dense(schema.read([["plum", "8"], [None, "9"]])), [[-1, 8], [nan, 9]])
 
 
 @pytest.mark.parametrize("family", ["matrix", "array"])
@@ -186,7 +186,7 @@ def test_bad_categorical_features(choice, message):
         (scipy.sparse.csr_array(SMALL * 1j), ValueError, "Complex data not supported"),
         ([[1, 2, 3], [1]], ValueError, "inhomogeneous"),
         ([[0, {}, 0]], TypeError, "column 1.*dict.*argument must be .* string.* number"),
-        ([[0, 0, 1], [0, 0, "a"]], TypeError, "column 2: it mixes numbers and text"),
+        ([[0, 0, 1], [0, 0, np.datetime64("2020-01-01")]], TypeError, "column 2: it mixes numbers and dates"),
         ([[10**400, 0, 0]], ValueError, "column 0.*too large"),
         (np.broadcast_to(0.0, (2**30, 3)), ValueError, "at most 1,073,741,823"),
         (np.broadcast_to(0.0, (1, 2**20 + 1)), ValueError, "at most 1,048,576"),
@@ -206,8 +206,7 @@ def test_the_number_of_features_is_checked():
 
 def test_the_limit_on_levels():
     X = np.arange(65535.0)[:, None]
-    with pytest.raises(ValueError, match=r"65,535 levels in column 0.*at most 65,534"):
-        learn(X, [0])
+    assert_array_equal(dense(learn(X, [0])[0].read([[65532], [65533], [65534], [-5]])).T, [[65532, *[65533] * 3]])
     schema, _ = learn(X[1:], [0])
     assert_array_equal(dense(schema.read([[65534], [0], [nan]])), [[65533], [-1], [nan]])
 

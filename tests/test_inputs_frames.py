@@ -89,6 +89,9 @@ def test_numbers_follow_the_order_of_values(table, categorical):
     values = dense(learn(table, [True] * table.num_columns if categorical else "from_dtype")[1])
     for column, numbers in zip(table.columns, values.T, strict=True):
         cells = column.to_pylist()
+        if "" in cells and None in cells:
+            continue  # the empty string is then a level, which other blanks match
+        cells = [None if cell in ("", " ", "  ") else cell for cell in cells]
         assert np.isnan(numbers).tolist() == [cell is None or cell != cell for cell in cells]
         pairs = sorted((cell, number) for cell, number in zip(cells, numbers, strict=True) if number == number)
         assert [number for _, number in pairs] == sorted(numbers[~np.isnan(numbers)])
@@ -149,13 +152,16 @@ def test_wide_integers_in_polars():
 
 
 @pytest.mark.parametrize("choice", [None, ["t"]])
-def test_dates_are_instants(choice):
+@pytest.mark.parametrize("zoned", [False, True])
+def test_dates_are_instants(choice, zoned):
     days = pd.Series(pd.to_datetime(["1969-12-30", "2021-03-04", None, "2021-11-07"]))
+    tables = [] if zoned else [pd.DataFrame({"t": days.dt.date})]
+    days = days.dt.tz_localize("UTC") if zoned else days
     schema, matrix = learn(pd.DataFrame({"t": days}), choice)
-    tables = [pd.DataFrame({"t": days.dt.as_unit(unit)}) for unit in ("s", "ms", "us", "ns")]
-    tables += [pd.DataFrame({"t": days.dt.tz_localize("UTC").dt.tz_convert(zone)}) for zone in ("UTC", "US/Eastern")]
+    tables += [pd.DataFrame({"t": days.dt.as_unit(unit)}) for unit in ("s", "ms", "us", "ns")]
+    tables += [pd.DataFrame({"t": days.dt.tz_convert("US/Eastern")})] if zoned else []
     tables += [pl.from_pandas(X) for X in tables] + [pa.table(X) for X in tables] + [X.astype(object) for X in tables]
-    for X in [*tables, pd.DataFrame({"t": days.dt.date})]:
+    for X in tables:
         assert learn(X, choice)[0] == schema
         assert_array_equal(dense(schema.read(X)), dense(matrix))
     if choice:
@@ -242,16 +248,16 @@ def test_records_are_pointed_to_a_frame(X):
 
 
 def test_a_mixed_column_shows_a_value_of_each_kind():
-    with pytest.raises(TypeError, match=r"column 'age': it mixes numbers and text, such as 31 and '\?'"):
-        learn(pd.DataFrame({"age": [31, None, "?", 45]}))
+    with pytest.raises(TypeError, match=r"column 'age': it mixes numbers and dates, such as 31 and datetime.date"):
+        learn(pd.DataFrame({"age": [31, None, dt.date(2020, 1, 1), 45]}))
 
 
-KINDS = {"numbers": [1, 2], "text": ["1", "2"], "dates": [dt.date(2020, 1, 1)] * 2, "durations": [dt.timedelta(1)] * 2}
+KINDS = {"numbers": [1, 2], "text": ["a", "b"], "dates": [dt.date(2020, 1, 1)] * 2, "durations": [dt.timedelta(1)] * 2}
 
 
 @LIBRARIES
 @pytest.mark.parametrize("choice", ["from_dtype", ["zip"]])
-@pytest.mark.parametrize("fitted", KINDS)
+@pytest.mark.parametrize("fitted", ["numbers", "dates", "durations"])
 def test_a_change_of_kind_names_the_column(frame, fitted, choice):
     schema, _ = learn(frame({"age": [1, 2], "zip": KINDS[fitted]}), choice)
     for kind in KINDS.keys() - {fitted}:
@@ -295,8 +301,6 @@ def test_bad_frames(frame):
         learn(frame({"a": []}))
     with pytest.raises(ValueError, match="Reshape your data"):
         learn(frame({"a": ["x"]})["a"])
-    with pytest.raises(ValueError, match="65,535 levels in column 'id'"):
-        learn(frame({"id": list(map(str, range(65535)))}))
 
 
 def test_lazy_frames_are_refused():

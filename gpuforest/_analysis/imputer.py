@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from gpuforest_kernels.cpu.runtime import spans
 from .._classifiers import RandomForestClassifier
 from .._docstrings import documented
 from .._forest import Forest
-from .._inputs import Matrix, Schema, Table, arrays_on, learn, to_host
+from .._inputs import Matrix, Table, arrays_on, learn, to_host
 from .._inputs.filling import fill_gaps
 from .._inputs.grids import SparseSlices
 from .._parameters import CLASSIFIER_RULES, check_parameter, check_present, draw_seed, keep_arguments
@@ -91,7 +92,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         A filled copy of `X`.
         """
-        return _as_given(*self._fit(X, y))
+        return self._as_given(*self._fit(X, y))
 
     def transform(self, X: Any) -> Any:
         """Fill new rows from the training rows. It needs no labels, and no row affects another.
@@ -115,7 +116,7 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 if np.array_equal(before, filled, equal_nan=True):
                     break
             values[rows] = filled
-        return _as_given(self._schema, table, gaps, values)
+        return self._as_given(table, gaps, values)
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `device` and `n_jobs` also act on `transform` at once.
@@ -144,35 +145,47 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         proximity, rows = narrowed
         return self._donors.only(rows).refill(proximity, filled, gaps)
 
-    def _fit(self, X: Any, y: Any) -> tuple[Schema, Table, np.ndarray, np.ndarray]:
+    def _fit(self, X: Any, y: Any) -> tuple[Table, np.ndarray, np.ndarray]:
         settings = self.get_params()
         check_present(CLASSIFIER_RULES, settings)
         check_parameter({"max_iter": CLASSIFIER_RULES["n_estimators"]}, "max_iter", settings["max_iter"])
         schema, matrix = learn(X, settings["categorical_features"])
         table, seed = schema.open(X), draw_seed(settings["random_state"])
-        donors = Donors(_dense(table, matrix), schema.n_levels)
+        values = _dense(table, matrix)
+        donors = Donors(
+            values, schema.n_levels, [each for each, levels in schema.fields.levels.items() if levels.pooled]
+        )
         if len(empty := np.flatnonzero(np.isnan(donors.starts))):
             labels = empty if schema.names is None else schema.names[empty]
             warnings.warn(f"These columns have no values, and stay missing: {labels}.", stacklevel=3)
-        gaps = np.isnan(donors.values) & ~np.isnan(donors.starts)
+        gaps = np.isnan(values) & ~np.isnan(donors.starts)
         n_rounds, verbose = settings.pop("max_iter"), settings.pop("verbose")
         n_rounds = n_rounds if gaps.any() else 1
         settings.update(categorical_features=schema.n_levels > 0)
         if matrix.gpu is not None and settings["device"] == "auto":
             settings.update(device=f"cuda:{matrix.gpu}")
         y = None if y is None else to_host(y)
-        filled = np.where(gaps, donors.starts, donors.values)
+        filled = np.where(gaps, donors.starts, values)
         with progress_bar(verbose, n_rounds, "round", "Imputing") as advance:
             for round_seed in np.random.default_rng(seed).integers(2**63, size=n_rounds).tolist():
                 forest, rows = _fit_forest(settings | {"random_state": round_seed}, filled, y)
                 if gaps.any():
                     filled = donors.refill(Proximity(forest, rows, "gap"), filled, gaps)
                 advance(1)
+        for levels in forest._state()["_schema"].fields.levels.values():
+            levels.new_share = 1.0  # the table's own schema warns of new levels, and by their names
         fitted = {"forest_": forest, "n_iter_": n_rounds, "n_features_in_": schema.n_features}
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted, **({} if schema.names is None else {"feature_names_in_": schema.names.copy()}))
         self._schema, self._donors, self._forest_rows = schema, donors, rows
-        return schema, table, gaps, filled
+        return table, gaps, filled
+
+    def _as_given(self, table: Table, gaps: np.ndarray, filled: np.ndarray) -> Any:
+        result = fill_gaps(self._schema, table, gaps, filled, self._donors.are_whole)
+        if table.gpu is None:
+            return result
+        with arrays_on(table.gpu) as xp:
+            return xp.asarray(result)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -184,7 +197,11 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 class Donors:
     """The training table as numbers, with its gaps, and the median or mode of each column."""
 
-    def __init__(self, values: np.ndarray, n_levels: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, n_levels: np.ndarray, pooled: list[int]) -> None:
+        """The last level of a feature in `pooled` stands for many values, so it fills no gap."""
+        if pooled:
+            values = values.copy()
+            values[:, pooled] = np.where(values[:, pooled] == n_levels[pooled] - 1, np.nan, values[:, pooled])
         self.values, self.n_levels = values, n_levels
         # Sorting puts NaN last. The lower of two middle values is one that the column has, and cannot overflow.
         middles = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0) // 2
@@ -192,6 +209,10 @@ class Donors:
         for feature in np.flatnonzero(n_levels).tolist():
             self.starts[feature] = np.bincount(self._levels(feature, len(values)) + 1)[1:].argmax()
         self.is_binary = ((values == 0) | (values == 1) | np.isnan(values)).all(axis=0)
+
+    @cached_property
+    def are_whole(self) -> np.ndarray:
+        return ((self.values == np.rint(self.values)) | np.isnan(self.values)).all(axis=0)
 
     def only(self, rows: np.ndarray) -> "Donors":
         """These rows, with the medians and modes of all. A resampled row has no values."""
@@ -240,14 +261,6 @@ def _dense(table: Table, matrix: Matrix) -> np.ndarray:
         raise TypeError("ProximityImputer does not take sparse data, whose absent entries are zeros. Use .toarray().")
     with arrays_on(matrix.gpu):
         return np.array(to_host(matrix.values[0 : table.shape[0]]), np.float64, order="C")
-
-
-def _as_given(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray) -> Any:
-    result = fill_gaps(schema, table, gaps, filled)
-    if table.gpu is None:
-        return result
-    with arrays_on(table.gpu) as xp:
-        return xp.asarray(result)
 
 
 def _fit_forest(settings: dict[str, Any], filled: np.ndarray, y: np.ndarray | None) -> tuple[Forest, np.ndarray]:

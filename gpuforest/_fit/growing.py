@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.absent_levels import with_every_level
 from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, has_stored_form
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
@@ -66,7 +67,8 @@ def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
     with stage("encode"):
         if job.place.gpu is None and grows_on_entries(job.values, recipe):
             return encode_sparse(job.values.stored("csc"), job.dtype, job.n_threads)
-        return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
+        coded = job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
+        return with_every_level(coded, recipe.n_levels, job.place.back_end)
 
 
 def grow_model(job: Job, recipe: Recipe, coded: Coded | SparseCoded, numbers: range, advance: Advance) -> Model:

@@ -10,7 +10,7 @@ import numpy as np
 from gpuforest_kernels import cpu, plan
 from gpuforest_kernels.tables import Model, Sampling
 
-from .._inputs import Schema
+from .._inputs.warm_start import refuse_warm_start
 from .._targets import Targets
 from .weights import Bagging
 
@@ -88,22 +88,8 @@ def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
 
 def check_same_targets(earlier: dict[str, Any], targets: Targets) -> None:
     """Refuse a warm start whose new trees would number classes differently from the old ones."""
-    _refuse(_change_of_targets(earlier, targets))
-
-
-def lasting_schema(earlier: dict[str, Any] | None, learned: Schema) -> Schema:
-    """The schema that new trees read rows by. Refuses a warm start whose table the old trees would read differently."""
-    if earlier is None:
-        return learned
-    _refuse(_change_of_features(earlier["_schema"], learned))
-    # Dates and huge integers are counted from an origin, which must stay that of the earlier trees.
-    lasting = earlier["_schema"].completed_by(learned)
-    return learned if learned == lasting else lasting
-
-
-def _refuse(change: str | None) -> None:
-    if change:
-        raise ValueError(f"warm_start cannot add trees, because {change}. Fit with warm_start=False to start afresh.")
+    if change := _change_of_targets(earlier, targets):
+        refuse_warm_start(change)
 
 
 def _change_of_targets(earlier: dict[str, Any], targets: Targets) -> str | None:
@@ -114,17 +100,6 @@ def _change_of_targets(earlier: dict[str, Any], targets: Targets) -> str | None:
         known = earlier["classes_"] if n_outputs == 1 else earlier["classes_"][output]
         if labels.tolist() != known.tolist():
             return f"y has the classes {labels} and the forest has {known}"
-    return None
-
-
-def _change_of_features(old: Schema, new: Schema) -> str | None:
-    if new.n_features != old.n_features:
-        return f"X has {new.n_features} features and the forest has {old.n_features}"
-    if np.asarray(old.names).tolist() != np.asarray(new.names).tolist():
-        return "the features of X have other names, or another order"
-    for feature in np.flatnonzero(old.n_levels | new.n_levels).tolist():
-        if old.n_levels[feature] != new.n_levels[feature] or list(old.levels(feature)) != list(new.levels(feature)):
-            return f"the feature {feature if old.names is None else old.names[feature]!r} has other levels"
     return None
 
 

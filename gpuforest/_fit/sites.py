@@ -16,7 +16,6 @@ from .._predict.predicting import mean_votes
 from .._progress import Advance
 from .._targets import read_targets
 from .growing import Job, Recipe, encode, grow_model, grows_on_entries
-from .history import lasting_schema
 from .out_of_bag import Ballot, LocalBallot
 from .problem import Problem, check_row_count, pose_problem
 from .training_rows import check_rows
@@ -73,10 +72,9 @@ class ThisMachine(Site):
         forest = self._forest
         targets = read_targets(self._y, forest._classifies)
         self._problem = problem = pose_problem(forest.__dict__, earlier, targets, self._sample_weight)
-        learned, matrix = learn(self._X, forest.categorical_features, problem.keep)
-        check_row_count(matrix.values.shape[0], problem.sampling.n_rows)
-        schema = lasting_schema(earlier, learned)
-        self._matrix = matrix if schema is learned else schema.read(self._X, problem.keep)
+        old_schema = None if earlier is None else earlier["_schema"]
+        schema, self._matrix = learn(self._X, forest.categorical_features, problem.keep, old_schema)
+        check_row_count(self._matrix.values.shape[0], problem.sampling.n_rows)
         return problem, schema
 
     @contextmanager

@@ -4,10 +4,10 @@
 `Schema` of a training table, and the schema turns any table into a `Matrix`.
 """
 
+from .columns import as_objects
 from .containers import Table, to_host
 from .learning import learn
 from .matrix import Matrix, arrays_on
-from .objects import as_objects
 from .schema import Schema
 
 __all__ = ["Matrix", "Schema", "Table", "arrays_on", "as_objects", "learn", "to_host"]

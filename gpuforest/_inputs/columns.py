@@ -12,6 +12,7 @@ EXACT_INTEGERS = 2**53
 # Without these bits, any 64-bit integer is a float64.
 LOW_BITS = 2**11 - 1
 TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15, "as": 10**18}
+TIME_UNITS = {"D": 86400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Kind(IntEnum):
@@ -25,15 +26,23 @@ class Kind(IntEnum):
 
 
 KIND_OF_DTYPE = {**dict.fromkeys("biuf", Kind.NUMBERS), "O": Kind.TEXT, "M": Kind.DATES, "m": Kind.DURATIONS}
+TIME_CODES = {Kind.DATES: "M8", Kind.DURATIONS: "m8"}
 
 
 class Column(NamedTuple):
     """The values that are present, and which of them each row has."""
 
     # Numbers, datetime64, timedelta64 or `str` objects. They may repeat. NaN occurs only if there are no `codes`.
+    # Among `str` objects there may be NumPy numbers and dates, where a reader left a column half converted.
     values: np.ndarray
     codes: np.ndarray | None = None  # each row's place in `values`, or -1 if missing. None: a value a row
-    categorical: bool = False  # by its type
+    categorical: bool = False  # declared so by its type, unlike plain text
+    zoned: bool = False  # whether its dates had a time zone. They are in UTC if so
+    repeats: np.ndarray | None = None  # how many rows of the table each row stands for, if not one
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
 
     def kind(self) -> Kind:
         values = self.values
@@ -55,27 +64,61 @@ class Column(NamedTuple):
             source = with_gaps(self.values, np.isnan(self.values))
         if source.codes is not None:
             codes = np.append(source.codes, -1).take(codes)
-        return Column(source.values, codes, categorical)
+        return Column(source.values, codes, categorical, self.zoned)
 
     def factorised(self) -> "Column":
         """The same column with `codes`, and few repeats among its values."""
         if self.values.dtype == object:
             return self
         distinct, places = np.unique(self.values, return_inverse=True)
-        column = Column(distinct).indexed(places, self.categorical)
-        return column if self.codes is None else column.indexed(self.codes, self.categorical)
+        column = Column(distinct).indexed(places, False)
+        column = column if self.codes is None else column.indexed(self.codes, False)
+        return self._replace(values=column.values, codes=column.codes)
 
-    def used_values(self) -> np.ndarray:
-        """The values that some row has. The column must have `codes`."""
+    def any_missing(self) -> bool:
+        return bool((self.values != self.values).any() if self.codes is None else self.codes.min() < 0)
+
+    def is_used(self) -> np.ndarray:
+        """For each value, whether some row has it."""
+        if self.codes is None:
+            return self.values == self.values
         used = np.zeros(len(self.values) + 1, bool)
         used[self.codes] = True
-        return self.values[used[:-1]]
+        return used[:-1]
+
+    def used_values(self) -> np.ndarray:
+        return self.values[self.is_used()]
+
+    def value_counts(self) -> np.ndarray:
+        """For each value, the rows that have it. The column must have `codes`."""
+        assert self.codes is not None
+        places = np.add(self.codes, 1, dtype=np.intp)
+        return np.bincount(places, self.repeats, len(self.values) + 1)[1:].astype(np.int64)
 
     def spread(self, entries: np.ndarray) -> np.ndarray:
         """Given a number for each value, one for each row, with NaN for missing."""
         if self.codes is None:
             return entries
         return np.concatenate([entries, [np.nan]], dtype=float_type(entries.dtype)).take(self.codes)
+
+
+class ZoneError(ValueError):
+    """A column has times with a zone and times without."""
+
+
+def one_zoning(are_zoned: np.ndarray, times: Any) -> bool:
+    """Whether some times have a zone, given that of each."""
+    if are_zoned.any() and not are_zoned.all():
+        raise ZoneError(
+            f"it mixes times with and without a time zone, such as {times[are_zoned.argmax()]} and "
+            f"{times[are_zoned.argmin()]}. Give them all one, or none."
+        )
+    return bool(are_zoned.any())
+
+
+def as_objects(items: Any) -> np.ndarray:
+    """A vector of objects, even of those that NumPy would unpack."""
+    return np.fromiter(items, object, len(items))
 
 
 def with_gaps(values: np.ndarray, missing: np.ndarray) -> Column:
@@ -105,6 +148,11 @@ def split_seconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     per_second = TICKS_PER_SECOND.get(unit, 1)
     seconds, ticks = np.divmod(times.astype(f"{times.dtype.kind}8[{unit}]", copy=False).view(np.int64), per_second)
     return seconds, ticks, per_second
+
+
+def coarsest_unit(nanoseconds: list[int]) -> tuple[str, int]:
+    """The name and size of the exact unit that reaches furthest, and prints best."""
+    return next((unit, size) for unit, size in TIME_UNITS.items() if not any(time % size for time in nanoseconds))
 
 
 def find_origin(column: Column) -> float:

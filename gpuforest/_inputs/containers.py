@@ -9,12 +9,13 @@ import numpy as np
 from .columns import EXACT_INTEGERS, Column
 from .grids import GpuGrid, Grid, SparseSlices, check_indices, device_of
 from .matrix import check_shape
-from .names import SHOWN_NAMES, column_label
+from .names import SHOWN_NAMES, Labels, column_label, names_and_labels
 from .objects import column_of, refuse_complex
+from .sparse_columns import SparseColumn
 
 DLPACK_GPUS = (2, 13)  # device memory and managed memory
 
-Cells = Grid | GpuGrid | list[Column]
+Cells = Grid | GpuGrid | list[Column | SparseColumn]
 
 
 class Table(NamedTuple):
@@ -23,7 +24,7 @@ class Table(NamedTuple):
     source: Any  # a narwhals frame or a NumPy array, or else a grid
     shape: tuple[int, int]
     names: list[str] | None = None
-    labels: list[int] | None = None  # of a frame whose columns are labelled by integers
+    labels: Labels | None = None  # of a frame whose columns have no names
 
     def cells(self, keep: np.ndarray | None) -> Cells:
         """The rows for which `keep` is true."""
@@ -46,6 +47,12 @@ class Table(NamedTuple):
             source = self.source.rows(first, end) if isinstance(self.source, Grid | GpuGrid) else self.source[first:end]
         return self._replace(source=source, shape=(end - first, self.shape[1]))
 
+    def reordered(self, order: list[int]) -> "Table":
+        """A frame with its columns in this order."""
+        from . import frames
+
+        return open_table(frames.reordered(self.source, order))
+
     @property
     def gpu(self) -> int | None:
         return self.source.data.device.id if isinstance(self.source, GpuGrid) else None
@@ -53,7 +60,23 @@ class Table(NamedTuple):
     @property
     def is_thin(self) -> bool:
         """Whether it is so sparse that the CPU works on its entries alone, where a GPU would need every cell."""
-        return isinstance(self.source, Grid) and isinstance(self.source.data, SparseSlices) and self.source.data.is_thin
+        if isinstance(self.source, Grid):
+            return isinstance(self.source.data, SparseSlices) and self.source.data.is_thin
+        if isinstance(self.source, GpuGrid | np.ndarray):
+            return False
+        from . import frames
+
+        return frames.is_thin(self.source)
+
+    def features_of_objects(self) -> set[int]:
+        """The features whose type leaves open that they are text or categorical, without reading a cell."""
+        if isinstance(self.source, Grid | GpuGrid):
+            return set()
+        if isinstance(self.source, np.ndarray):
+            return set(range(self.shape[1]))
+        from . import frames
+
+        return frames.features_of_objects(self.source)
 
     def _all_cells(self) -> Cells:
         if isinstance(self.source, Grid | GpuGrid):
@@ -64,7 +87,10 @@ class Table(NamedTuple):
 
         if (array := frames.as_one_array(self.source)) is not None:
             return Grid(array)
-        return [self.column(*numbered) for numbered in enumerate(self.source.iter_columns())]
+        numbered = enumerate(self.source.iter_columns())
+        return [
+            frames.sparse_column(series.to_native()) or self.column(feature, series) for feature, series in numbered
+        ]
 
     def column(self, feature: int, series: Any = None) -> Column:
         """Read a column of a frame, whose `series` may be at hand, or of an array of objects."""
@@ -79,6 +105,15 @@ class Table(NamedTuple):
             raise error_type(f"Cannot read {column_label(self.names, feature)}: {error}") from error
 
 
+def column_at(cells: Cells, feature: int) -> Column:
+    """A feature's column, dense and on the host."""
+    if isinstance(cells, list):
+        column = cells[feature]
+        return column.dense() if isinstance(column, SparseColumn) else column
+    with device_of(cells):
+        return cells.column(feature)
+
+
 def open_table(X: Any) -> Table:
     if _is_sparse(X):
         refuse_complex(X.dtype)
@@ -91,7 +126,7 @@ def open_table(X: Any) -> Table:
         frame = frames.open_frame(X)
         if frame is not None:
             check_shape(frame.shape)
-            return Table(frame, frame.shape, frames.column_names(frame), frames.integer_labels(frame))
+            return Table(frame, frame.shape, *names_and_labels(frame.columns))
     array = _table_of_lists(X) if isinstance(X, list | tuple) else _as_array(X)
     refuse_complex(array.dtype)
     _refuse_records(array)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .columns import EXACT_INTEGERS
+from .columns import EXACT_INTEGERS, Kind
 from .containers import Table
+from .levels import FEWEST_NEW_ROWS, Levels
 from .matrix import UNSEEN
 from .objects import NULL_TYPES
 
@@ -44,17 +45,34 @@ def as_lists(table: Table) -> list[Sequence[Any]] | None:
         return None
 
 
-def plain_numbers(cells: Sequence[Any], is_text: bool, levels: dict[Any, int] | None) -> list[float] | None:
-    """The matrix entries of a column of text, or of numbers with no origin. None if a cell is anything else."""
+def plain_numbers(cells: Sequence[Any]) -> list[float] | None:
+    """The matrix entries of a column of numbers with no origin. None if a cell is anything else."""
     numbers = []
     for cell in cells:
-        cell_type = type(cell)
-        if cell_type.__name__ in NULL_TYPES or (cell_type is float and cell != cell):
+        if _is_exact_number(cell):
+            numbers.append(cell)
+        elif type(cell).__name__ in NULL_TYPES:
             numbers.append(np.nan)
-        elif cell_type is str if is_text else _is_exact_number(cell):
-            numbers.append(cell if levels is None else levels.get(cell, UNSEEN))
         else:
             return None
+    return numbers
+
+
+def plain_levels(cells: Sequence[Any], levels: Levels) -> list[float] | None:
+    """The matrix entries of a categorical column. None if a cell needs a cast, or new levels may need a warning."""
+    is_text, numbers = levels.kind == Kind.TEXT, []
+    for cell in cells:
+        cell_type, number = type(cell), np.nan
+        if cell_type.__name__ in NULL_TYPES or (cell_type is float and cell != cell):
+            pass
+        elif not (cell_type is str if is_text else levels.kind == Kind.NUMBERS and _is_exact_number(cell)):
+            return None
+        elif (number := levels.exact.get(cell, UNSEEN)) == UNSEEN:
+            if cell_type is float or len(cells) >= FEWEST_NEW_ROWS:
+                return None
+            if not is_text or (number := levels.find_respelt(cell)) == UNSEEN:
+                number = levels.other
+        numbers.append(number)
     return numbers
 
 

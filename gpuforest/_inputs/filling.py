@@ -1,48 +1,173 @@
 """Writing values into the gaps of a table, and giving it back as the kind of table that it was."""
 
-from typing import Any
+import datetime
+import decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import Column, exceeds_float64, is_wide_integer
-from .containers import Table, to_host
-from .grids import GpuGrid, Grid, device_of
-from .matrix import FLOAT64
+from .columns import KIND_OF_DTYPE, Column, Kind, ZoneError, as_objects, exceeds_float64, is_wide_integer
+from .containers import Table, column_at, to_host
+from .grids import GpuGrid, Grid
 from .schema import Schema
+from .spellings import CastError, cast, spell
+
+DAY, MIDNIGHT = np.timedelta64(1, "D"), np.datetime64(0, "s")
 
 
-def fill_gaps(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray) -> Any:
-    """A host copy of the table that has, where `gaps` is true, the values that the matrix `filled` stands for."""
-    cells, columns = table.cells(None), {}
+class Filling(NamedTuple):
+    """New values for some rows of a column."""
+
+    column: Column
+    rows: np.ndarray  # a mask: the gaps, and all others too if the column's type cannot hold what fills those
+    values: np.ndarray
+    zoned: bool
+    keeps_type: bool
+
+
+def fill_gaps(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray, are_whole: np.ndarray) -> Any:
+    """A host copy of the table that has, where `gaps` is true, the values that the matrix `filled` stands for.
+
+    `are_whole` tells for each feature whether it had only whole numbers in training, and so may be rounded.
+    """
+    cells, fillings, is_grid = table.cells(None), {}, isinstance(table.source, Grid | GpuGrid)
     for feature in np.flatnonzero(gaps.any(axis=0)).tolist():
-        with device_of(cells):
-            column = cells[feature] if isinstance(cells, list) else cells.column(feature)
-        values = schema.values_of(feature, filled[gaps[:, feature], feature])
-        columns[feature] = _fill(column, gaps[:, feature], values, schema.n_levels[feature] > 0)
-    if isinstance(table.source, Grid | GpuGrid):
+        column, rows = column_at(cells, feature), gaps[:, feature]
+        values, zoned = schema.values_of(feature, filled[rows, feature]), schema.fields.zoned.get(feature, column.zoned)
+        if column.categorical and not schema.n_levels[feature]:
+            values = _nearest(values, column.values)
+        may_round = bool(are_whole[feature]) and not (is_grid or schema.n_levels[feature])
+        fillings[feature] = _filling(column, rows, values, zoned, may_round)
+    if is_grid:
         data = to_host(table.source.data)
-        result = data.astype(np.result_type(data.dtype, *{values.dtype for values in columns.values()}))
+        dtypes = {object if each.values.dtype.kind in "mM" else each.values.dtype for each in fillings.values()}
+        result = data.astype(np.result_type(data.dtype, *dtypes))
     elif isinstance(table.source, np.ndarray):
-        result = np.array(table.source, None if table.source.dtype.kind in "mM" else object)
+        keeps_type = table.source.dtype.kind in "mM" and all(each.keeps_type for each in fillings.values())
+        result = np.array(table.source, None if keeps_type else object)
     else:
-        from .filled_frames import with_columns
+        from .filled_frames import with_fillings
 
-        return with_columns(table.source, columns)
-    for feature, values in columns.items():
-        # Through a list, a date stays a date in an array of objects.
-        inserted = values[gaps[:, feature]]
-        result[gaps[:, feature], feature] = list(inserted) if inserted.dtype.kind in "mM" else inserted
+        return with_fillings(table.source, fillings)
+    for feature, filling in fillings.items():
+        holds_objects = result.dtype == object
+        result[filling.rows, feature] = as_cells(filling, result[:, feature]) if holds_objects else filling.values
     return result
 
 
-def _fill(column: Column, gaps: np.ndarray, values: np.ndarray, are_levels: bool) -> np.ndarray:
-    """The column's own type is kept unless it could not hold the values, and a float could hold the column."""
+def _nearest(values: np.ndarray, categories: np.ndarray) -> np.ndarray:
+    """A categorical type holds no value between its categories."""
+    kind = KIND_OF_DTYPE[values.dtype.kind]
+    if not len(categories) or KIND_OF_DTYPE[categories.dtype.kind] != kind:
+        return values
+    ascending = np.sort(categories)
+    above = np.searchsorted(ascending, values)
+    low, high = ascending.take(above - 1, mode="clip"), ascending.take(above, mode="clip")
+    return np.where(values - low <= high - values, low, high)
+
+
+def _filling(column: Column, gaps: np.ndarray, values: np.ndarray, zoned: bool, may_round: bool) -> Filling:
+    held = _as_held(column, values, zoned, may_round)
+    if held is not None:
+        return Filling(column, gaps, held, zoned, True)
+    if gaps.all():
+        return Filling(column, gaps, values, zoned, False)
+    if column.values.dtype == object:
+        column = cast(column, KIND_OF_DTYPE[values.dtype.kind])
     present = column.values[~gaps] if column.codes is None else column.values[column.codes[~gaps]]
-    dtype = present.dtype if len(present) or present.dtype.kind == values.dtype.kind else values.dtype
-    if dtype.kind in "biu" and not (is_wide_integer(dtype) and len(present) and exceeds_float64(present)):
-        dtype = dtype if (are_levels or dtype.kind == "b") and (values.astype(dtype) == values).all() else FLOAT64
-    result = np.empty(len(gaps), dtype)
-    result[gaps] = values
-    if len(present):
-        result[~gaps] = present
-    return result
+    if values.dtype == object:
+        present = spell(present + MIDNIGHT if present.dtype.kind == "m" else present, column.zoned)
+        present = _clock(present) if column.values.dtype.kind == "m" else present
+    whole = np.empty(len(gaps), np.result_type(present.dtype, values.dtype))
+    whole[gaps], whole[~gaps] = values, present
+    return Filling(column, np.ones(len(gaps), bool), whole, zoned, False)
+
+
+def _as_held(column: Column, values: np.ndarray, zoned: bool, may_round: bool) -> np.ndarray | None:
+    """The values in the type that the column's reader gave it, or None if that cannot hold them."""
+    dtype, kind = column.values.dtype, KIND_OF_DTYPE[values.dtype.kind]
+    if dtype.kind == "O":
+        return values if kind == Kind.TEXT else _as_text(column, values, zoned, may_round)
+    if KIND_OF_DTYPE[dtype.kind] != kind:
+        if kind != Kind.TEXT or column.kind() == Kind.NOTHING:
+            return None
+        try:
+            spelt = cast(Column(values), KIND_OF_DTYPE[dtype.kind])
+        except (CastError, ZoneError):
+            return None
+        if spelt.any_missing() or spelt.zoned != column.zoned:
+            return None
+        values, may_round = spelt.values, False
+        if dtype.kind in "mM" and (values.astype(dtype) != values).any():
+            return None
+    if dtype.kind in "mM":
+        return _rounded_times(values, dtype) if kind != Kind.DATES or zoned == column.zoned else None
+    # A float could not hold the integers that are there.
+    is_huge = is_wide_integer(dtype) and len(column.values) and exceeds_float64(column.values)
+    wanted = np.rint(values) if dtype.kind in "iu" and values.dtype.kind == "f" and (may_round or is_huge) else values
+    with np.errstate(invalid="ignore", over="ignore"):
+        held = wanted.astype(dtype)
+    return held if dtype.kind == "f" or is_huge or (held == wanted).all() else None
+
+
+def _rounded_times(times: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    unit = np.datetime_data(dtype)[0]
+    half = {"D": np.timedelta64(12, "h"), "M": np.timedelta64(15, "D"), "s": np.timedelta64(500, "ms")}.get(unit)
+    return (times if half is None else times + half).astype(dtype)
+
+
+def _as_text(column: Column, values: np.ndarray, zoned: bool, may_round: bool) -> np.ndarray | None:
+    """Numbers or times, written as the column writes them."""
+    kind = KIND_OF_DTYPE[values.dtype.kind]
+    like = cast(column, kind).values
+    if kind == Kind.NUMBERS:
+        if like.dtype == bool and len(like) and np.isin(values, (0, 1)).all():
+            values = values.astype(bool)
+        return spell(np.rint(values) if may_round and values.dtype.kind == "f" else values, False)
+    values = _rounded_times(values, like.dtype) if len(like) else values
+    if kind == Kind.DURATIONS:
+        return _clock(spell(values + MIDNIGHT, False, None)) if (values // DAY == 0).all() else None
+    texts = spell(values, zoned, None)
+    has_space = any(isinstance(text, str) and text[10:11] == " " for text in column.used_values())
+    return as_objects([text.replace("T", " ") for text in texts]) if has_space else texts
+
+
+def _clock(texts: np.ndarray) -> np.ndarray:
+    return as_objects([text.partition("T")[2] or "00:00" for text in texts])
+
+
+def as_cells(filling: Filling, cells: np.ndarray) -> np.ndarray:
+    """The new values as Python objects, of the type of the first that the column has among its `cells`."""
+    values, others = filling.values, cells[~filling.rows]
+    like = others[0] if len(others) else None
+    if values.dtype.kind in "mM":
+        return as_objects([_time_like(like, time, filling.zoned) for time in values])
+    if values.dtype != object:
+        return as_objects([_number_like(like, number) for number in values.tolist()])
+    if like is None or type(like) is str or filling.column.codes is None:
+        return values
+    # Bins, members of an enumeration, and numbers among text are taken from the rows that have them.
+    known = dict(zip(filling.column.values[filling.column.codes[~filling.rows]], others, strict=True))
+    return as_objects([known.get(text, text.encode() if isinstance(like, bytes) else text) for text in values])
+
+
+def _number_like(like: Any, number: float) -> Any:
+    if isinstance(like, decimal.Decimal):
+        places = like.as_tuple().exponent
+        return decimal.Decimal(f"{number:.{max(-places, 0)}f}" if isinstance(places, int) else number)
+    return int(number) if type(like) in (int, np.int64) and number % 1 == 0 else number
+
+
+def _time_like(like: Any, time: np.datetime64 | np.timedelta64, zoned: bool) -> Any:
+    if hasattr(like, "start_time"):  # a pandas period
+        return type(like)(time, like.freq)
+    if isinstance(like, np.generic) or (like is None and not zoned):
+        return time
+    value = time.astype(f"{time.dtype.kind}8[us]").item()
+    if isinstance(like, datetime.time):
+        return (datetime.datetime.min + value % datetime.timedelta(1)).time()
+    if zoned:
+        value = value.replace(tzinfo=datetime.UTC).astimezone(getattr(like, "tzinfo", datetime.UTC))
+    if hasattr(like, "to_numpy"):  # pandas' own
+        return type(like)(value)
+    return value.date() if type(like) is datetime.date else value

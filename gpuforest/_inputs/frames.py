@@ -1,12 +1,15 @@
 """Columns from pandas, Polars and Arrow. Imported only once one of them has been passed."""
 
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .columns import EXACT_INTEGERS, Column, exceeds_float64, is_wide_integer, with_gaps
-from .objects import as_objects, column_of, column_of_distinct
+from .columns import EXACT_INTEGERS, Column, as_objects, exceeds_float64, is_wide_integer, with_gaps
+from .grids import MOST_STORED
+from .objects import column_of, column_of_distinct
+from .sparse_columns import SparseColumn
 
 
 def open_frame(X: Any) -> nw.DataFrame[Any] | None:
@@ -26,23 +29,41 @@ def open_frame(X: Any) -> nw.DataFrame[Any] | None:
     return frame if is_known else nw.from_native(frame.to_arrow())
 
 
-def column_names(frame: nw.DataFrame[Any]) -> list[str] | None:
-    """As in scikit-learn, only strings are names."""
-    names = frame.columns
-    are_strings = {isinstance(name, str) for name in names}
-    if len(are_strings) > 1:
-        raise TypeError(
-            "Feature names are only supported if all input features have string names, but X has "
-            f"{sorted({type(name).__qualname__ for name in names})} as column name types. Convert them all to "
-            "strings, for example with X.columns = X.columns.astype(str)."
-        )
-    return list(map(str, names)) if True in are_strings else None
+def reordered(frame: nw.DataFrame[Any], order: list[int]) -> Any:
+    """A native frame. Columns are taken by place, since Polars reads some names as patterns."""
+    native = frame.to_native()
+    if frame.implementation.is_polars():
+        return type(native)([native.to_series(place) for place in order])
+    return native.iloc[:, order] if frame.implementation.is_pandas() else native.select(order)
 
 
-def integer_labels(frame: nw.DataFrame[Any]) -> list[int] | None:
-    """pandas' labels for a table with no header."""
-    labels: list[Any] = frame.columns
-    return list(map(int, labels)) if all(isinstance(label, int | np.integer) for label in labels) else None
+def features_of_objects(frame: nw.DataFrame[Any]) -> set[int]:
+    dtypes = (series.dtype for series in frame.iter_columns())
+    are_plain = (dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean for dtype in dtypes)
+    return {feature for feature, is_plain in enumerate(are_plain) if not is_plain}
+
+
+def _has_sparse_zeros(dtype: Any) -> bool:
+    left_out = getattr(dtype, "fill_value", None)
+    return isinstance(left_out, Real | np.bool_) and left_out == 0 and dtype.kind in "biuf"
+
+
+def sparse_column(native: Any) -> SparseColumn | None:
+    """None unless a native series is sparse, with zeros left out and numbers that need no origin."""
+    if not _has_sparse_zeros(getattr(native, "dtype", None)):
+        return None
+    values = native.array.sp_values
+    if is_wide_integer(values.dtype) and len(values) and exceeds_float64(values):
+        return None
+    return SparseColumn(values, native.array.sp_index.to_int_index().indices, len(native))
+
+
+def is_thin(frame: nw.DataFrame[Any]) -> bool:
+    native = frame.to_native()
+    if not (frame.implementation.is_pandas() and any(map(_has_sparse_zeros, native.dtypes))):
+        return False
+    stored = [each.array.density if _has_sparse_zeros(each.dtype) else 1 for _, each in native.items()]
+    return bool(np.mean(stored) <= MOST_STORED)
 
 
 def as_one_array(frame: nw.DataFrame[Any]) -> np.ndarray | None:
@@ -56,6 +77,8 @@ def as_one_array(frame: nw.DataFrame[Any]) -> np.ndarray | None:
 
 
 def column_of_series(series: nw.Series[Any]) -> Column:
+    if series.implementation.is_polars():
+        series = series.alias("")  # Polars would read a name such as "^a.*$" as a pattern
     native, is_pandas = series.to_native(), series.implementation.is_pandas()
     if is_pandas and isinstance(native.dtype, np.dtype) and native.dtype != object:
         return column_of(native.to_numpy())
@@ -67,9 +90,9 @@ def column_of_series(series: nw.Series[Any]) -> Column:
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         factorise = _factorise_polars if series.implementation.is_polars() else _factorise_arrow
         distinct, codes = (_factorise_pandas if is_pandas else factorise)(native)
-        return distinct.indexed(codes, True)
+        return distinct.indexed(codes, dtype != nw.String)
     if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
-        return column_of(series.to_numpy())
+        return column_of(series.to_numpy())._replace(zoned=bool(getattr(dtype, "time_zone", None)))
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         # Through text, because each library's direct cast rounds in its own way.
         floats = series.cast(nw.String).cast(nw.Float64).to_numpy()
@@ -106,11 +129,23 @@ def _factorise_polars(series: Any) -> tuple[Column, np.ndarray]:
     return Column(as_objects(distinct.to_list())), codes.to_numpy()
 
 
+def decoded(chunks: Any) -> Any:
+    """An Arrow column with no dictionary, and no views, whose rows Arrow cannot take."""
+    pyarrow = nw.dependencies.get_pyarrow()
+    is_dictionary = pyarrow.types.is_dictionary(chunks.type)
+    plain = chunks.type.value_type if is_dictionary else chunks.type
+    without_views = {pyarrow.string_view(): pyarrow.large_string(), pyarrow.binary_view(): pyarrow.large_binary()}
+    plain = without_views.get(plain, plain)
+    if not is_dictionary:
+        return chunks.cast(plain)
+    return pyarrow.chunked_array([chunk.dictionary.cast(plain).take(chunk.indices) for chunk in chunks.chunks], plain)
+
+
 def _factorise_arrow(chunks: Any) -> tuple[Column, np.ndarray]:
     pyarrow = nw.dependencies.get_pyarrow()
     if pyarrow.types.is_dictionary(chunks.type) and chunks.num_chunks > 1:
         # Each chunk may have a dictionary of its own.
-        chunks = pyarrow.chunked_array([chunk.dictionary_decode() for chunk in chunks.chunks])
+        chunks = decoded(chunks)
     encoded = chunks.dictionary_encode().chunks
     codes = pyarrow.chunked_array([chunk.indices for chunk in encoded]).cast(pyarrow.int64()).fill_null(-1)
     dictionary = encoded[-1].dictionary
@@ -137,7 +172,9 @@ def to_numpy(data: Any) -> np.ndarray | None:
 
 def _series_to_numpy(series: Any) -> np.ndarray:
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
-        series = _from_arrow(series.to_native().cast(series.to_native().type.value_type))
+        series = _from_arrow(decoded(series.to_native()))
+    if series.implementation.is_polars():
+        series = series.alias("")
     # For Polars, narwhals would give fixed-width strings, beside which NumPy turns numbers into text.
     values = (series.to_native() if series.implementation.is_polars() else series).to_numpy()
     return np.where(series.is_null().to_numpy(), np.array(None), values) if values.dtype == object else values

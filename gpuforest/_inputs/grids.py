@@ -103,10 +103,11 @@ class Grid:
         """A column with a row for each distinct value of a feature, and the place in it of each row's value."""
         column = self.column(feature)
         if column.codes is None:
-            values, places = np.unique(column.values, return_inverse=True)
-            return Column(values), places
+            values, places, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+            return Column(values, repeats=counts), places
         column = column.factorised()
-        return Column(column.values, np.append(np.arange(len(column.values)), -1)), column.codes
+        rows = np.append(np.arange(len(column.values)), -1)
+        return Column(column.values, rows, repeats=np.append(column.value_counts(), 0)), column.codes
 
     def huge_features(self) -> list[int]:
         """Features that may hold integers that float64 cannot."""
@@ -149,6 +150,7 @@ class LazySlices:
     origins: np.ndarray | None
     recoded: np.ndarray  # features, ascending
     codes: np.ndarray  # uint16 (recoded, rows)
+    has_levels: bool = False  # whether the grid itself holds level numbers
 
     def __getitem__(self, key: slice | tuple[slice, slice]) -> np.ndarray:
         rows, columns = key if isinstance(key, tuple) else (key, ALL)
@@ -171,8 +173,8 @@ class LazySlices:
     @property
     def has_stored_form(self) -> bool:
         """Whether it is sparse enough to gain from `stored`, and needs no conversion."""
-        data = self.grid.data
-        return isinstance(data, SparseSlices) and data.is_thin and self.origins is None and not len(self.recoded)
+        data, is_plain = self.grid.data, self.origins is None and not len(self.recoded) and not self.has_levels
+        return isinstance(data, SparseSlices) and data.is_thin and is_plain
 
     def stored(self, form: str) -> Any:
         """As SciPy "csr" or "csc" with no duplicates."""
@@ -202,8 +204,8 @@ class GpuGrid:
         if column.dtype.kind == "f":
             # CuPy would sort a NaN with the sign bit first, and then drop the value after it.
             column[cupy.isnan(column)] = np.nan
-        values, places = cupy.unique(column, return_inverse=True)
-        return Column(values.get()), places
+        values, places, counts = cupy.unique(column, return_inverse=True, return_counts=True)
+        return Column(values.get(), repeats=counts.get()), places
 
     def huge_features(self) -> list[int]:
         if not is_wide_integer(self.data.dtype):

@@ -1,15 +1,27 @@
 """Finding the schema of a training table."""
 
+import heapq
+import itertools
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import Column, Kind, find_origin, level_keys
-from .containers import open_table
+from .columns import Column, Kind, ZoneError, find_origin
+from .containers import column_at, open_table
 from .grids import device_of
-from .matrix import MAX_LEVELS, Matrix
-from .names import chosen_features, column_label
+from .levels import Levels, count_levels, examples, learn_levels
+from .matrix import Matrix
+from .names import Labels, chosen_features, column_label
 from .schema import Schema
+from .schema_state import Fields
+from .spellings import DATE, NUMBER, as_spelt, strays
+from .warm_start import check_same_columns, check_same_levels, lasting_schema
+
+# Text is nearly all distinct with a level for this share of its rows, if it has this many.
+DISTINCT_SHARE, FEWEST_ROWS = 0.9, 50
+# So few words among so many numbers or dates are more likely marks for "unknown" than levels.
+MOST_STRAYS, FEWEST_SPELT = 3, 20
 
 
 class Finding(NamedTuple):
@@ -17,10 +29,14 @@ class Finding(NamedTuple):
 
     kind: Kind
     origin: float = 0.0
-    levels: list[Any] | None = None
+    levels: Levels | None = None
+    zoned: bool = False
+    warning: str | None = None  # for the user, who may be on another machine
 
 
-def learn(X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | None = None) -> tuple[Schema, Matrix]:
+def learn(
+    X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | None = None, earlier: Schema | None = None
+) -> tuple[Schema, Matrix]:
     """Find the schema of a table, and convert the table.
 
     Parameters
@@ -31,76 +47,105 @@ def learn(X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | N
         The columns whose values have no order.
     keep : ndarray of bool, optional
         The rows to use. The others leave no trace in the schema or the matrix.
+    earlier : Schema, optional
+        In a warm start, what the earlier trees read by. Only its empty columns are learned.
     """
     table = open_table(X)
     n_features = table.shape[1]
+    check_same_columns(earlier, n_features, table.names, table.labels)
     chosen = chosen_features(categorical_features, table.names, n_features)
-    cells = table.cells(keep)
+    cells, levelled = table.cells(keep), known_categorical(chosen, earlier)
     findings: dict[int, Finding] = {}
 
     def study(feature: int, column: Column) -> Column:
-        findings[feature], column = study_column(column, feature, chosen, table.names)
+        findings[feature], column = study_column(column, feature, chosen, table.names, earlier)
         return column
 
     with device_of(cells):
         if isinstance(cells, list):
-            cells = [study(feature, column) for feature, column in enumerate(cells)]
+            for feature, column in enumerate(cells):
+                if isinstance(column, Column) or feature in levelled:
+                    cells[feature] = study(feature, column_at(cells, feature))
         else:
-            for feature in sorted(chosen or ()):
+            for feature in sorted(levelled):
                 study(feature, cells.distinct(feature)[0])
-            for feature in set(cells.huge_features()).difference(chosen or ()):
+            for feature in set(cells.huge_features()) - levelled:
                 study(feature, cells.column(feature))
-    schema = schema_of(findings, n_features, table.names, table.labels)
+    schema = schema_of(findings, n_features, table.names, table.labels, earlier)
     return schema, schema.convert(cells)
 
 
-def has_levels(column: Column, feature: int, chosen: set[int] | None) -> bool:
-    return column.categorical if chosen is None else feature in chosen
+def known_categorical(chosen: set[int] | None, earlier: Schema | None) -> set[int]:
+    """The features that are categorical whatever their type."""
+    return set(chosen or ()).union(() if earlier is None else earlier.fields.levels)
 
 
 def study_column(
-    column: Column, feature: int, chosen: set[int] | None, names: list[str] | None
+    column: Column, feature: int, chosen: set[int] | None, names: list[str] | None, earlier: Schema | None
 ) -> tuple[Finding, Column]:
     """Also returns the column, in the form that is quickest to convert."""
-    kind = column.kind()
+    if earlier is not None and earlier.kind(feature) != "nothing":
+        check_same_levels(earlier, feature, column, chosen)
+        return Finding(Kind.NOTHING), column
+    kind, label = column.kind(), column_label(names, feature)
+    is_declared = column.categorical if chosen is None else feature in chosen
+    if kind == Kind.TEXT and not is_declared:
+        try:
+            column = as_spelt(column)
+        except ZoneError as error:
+            raise ValueError(f"Cannot read {label}: {error}") from None
+        kind = column.kind()
     if kind == Kind.NOTHING:
         return Finding(kind), column
-    if has_levels(column, feature, chosen):
-        column = column.factorised()
-        return Finding(kind, levels=_sorted_levels(column, column_label(names, feature))), column
-    if kind == Kind.TEXT:
+    if not is_declared and kind != Kind.TEXT:
+        return Finding(kind, find_origin(column), zoned=column.zoned), column
+    column = column.factorised()
+    if not (rows := count_levels(column)):
+        return Finding(Kind.NOTHING), column
+    if not is_declared and chosen is not None:
+        example = examples(itertools.islice(itertools.chain(strays(NUMBER, rows), rows), 1))
         raise ValueError(
-            f"X has text in {column_label(names, feature)}, which categorical_features leaves out. List "
-            'it there, use categorical_features="from_dtype", or convert it to numbers.'
+            f"X has text in {label}, which categorical_features leaves out, such as {example}. List it there, use "
+            'categorical_features="from_dtype", or convert it to numbers.'
         )
-    return Finding(kind, find_origin(column)), column
+    warning = _doubt(rows, label, is_declared) if kind == Kind.TEXT else None
+    return Finding(kind, 0.0, learn_levels(rows, kind), column.zoned, warning), column
+
+
+def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:
+    """Why a column of text, whose levels have these rows, may not be meant as categories."""
+    for pattern, kind in () if is_declared else ((NUMBER, "numbers"), (DATE, "dates")):
+        found = sorted(itertools.islice(strays(pattern, rows), MOST_STRAYS + 1))
+        if 0 < len(found) <= MOST_STRAYS and len(rows) - len(found) >= FEWEST_SPELT:
+            return (
+                f"The values of {label} are {kind} but for {examples(found)}, so it is read as categories with no "
+                "order. Make those values missing, or if it is meant so, declare the column categorical."
+            )
+    n_rows = sum(rows.values())
+    if n_rows >= FEWEST_ROWS and len(rows) >= DISTINCT_SHARE * n_rows:
+        return (
+            f"The text in {label} is nearly all distinct: {n_rows:,} rows have {len(rows):,} values, such as "
+            f"{examples(heapq.nsmallest(3, rows))}. As categories they tell nothing about new rows. Drop the column "
+            "if it holds identifiers or free text, and convert it if it holds numbers or dates in another spelling."
+        )
+    return None
 
 
 def schema_of(
-    findings: dict[int, Finding], n_features: int, names: list[str] | None, labels: list[int] | None
+    findings: dict[int, Finding],
+    n_features: int,
+    names: list[str] | None,
+    labels: Labels | None,
+    earlier: Schema | None,
 ) -> Schema:
-    """A feature with no finding holds plain numbers."""
-    kinds, origins, levels = np.zeros(n_features, np.uint8), np.zeros(n_features), {}
+    """The schema that new trees read rows by. A feature with no finding holds plain numbers."""
+    kinds, origins, levels, zoned = np.zeros(n_features, np.uint8), np.zeros(n_features), {}, {}
     for feature, finding in findings.items():
         kinds[feature], origins[feature] = finding.kind, finding.origin
         if finding.levels is not None:
             levels[feature] = finding.levels
-    return Schema(names, kinds, origins, levels, labels)
-
-
-def check_level_count(n_levels: int, label: str, counted: str = "") -> None:
-    if n_levels > MAX_LEVELS:
-        raise ValueError(
-            f"X has {counted}{n_levels:,} levels in {label}, and at most {MAX_LEVELS:,} are supported. Drop the column "
-            "if it is an identifier, merge its rare levels, or convert it to numbers."
-        )
-
-
-def _sorted_levels(column: Column, label: str) -> list[Any]:
-    values = column.used_values()
-    # Only text can repeat once factorised.
-    check_level_count(len(set(values) if values.dtype == object else values), label)
-    keys = set(level_keys(values))
-    if values.dtype.kind in "bf":  # so that True, 1 and 1.0 give the same schema
-        keys = {int(key) if key % 1 == 0 else key for key in keys}
-    return sorted(keys)
+        if finding.kind == Kind.DATES:
+            zoned[feature] = finding.zoned
+        if finding.warning:
+            warnings.warn(finding.warning, stacklevel=2)
+    return lasting_schema(earlier, Schema(Fields(names, kinds, origins, levels, labels, zoned)))

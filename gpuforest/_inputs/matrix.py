@@ -44,6 +44,15 @@ def float_type(dtype: np.dtype) -> np.dtype:
     return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else FLOAT64
 
 
+def is_exact(narrow: np.ndarray, numbers: np.ndarray) -> bool:
+    """Whether `narrow`, the float32 copy of some numbers, lost nothing."""
+    if float_type(numbers.dtype) == FLOAT32:
+        return True
+    if numbers.dtype.kind in "iu" and max(narrow.max(), -narrow.min()) < 2**24:
+        return True
+    return not ((narrow < numbers) | (narrow > numbers)).any()
+
+
 def check_shape(shape: tuple[int, ...]) -> None:
     """Refuse what is no table, in the words that scikit-learn uses, and a table that is too large."""
     if len(shape) < 2:

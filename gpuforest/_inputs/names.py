@@ -1,29 +1,65 @@
 """Finding columns by name, index or mask. Messages follow scikit-learn's where it has one."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 SHOWN_NAMES = 5
 
+# pandas' column labels that are no names: integers as they are, and any others, such as floats or tuples, as text.
+Labels = list[int] | list[str]
+
 
 def column_label(names: Any, feature: int) -> str:
     return f"column {feature}" if names is None else f"column {names[feature]!r}"
 
 
-def match_names(fitted: Sequence[str] | None, given: list[str] | None) -> list[int] | None:
-    """The place among `given` of each fitted column, or None if columns are to be taken in their order."""
+def names_and_labels(columns: list[Any]) -> tuple[list[str] | None, Labels | None]:
+    """A frame has one or the other. As in scikit-learn, only strings are names."""
+    are_strings = {isinstance(name, str) for name in columns}
+    if len(are_strings) > 1:
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but X has "
+            f"{sorted({type(name).__qualname__ for name in columns})} as column name types. Convert them all to "
+            "strings, for example with X.columns = X.columns.astype(str)."
+        )
+    if True in are_strings:
+        return list(map(str, columns)), None
+    if all(isinstance(label, int | np.integer) for label in columns):
+        return None, list(map(int, columns))
+    labels = list(map(_spelt, columns))
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"X has several columns whose label reads {Counter(labels).most_common(1)[0][0]}.")
+    return None, labels
+
+
+def _spelt(label: Any) -> str:
+    return f"({', '.join(map(_spelt, label))})" if isinstance(label, tuple) else str(label)
+
+
+def match_columns(
+    fitted_names: list[str] | None, fitted_labels: Labels | None, names: list[str] | None, labels: Labels | None
+) -> list[int] | None:
+    """The place in a table of each fitted column, or None if columns are to be taken in their order."""
+    fitted, given = fitted_names or fitted_labels, names or labels
     if fitted == given:
         return None
-    if fitted is None:
+    if fitted and given:
+        if not (isinstance(fitted[0], int) or isinstance(given[0], int)):
+            return _match_names(fitted, given)
+        _check_label_order(list(map(str, fitted)), list(map(str, given)))
+    if names and not fitted_names:
         warnings.warn("X has feature names, but the forest was fitted without feature names", stacklevel=3)
-        return None
-    if given is None:
+    elif fitted_names and not names:
         message = "X does not have valid feature names, but the forest was fitted with feature names"
         warnings.warn(message, stacklevel=3)
-        return None
+    return None
+
+
+def _match_names(fitted: list[Any], given: list[Any]) -> list[int]:
     places = {name: place for place, name in enumerate(given)}
     if places.keys() != set(fitted):
         raise ValueError(
@@ -34,14 +70,20 @@ def match_names(fitted: Sequence[str] | None, given: list[str] | None) -> list[i
     return [places[name] for name in fitted]
 
 
-def check_label_order(fitted: list[int] | None, given: list[int] | None) -> None:
-    """Integer labels may be names or mere positions, so the same ones in another order have no safe reading."""
-    if fitted and given and fitted != given and set(fitted) == set(given):
-        place = next(place for place, label in enumerate(given) if label != fitted[place])
-        raise ValueError(
-            f"X has its columns in another order than in fit: the label {given[place]} is where {fitted[place]} was. "
-            "Only string names are matched by name. Restore the order, or fit with X.columns = X.columns.astype(str)."
-        )
+def _check_label_order(fitted: list[str], given: list[str]) -> None:
+    """Integer labels may be names or mere positions, so one that has moved has no safe reading."""
+    if len(fitted) != len(given):
+        return
+    shared, pairs = set(fitted) & set(given), zip(fitted, given, strict=True)
+    if list(map(str, range(len(fitted)))) in (fitted, given):
+        # pandas numbers the columns of a file with no header, and the other table may have lost one, such as y.
+        pairs = zip(*([label for label in labels if label in shared] for labels in (fitted, given)), strict=True)
+    for old, new in pairs:
+        if old != new and (old in shared or new in shared):
+            raise ValueError(
+                f"X has its columns in another order than in fit: the label {new} is where {old} was. Integer labels "
+                "are not matched as names. Restore the order, or fit with X.columns = X.columns.astype(str)."
+            )
 
 
 def _listing(title: str, names: set[str]) -> str:

@@ -12,13 +12,13 @@ from gpuforest_kernels.rules.codes import TAIL
 from gpuforest_kernels.rules.draws import MIX_1, MIX_2
 from gpuforest_kernels.tables import MAX_CODES
 
-from .columns import KIND_OF_DTYPE, Column, Kind
-from .containers import Table, open_table, to_host
+from .columns import KIND_OF_DTYPE, Column, Kind, as_objects
+from .containers import Table, column_at, open_table, to_host
 from .grids import GpuGrid, Grid, SparseSlices, device_of
-from .learning import Finding, check_level_count, has_levels, study_column
+from .learning import Finding, study_column
 from .matrix import FLOAT64, Matrix, float_type
 from .names import column_label
-from .objects import as_objects
+from .objects import distinct_objects
 from .schema import Schema
 
 # A sketch of a column keeps this many of its distinct values, and both its tails. That is more than there are codes.
@@ -31,18 +31,24 @@ class Reading(NamedTuple):
     names: list[str] | None
     chosen: set[int] | None  # as `chosen_features` gives them
     sketched: bool  # whether a sample of a long column's distinct values will do
+    # The features that may have levels, since they are chosen or because of their type in some piece.
+    counted: frozenset[int] = frozenset()
 
 
 class Distinct(NamedTuple):
     """One column of some rows."""
 
     values: np.ndarray  # each present value once, ascending unless they are text
+    counts: np.ndarray | None  # the rows of each value, if the feature is counted
     any_missing: bool
     categorical: bool  # by its type
+    zoned: bool
     in_grid: bool  # in a grid, a column holds numbers even if all are missing
 
     def column(self) -> Column:
-        return Column(self.values, np.arange(-self.any_missing, len(self.values)), self.categorical)
+        repeats = None if self.counts is None else np.append([0] * self.any_missing, self.counts)
+        codes = np.arange(-self.any_missing, len(self.values))
+        return Column(self.values, codes, self.categorical, self.zoned, repeats)
 
 
 def cut_rows(table: Table, first: int, end: int) -> Any:
@@ -58,19 +64,21 @@ def cut_rows(table: Table, first: int, end: int) -> Any:
     return source.data if source.mask is None else np.ma.MaskedArray(source.data, source.mask)
 
 
+def features_of_objects(piece: Any) -> set[int]:
+    return open_table(piece).features_of_objects()
+
+
 def distinct_values(piece: Any, keep: np.ndarray | None, reading: Reading) -> list[Distinct]:
     table = open_table(piece)
     cells, found = table.cells(keep), []
     for feature in range(table.shape[1]):
-        with device_of(cells):
-            column = cells[feature] if isinstance(cells, list) else cells.column(feature)
-        if column.codes is None:
-            missing = column.values != column.values
-            values = column.values[~missing] if missing.any() else column.values
-        else:
-            missing, values = column.codes < 0, column.used_values()
-        everything = Distinct(values, bool(missing.any()), column.categorical, not isinstance(cells, list))
-        found.append(_without_repeats(everything, feature, reading))
+        column, counts = column_at(cells, feature), None
+        if feature in reading.counted:
+            column = column.factorised()
+            counts = column.value_counts()
+            counts = counts[counts > 0]
+        traits = column.any_missing(), column.categorical, column.zoned, not isinstance(cells, list)
+        found.append(_without_repeats(Distinct(column.used_values(), counts, *traits), reading))
     return found
 
 
@@ -79,32 +87,42 @@ def merge_distinct(by_piece: list[list[Distinct]], features: range, reading: Rea
     merged = []
     for feature, parts in zip(features, zip(*by_piece, strict=True), strict=True):
         # A piece in which a column is empty may give it any type.
-        vectors = [part.values for part in parts if len(part.values)] or [parts[0].values]
-        if len(kinds := {KIND_OF_DTYPE[vector.dtype.kind] for vector in vectors}) > 1:
-            raise TypeError(
-                f"Cannot read {column_label(reading.names, feature)}: its partitions mix "
-                f"{' and '.join(kind.name.lower() for kind in sorted(kinds))}. Convert it to one type."
-            )
+        filled = [part for part in parts if len(part.values)] or [parts[0]]
+        values, zoned = _join(filled, column_label(reading.names, feature))
+        counts = np.concatenate([part.counts for part in filled]) if feature in reading.counted else None
         any_missing, categorical = any(part.any_missing for part in parts), any(part.categorical for part in parts)
-        union = Distinct(np.concatenate(vectors), any_missing, categorical, all(part.in_grid for part in parts))
-        merged.append(_without_repeats(union, feature, reading))
+        union = Distinct(values, counts, any_missing, categorical, zoned, all(part.in_grid for part in parts))
+        merged.append(_without_repeats(union, reading))
     return merged
 
 
-def _without_repeats(distinct: Distinct, feature: int, reading: Reading) -> Distinct:
-    if distinct.values.dtype == object:
-        values = as_objects(dict.fromkeys(distinct.values))
-    else:
+def _join(parts: list[Distinct], label: str) -> tuple[np.ndarray, bool]:
+    """The values as one column of all the rows would hold them, and whether its dates have a zone."""
+    vectors = [part.values for part in parts]
+    kinds = {KIND_OF_DTYPE[vector.dtype.kind] for vector in vectors}
+    if len(kinds) > 1 and (Kind.TEXT not in kinds or Kind.DURATIONS in kinds):
+        names = " and ".join(kind.name.lower() for kind in sorted(kinds))
+        raise TypeError(f"Cannot read {label}: its partitions mix {names}. Convert it to one type.")
+    zoned = any(part.zoned for part in parts)
+    if zoned and any(_has_dates(part.values) and not part.zoned for part in parts):
+        raise ValueError(f"Cannot read {label}: its partitions mix times with and without a time zone.")
+    return np.concatenate(list(map(as_objects, vectors)) if len(kinds) > 1 else vectors), zoned
+
+
+def _has_dates(values: np.ndarray) -> bool:
+    return np.datetime64 in map(type, values) if values.dtype == object else values.dtype.kind == "M"
+
+
+def _without_repeats(distinct: Distinct, reading: Reading) -> Distinct:
+    if distinct.counts is None:
         values = np.sort(distinct.values)
         values = np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
-    column = Column(values, categorical=distinct.categorical)
-    if has_levels(column, feature, reading.chosen):
-        check_level_count(len(values), column_label(reading.names, feature), "at least ")
-    elif values.dtype == object:
-        values = values[:1]  # enough to refuse the column
-    elif reading.sketched and len(values) > SKETCH_VALUES:
-        values = _sketch(values)
-    return distinct._replace(values=values)
+        return distinct._replace(values=_sketch(values) if reading.sketched and len(values) > SKETCH_VALUES else values)
+    if distinct.values.dtype == object:
+        values, places = distinct_objects(distinct.values)
+    else:
+        values, places = np.unique(distinct.values, return_inverse=True)
+    return distinct._replace(values=values, counts=np.bincount(places, distinct.counts, len(values)).astype(np.int64))
 
 
 def _sketch(ascending: np.ndarray) -> np.ndarray:
@@ -118,10 +136,12 @@ def _sketch(ascending: np.ndarray) -> np.ndarray:
     return ascending[kept]
 
 
-def study_distinct(merged: list[Distinct], features: range, reading: Reading) -> dict[int, Finding]:
+def study_distinct(
+    merged: list[Distinct], features: range, reading: Reading, earlier: Schema | None
+) -> dict[int, Finding]:
     findings = {}
     for feature, distinct in zip(features, merged, strict=True):
-        finding = study_column(distinct.column(), feature, reading.chosen, reading.names)[0]
+        finding = study_column(distinct.column(), feature, reading.chosen, reading.names, earlier)[0]
         if not (finding.kind == Kind.NOTHING and distinct.in_grid and feature not in (reading.chosen or ())):
             findings[feature] = finding
     return findings
@@ -129,6 +149,9 @@ def study_distinct(merged: list[Distinct], features: range, reading: Reading) ->
 
 def as_matrix(distinct: Distinct, feature: int, schema: Schema) -> Matrix:
     """A matrix of one column, which has the same codes as the whole of that feature."""
-    numbers = schema._numbers(feature, distinct.column())
+    numbers = schema.numbers(feature, distinct.column())
+    if schema.n_levels[feature]:
+        # A level's code is its number, also in a warm start whose rows lack some levels.
+        numbers = np.append(numbers[np.isnan(numbers)], np.arange(schema.n_levels[feature], dtype=numbers.dtype))
     dtype = float_type(numbers.dtype)
     return Matrix(numbers.astype(dtype, copy=False)[:, None], dtype, None)

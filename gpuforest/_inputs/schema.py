@@ -1,24 +1,22 @@
 """What a forest remembers of its training table's columns, and how it reads other tables by that."""
 
-import itertools
-import operator
+import warnings
 from typing import Any
 
 import numpy as np
 
-from .columns import Column, Kind, as_numbers, level_keys
-from .containers import Cells, Table, open_records, open_table
-from .few_rows import as_lists, plain_numbers
+from .columns import TIME_CODES, Column, Kind, ZoneError, as_numbers, as_objects, coarsest_unit
+from .containers import Cells, Table, column_at, open_records, open_table
+from .few_rows import as_lists, plain_levels, plain_numbers
 from .grids import device_of
-from .matrix import FLOAT32, FLOAT64, MAX_FEATURES, MAX_LEVELS, MAX_ROWS, UNSEEN, Matrix, float_type
-from .names import check_label_order, column_label, match_names
-from .objects import as_objects
+from .levels import AMBIGUOUS, POOLED, Levels, examples
+from .matrix import FLOAT32, FLOAT64, MAX_ROWS, UNSEEN, Matrix, float_type, is_exact
+from .names import column_label, match_columns
+from .schema_state import Fields, read_state, write_state
+from .sparse_columns import SparseColumn, are_mostly_zeros, sparse_matrix
+from .spellings import CastError, cast, shown
 
 PLAIN_TYPES = {np.dtype(code): float_type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
-TIME_CODES = {Kind.DATES: "M8", Kind.DURATIONS: "m8"}
-TIME_UNITS = {"D": 86400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-# JSON has no infinities.
-INFINITIES = {"inf": np.inf, "-inf": -np.inf}
 
 
 class Schema:
@@ -32,39 +30,24 @@ class Schema:
         For each feature, 0 unless it is categorical.
     """
 
-    def __init__(
-        self,
-        names: list[str] | None,
-        kinds: np.ndarray,
-        origins: np.ndarray,
-        levels: dict[int, list[Any]],
-        labels: list[int] | None,
-    ) -> None:
-        self.n_features = len(kinds)
-        self.names = None if names is None else as_objects(names)
-        self.n_levels = np.zeros(len(kinds), np.int32)
-        self.n_levels[list(levels)] = [len(keys) for keys in levels.values()]
-        self._names, self._kinds, self._origins, self._labels = names, kinds, origins, labels
-        self._level_numbers = {feature: dict(zip(keys, itertools.count())) for feature, keys in levels.items()}
-        self._has_origins = bool(origins.any())
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self._names, self._kinds, self._origins, self._levels, self._labels, self._zoned = fields
+        self.n_features = len(fields.kinds)
+        self.names = None if fields.names is None else as_objects(fields.names)
+        self.n_levels = np.zeros(self.n_features, np.int32)
+        self.n_levels[list(fields.levels)] = list(map(len, fields.levels.values()))
+        self._has_origins = bool(fields.origins.any())
         # The features that an array of numbers cannot supply as they stand.
-        self._recoded = np.flatnonzero((self.n_levels > 0) | ~np.isin(kinds, (Kind.NUMBERS, Kind.NOTHING))).tolist()
-        self._is_plain = names is None and not self._recoded and not self._has_origins
+        is_recoded = (self.n_levels > 0) | ~np.isin(fields.kinds, (Kind.NUMBERS, Kind.NOTHING))
+        self._recoded = np.flatnonzero(is_recoded).tolist()
+        self._is_plain = fields.names is None and not self._recoded and not self._has_origins
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Schema)
-            and (self._names, self._labels, self._level_numbers) == (other._names, other._labels, other._level_numbers)
-            and np.array_equal(self._kinds, other._kinds)
-            and np.array_equal(self._origins, other._origins)
+        return isinstance(other, Schema) and all(
+            np.array_equal(own, np.asarray(theirs)) if isinstance(own, np.ndarray) else own == theirs
+            for own, theirs in zip(self.fields, other.fields, strict=True)
         )
-
-    def completed_by(self, other: "Schema") -> "Schema":
-        """This schema, but with the other's kind and origin for each numeric column that was empty."""
-        empty = self._kinds == Kind.NOTHING
-        kinds, origins = np.where(empty, other._kinds, self._kinds), np.where(empty, other._origins, self._origins)
-        levels = {feature: list(numbers) for feature, numbers in self._level_numbers.items()}
-        return Schema(self._names, kinds, origins, levels, self._labels)
 
     def read(self, X: Any, keep: np.ndarray | None = None) -> Matrix:
         """Convert a table, or its rows for which `keep` is true."""
@@ -84,18 +67,18 @@ class Schema:
             return None
         matrix = []
         for feature, (cells, kind, origin) in enumerate(zip(columns, self._kinds.tolist(), self._origins, strict=True)):
-            is_plain = kind == Kind.TEXT or (kind == Kind.NUMBERS and not origin)
-            numbers = plain_numbers(cells, kind == Kind.TEXT, self._level_numbers.get(feature)) if is_plain else None
-            matrix.append(numbers or self._numbers(feature, table.column(feature)))
+            if (levels := self._levels.get(feature)) is not None:
+                numbers = plain_levels(cells, levels)
+            else:
+                numbers = plain_numbers(cells) if kind == Kind.NUMBERS and not origin else None
+            matrix.append(numbers or self.numbers(feature, table.column(feature)))
         return Matrix(np.array(matrix, FLOAT64).T, FLOAT64, None)
 
     def open(self, X: Any) -> Table:
         """A table with its columns checked and put in order, and its cells not yet read."""
         table = (open_records(X, self._names) if self._names else None) or open_table(X)
-        check_label_order(self._labels, table.labels)
-        order = match_names(self._names, table.names)
-        if order is not None:
-            table = table._replace(source=table.source[:, order], names=self._names)
+        if (order := match_columns(self._names, self._labels, table.names, table.labels)) is not None:
+            table = table.reordered(order)
         if table.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {table.shape[1]} features, but gpuforest is expecting {self.n_features} features as input."
@@ -106,45 +89,119 @@ class Schema:
         """Convert cells whose columns are in the schema's order."""
         if not isinstance(cells, list):
             with device_of(cells):
-                return cells.matrix(self._origins if self._has_origins else None, self._recoded, self._numbers)
-        n_rows = len(cells[0].values if cells[0].codes is None else cells[0].codes)
+                return cells.matrix(self._origins if self._has_origins else None, self._recoded, self.numbers)
+        n_rows = cells[0].n_rows
+        if are_mostly_zeros(cells):
+            is_plain = (self._kinds == Kind.NUMBERS) & (self.n_levels == 0) & (self._origins == 0)
+            converted = (
+                own if plain and isinstance(own, SparseColumn) else self.numbers(feature, column_at(cells, feature))
+                for feature, (own, plain) in enumerate(zip(cells, is_plain, strict=True))
+            )
+            return sparse_matrix(converted, n_rows, bool(self._levels))
         columns = np.empty((len(cells), n_rows), FLOAT32)
-        for feature, column in enumerate(cells):
-            numbers = self._numbers(feature, column)
+        for feature in range(len(cells)):
+            numbers = self.numbers(feature, column_at(cells, feature))
             with np.errstate(over="ignore"):
                 columns[feature] = numbers
-            if columns.dtype != FLOAT64 and not _is_exact(columns[feature], numbers):
+            if columns.dtype != FLOAT64 and not is_exact(columns[feature], numbers):
                 narrow, columns = columns, np.empty(columns.shape, FLOAT64)
                 columns[:feature], columns[feature] = narrow[:feature], numbers
                 del narrow
         return Matrix(columns.T, columns.dtype, None)
 
-    def _numbers(self, feature: int, column: Column) -> np.ndarray:
+    def numbers(self, feature: int, column: Column) -> np.ndarray:
+        """A feature's entry in the matrix for each row of a column, whatever type the column's reader gave it."""
+        if (fitted := self._as_fitted(feature, column)) is None:
+            return np.full(column.n_rows, np.nan, FLOAT32)
+        if (levels := self._levels.get(feature)) is None:
+            return as_numbers(fitted, self._origins[feature])
+        fitted, numbers = self._find_levels(feature, fitted)
+        if (is_new := numbers == UNSEEN).any():
+            self._warn_of_new_levels(feature, fitted, numbers)
+            numbers[is_new] = levels.other
+        return fitted.spread(numbers)
+
+    def new_levels(self, feature: int, column: Column) -> np.ndarray:
+        """The values of a column for which a categorical feature has no level."""
+        if self._levels[feature].pooled or (fitted := self._as_fitted(feature, column)) is None:
+            return np.empty(0)
+        fitted, numbers = self._find_levels(feature, fitted)
+        return fitted.values[(numbers == UNSEEN) & fitted.is_used()]
+
+    def _as_fitted(self, feature: int, column: Column) -> Column | None:
+        """The column as values of the feature's kind, or of any kind for levels of text. None if it tells nothing."""
         kind, fitted = column.kind(), Kind(self._kinds[feature])
         # No tree splits on a column that was empty in training, so it may hold anything.
         if Kind.NOTHING in (kind, fitted):
-            return column.spread(np.full(len(column.values), np.nan, FLOAT32))
-        if kind != fitted:
+            return None
+        if fitted not in (kind, Kind.TEXT):
+            try:
+                if kind != Kind.TEXT:
+                    raise CastError(column.used_values()[0])
+                column = cast(column, fitted)
+            except CastError as error:
+                raise ValueError(
+                    f"X has {kind.name.lower()} in {self._label(feature)}, which held {fitted.name.lower()} when the "
+                    f"forest was fitted, and {error} cannot be read as such."
+                ) from None
+            except ZoneError as error:
+                raise ValueError(f"Cannot read {self._label(feature)}: {error}") from None
+            if not len(column.values):
+                return None
+        if self._zoned.get(feature, column.zoned) != column.zoned:
+            now, then = ("with", "none") if column.zoned else ("without", "one")
             raise ValueError(
-                f"X has {kind.name.lower()} in {column_label(self._names, feature)}, which held "
-                f"{fitted.name.lower()} when the forest was fitted."
+                f"X has times {now} a time zone in {self._label(feature)}, which had {then} when the forest was "
+                f"fitted, so they could be hours off. {'Remove' if column.zoned else 'Add'} the zone."
             )
-        if feature not in self._level_numbers:
-            return as_numbers(column, self._origins[feature])
+        return column
+
+    def _find_levels(self, feature: int, column: Column) -> tuple[Column, np.ndarray]:
+        """The column factorised, and the level number of each of its values."""
         column = column.factorised()
-        numbers = map(self._level_numbers[feature].get, level_keys(column.values), itertools.repeat(UNSEEN))
-        return column.spread(np.fromiter(numbers, FLOAT32, len(column.values)))
+        numbers = self._levels[feature].find(column.values, column.zoned)
+        if (is_unclear := numbers == AMBIGUOUS).any() and len(unclear := column.values[is_unclear & column.is_used()]):
+            raise ValueError(
+                f"X has {shown(unclear[0])} in {self._label(feature)}, which could stand for more than one of its "
+                f"levels. Read the column as {'text' if self.kind(feature) == 'text' else 'the type that it had'}."
+            )
+        return column, numbers
+
+    def _warn_of_new_levels(self, feature: int, column: Column, numbers: np.ndarray) -> None:
+        levels, counts = self._levels[feature], column.value_counts()
+        new = np.flatnonzero((numbers == UNSEEN) & (counts > 0))
+        n_new, n_rows = int(counts[new].sum()), int(counts[~np.isnan(numbers)].sum())
+        if levels.are_a_surprise(n_new, n_rows):
+            commonest = column.values[new[np.argsort(-counts[new], kind="stable")]]
+            warnings.warn(
+                f"{n_new / n_rows:.0%} of the values in {self._label(feature)} are levels that the forest does not "
+                f"know, such as {examples(commonest)}. Training gave reason to expect {levels.new_share:.0%}, and had "
+                f"levels such as {examples(self.levels(feature))}. Check that they are written as they were then.",
+                stacklevel=2,
+            )
+
+    def _label(self, feature: int) -> str:
+        return column_label(self._names, feature)
 
     def kind(self, feature: int) -> str:
         """What a feature held in training: "numbers", "text", "dates", "durations" or "nothing"."""
         return Kind(self._kinds[feature]).name.lower()
 
     def levels(self, feature: int) -> np.ndarray:
-        """A feature's levels in the order of their numbers, which is ascending. Empty unless it is categorical."""
-        keys, code = list(self._level_numbers.get(feature, ())), TIME_CODES.get(Kind(self._kinds[feature]))
+        """A feature's levels in the order of their numbers, which is ascending. Empty unless it is categorical.
+
+        If the feature had too many, the last is POOLED.
+        """
+        if feature not in self._levels:
+            return as_objects([])
+        keys = self._keys(feature)
+        return as_objects([*keys, POOLED]) if self._levels[feature].pooled else keys
+
+    def _keys(self, feature: int) -> np.ndarray:
+        keys, code = self._levels[feature].keys, TIME_CODES.get(Kind(self._kinds[feature]))
         if code is None:
             return as_objects(keys)
-        unit, size = _coarsest_unit(keys)
+        unit, size = coarsest_unit(keys)
         return np.array([key // size for key in keys], np.int64).view(f"{code}[{unit}]")
 
     def to_user_units(self, feature: Any, thresholds: Any) -> Any:
@@ -155,8 +212,10 @@ class Schema:
         """What a feature's entries in a matrix stand for: levels, numbers, or times to the microsecond."""
         kind = Kind(self._kinds[feature])
         if self.n_levels[feature]:
-            levels = self.levels(feature)
-            return (np.array(levels.tolist()) if kind == Kind.NUMBERS else levels)[numbers.astype(np.intp)]
+            keys, places = self._keys(feature), numbers.astype(np.intp)
+            if (places == len(keys)).any():
+                return self.levels(feature)[places]
+            return (np.array(keys.tolist()) if kind == Kind.NUMBERS else keys)[places]
         if kind not in TIME_CODES:
             return self.to_user_units(feature, numbers)
         ticks = np.rint(numbers * 10**6).astype(np.int64) + int(self._origins[feature]) * 10**6
@@ -164,66 +223,19 @@ class Schema:
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The schema as plain JSON data and arrays."""
-        levels = [
-            [feature, [str(key) if key in (np.inf, -np.inf) else key for key in keys]]
-            for feature, keys in sorted(self._level_numbers.items())
-        ]
-        names = None if self._names is None else list(self._names)
-        labels = {} if self._labels is None else {"labels": list(self._labels)}
-        return {"names": names, "levels": levels, **labels}, {"kinds": self._kinds, "origins": self._origins}
+        return write_state(self.fields)
 
     @classmethod
     def from_state(cls, header: Any, arrays: dict[str, np.ndarray]) -> "Schema":
         """The reverse of `to_state`. Raises ValueError for a state that it cannot have given."""
-        _require(isinstance(header, dict) and header.keys() - {"labels"} == {"names", "levels"}, "fields")
-        _require({"kinds", "origins"} <= arrays.keys(), "arrays")
-        names, kinds, origins = header["names"], np.array(arrays["kinds"]), np.array(arrays["origins"])
-        _require(kinds.dtype == np.uint8 and kinds.ndim == 1 and 0 < len(kinds) <= MAX_FEATURES, "kinds")
-        _require(kinds.max() <= max(Kind), "kinds")
-        _require(origins.dtype == FLOAT64 and origins.shape == kinds.shape, "origins")
-        _require((np.abs(origins) <= 2.0**64).all(), "origins")
-        _require(names is None or (_is_list_of(names, {str}) and len(names) == len(set(names)) == len(kinds)), "names")
-        labels = header.get("labels")
-        _require(
-            labels is None or (_is_list_of(labels, {int}) and len(labels) == len(set(labels)) == len(kinds)), "labels"
-        )
-        _require(_is_list_of(header["levels"], {list}), "levels")
-        levels: dict[int, list[Any]] = {}
-        for entry in header["levels"]:
-            _require(len(entry) == 2 and type(entry[0]) is int and 0 <= entry[0] < len(kinds), "levels")
-            _require(entry[0] not in levels and origins[entry[0]] == 0, "levels")
-            levels[entry[0]] = _checked_levels(entry[1], Kind(kinds[entry[0]]))
-        _require(levels.keys() >= set(np.flatnonzero(kinds == Kind.TEXT).tolist()), "levels")
-        return cls(names, kinds, origins, levels, labels)
+        return cls(read_state(header, arrays))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema.from_state, self.to_state()
 
-def _coarsest_unit(nanoseconds: list[int]) -> tuple[str, int]:
-    """The name and size of the exact unit that reaches furthest, and prints best."""
-    return next((unit, size) for unit, size in TIME_UNITS.items() if not any(time % size for time in nanoseconds))
-
-
-def _is_exact(narrow: np.ndarray, numbers: np.ndarray) -> bool:
-    if float_type(numbers.dtype) == FLOAT32:
-        return True
-    if numbers.dtype.kind in "iu" and max(narrow.max(), -narrow.min()) < 2**24:
-        return True
-    return not ((narrow < numbers) | (narrow > numbers)).any()
-
-
-def _require(condition: Any, part: str) -> None:
-    if not condition:
-        raise ValueError(f"The description of the columns is damaged: its {part} are not valid.")
-
-
-def _is_list_of(items: Any, types: set[type]) -> bool:
-    return isinstance(items, list) and set(map(type, items)) <= types
-
-
-def _checked_levels(keys: Any, kind: Kind) -> list[Any]:
-    if kind == Kind.NUMBERS and isinstance(keys, list):
-        keys = [INFINITIES.get(key, key) if isinstance(key, str) else key for key in keys]
-    types: dict[Kind, set[type]] = {Kind.NUMBERS: {int, float}, Kind.TEXT: {str}, Kind.NOTHING: set()}
-    _require(_is_list_of(keys, types.get(kind, {int})) and 0 < len(keys) <= MAX_LEVELS, "levels")
-    _require(all(map(operator.eq, keys, keys)) and all(map(operator.lt, keys, keys[1:])), "levels")
-    _require(kind not in TIME_CODES or max(-keys[0], keys[-1]) < 2**63 * _coarsest_unit(keys)[1], "levels")
-    return keys
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Only pickles from model formats 1 and 2 hold a schema as its attributes."""
+        names, kinds, origins = (attributes[name] for name in ("_names", "_kinds", "_origins"))
+        keys = attributes["_level_numbers"]
+        levels = {feature: Levels(list(keys[feature]), Kind(kinds[feature])) for feature in keys}
+        vars(self).update(vars(Schema(Fields(names, kinds, origins, levels, attributes.get("_labels"), {}))))

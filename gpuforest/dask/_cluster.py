@@ -16,7 +16,6 @@ from gpuforest_kernels.tables import Growth, Model
 from .._devices import Place, choose_place
 from .._fit.fitting import wants_out_of_bag
 from .._fit.growing import Recipe
-from .._fit.history import lasting_schema
 from .._fit.out_of_bag import Ballot
 from .._fit.problem import Problem, check_row_count, pose_problem
 from .._fit.sites import Site, growth_work
@@ -79,8 +78,9 @@ class Cluster(Site):
             problem = pose_problem(forest.__dict__, earlier, targets, data.sample_weight, most)
             self.forced_draws = problem.sampling.n_draws
         self._problem, self._sampled, self._pieces = problem, most is not None, data.pieces(problem.keep)
-        self._columns = Columns(tasks, self._pieces, header, Reading(header.names, chosen, self._sampled))
-        schema = lasting_schema(earlier, self._columns.schema())
+        old_schema = None if earlier is None else earlier["_schema"]
+        self._columns = Columns(tasks, self._pieces, header, Reading(header.names, chosen, self._sampled), old_schema)
+        schema = self._columns.schema()
         self._schema, self._sampling = tasks.put(schema), tasks.put(problem.sampling)
         self._targets = [tasks.put(problem.targets[:, piece.first : piece.end].copy()) for piece in self._pieces]
         return problem, schema

@@ -12,8 +12,17 @@ from gpuforest_kernels.tables import MAX_CODES, NARROW_CODES
 
 from .._devices import choose_place
 from .._inputs import Schema, to_host
-from .._inputs.learning import schema_of
-from .._inputs.pieces import Distinct, Reading, as_matrix, distinct_values, merge_distinct, study_distinct
+from .._inputs.learning import known_categorical, schema_of
+from .._inputs.pieces import (
+    Distinct,
+    Reading,
+    as_matrix,
+    distinct_values,
+    features_of_objects,
+    merge_distinct,
+    study_distinct,
+)
+from .._inputs.warm_start import check_same_columns
 from ._partitions import Header, Piece
 from ._tasks import Tasks, received
 
@@ -52,8 +61,14 @@ def join_blocks(blocks: list[Block], bins: Bins) -> Rows:
 class Columns:
     """The distinct values of every column, held on the cluster a few columns together."""
 
-    def __init__(self, tasks: Tasks, pieces: list[Piece], header: Header, reading: Reading) -> None:
-        self._tasks, self._pieces, self._header, self._reading = tasks, pieces, header, reading
+    def __init__(
+        self, tasks: Tasks, pieces: list[Piece], header: Header, reading: Reading, earlier: Schema | None
+    ) -> None:
+        """`earlier` is the schema of a warm start."""
+        check_same_columns(earlier, *header)
+        by_type = tasks.gather([tasks.submit(features_of_objects, piece.table) for piece in pieces])
+        reading = reading._replace(counted=frozenset(known_categorical(reading.chosen, earlier).union(*by_type)))
+        self._tasks, self._pieces, self._header, self._reading, self._earlier = tasks, pieces, header, reading, earlier
         n_threads, longest = tasks.n_threads(), MERGED_CELLS // pieces[-1].end
         if reading.sketched:
             longest = max(longest, MERGED_CELLS // (16 * MAX_CODES))
@@ -69,8 +84,9 @@ class Columns:
         return [self._tasks.submit(function, *pair, *arguments) for pair in zip(self._merged, self._spans, strict=True)]
 
     def schema(self) -> Schema:
-        findings = self._tasks.gather(self._each_span(study_distinct, self._reading))
-        return schema_of({feature: each for some in findings for feature, each in some.items()}, *self._header)
+        by_span = self._tasks.gather(self._each_span(study_distinct, self._reading, self._tasks.put(self._earlier)))
+        findings = {feature: each for some in by_span for feature, each in some.items()}
+        return schema_of(findings, *self._header, self._earlier)
 
     def code(self, schema: Future, targets: list[Future], device: str, work: float) -> tuple[Future, list[Future]]:
         """The bins, and a block for each piece."""

@@ -29,7 +29,7 @@ SHUFFLES = ("shuffle-transfer", "hash-join-transfer")
 class Header(NamedTuple):
     n_features: int
     names: list[str] | None
-    labels: list[int] | None
+    labels: list[int] | list[str] | None
 
 
 class Piece(NamedTuple):

@@ -21,6 +21,10 @@ def write_maps(schema: Schema, classes: list[np.ndarray], dtype: np.dtype) -> di
         {"name": name, "kind": schema.kind(feature), "levels": levels.get(feature), "origin": origin}
         for feature, (name, origin) in enumerate(zip(names, arrays["origins"].tolist(), strict=True))
     ]
+    for feature, zoned in header.get("zoned", ()):
+        columns[feature]["zoned"] = zoned
+    for feature in header.get("pooled", ()):
+        columns[feature]["pooled"] = True
     plain_classes = [list(map(_plain, labels)) for labels in classes]
     return {"dtype": dtype.name, "first_level": 0, "columns": columns, "classes": plain_classes}
 
@@ -48,7 +52,8 @@ def read_maps(model: Any) -> dict[str, Any]:
     dict
         ``"dtype"`` is the type of the model's input. ``"columns"`` has each column's ``"name"``, ``"kind"``,
         ``"levels"`` and ``"origin"``. Levels are numbered from ``"first_level"``, and a new one gets the number before
-        that. ``"classes"`` has each output's labels, and is empty for regression.
+        that, or the one after the last in a column that is ``"pooled"``. ``"zoned"`` tells whether a column of dates
+        had a time zone. ``"classes"`` has each output's labels, and is empty for regression.
     """
     if hasattr(model, "metadata_props"):
         found = {entry.key: entry.value for entry in model.metadata_props}.get(KEY)
@@ -107,6 +112,8 @@ def _schema(columns: list[dict[str, Any]]) -> Schema:
         "names": names if isinstance(names[0], str) else None,
         "labels": names if isinstance(names[0], int) else None,
         "levels": [[feature, column["levels"]] for feature, column in enumerate(columns) if column["levels"]],
+        "pooled": [feature for feature, column in enumerate(columns) if column.get("pooled")],
+        "zoned": [[feature, column["zoned"]] for feature, column in enumerate(columns) if "zoned" in column],
     }
     kinds = np.array([Kind[column["kind"].upper()] for column in columns], np.uint8)
     origins = np.array([column["origin"] for column in columns], FLOAT64)
