@@ -251,6 +251,35 @@ def test_a_warm_start_adds_to_the_trees_of_one_machine():
     assert_same(cluster.fit(forest, in_parts(X, 100), y), clone(forest).fit(X, y))
 
 
+def test_a_warm_start_takes_partitions_that_lack_levels():
+    X, y = customers()
+    spread, local = (make(n_estimators=2, warm_start=True).fit(X, y).set_params(n_estimators=5) for _ in range(2))
+    assert_same(cluster.fit(spread, in_parts(X[200:], 100), y[200:]), local.fit(X[200:], y[200:]))
+
+
+def test_partitions_whose_readers_inferred_different_types():
+    parts = [
+        pd.DataFrame({"code": [101, 7, 202], "vip": [True, False, True], "amount": [1, 2, 3]}),
+        pd.DataFrame({"code": ["007", "A/5", "101"], "vip": [False, None, True], "amount": ["2.5", "", "4"]}),
+    ]
+    X, y = pd.concat(parts * 5, ignore_index=True), np.arange(30) % 6
+    local = make().fit(X, y)
+    assert local._schema.levels(0).tolist() == ["007", "101", "202", "A/5"]
+    lazy = dd.from_delayed(list(map(delayed, parts * 5)), meta=parts[0][:0], verify_meta=False)
+    assert_same(cluster.fit(make(), lazy, y), local)
+    assert cluster.predict(local, lazy).compute().tolist() == y.tolist()
+    # Dask itself turns booleans with gaps into text.
+    assert_same(cluster.fit(make(), dd.from_pandas(X[["vip"]], 2), y), make().fit(X[["vip"]], y))
+
+
+def test_levels_past_the_limit_are_pooled_as_on_one_machine():
+    X, y = pd.DataFrame({"id": [f"c{row % 69_000}" for row in range(70_000)][::-1]}), np.arange(70_000) % 2
+    with pytest.warns(UserWarning, match="'id' is nearly all distinct"):
+        spread = cluster.fit(make(n_estimators=1, max_depth=3), in_parts(X, 35_000), y)
+    with pytest.warns(UserWarning, match="'id' is nearly all distinct"):
+        assert_same(spread, make(n_estimators=1, max_depth=3).fit(X, y))
+
+
 def test_a_warm_start_keeps_the_origin_of_dates():
     X, y = customers()
     later = X.assign(since=X["since"] + pd.Timedelta(days=3))
@@ -411,7 +440,6 @@ def test_bad_input_to_a_fit_is_refused_and_loses_nothing():
     def joined(*parts):
         return dd.from_delayed(list(map(delayed, parts)), meta=frame[:0], verify_meta=False)
 
-    identifiers = pd.DataFrame({"id": np.arange(70_000).astype(str)})
     for arguments, error, message in [
         ((lazy, y[1:]), ValueError, "X has 120 rows and y 119"),
         ((lazy, None), ValueError, "requires y"),
@@ -422,8 +450,7 @@ def test_bad_input_to_a_fit_is_refused_and_loses_nothing():
         ((in_parts(frame[:0], 0), y[:0]), ValueError, "0 sample"),
         ((delayed(X), y), TypeError, "Expected a Dask array"),
         ((joined(frame[:60], frame[60:].add_suffix("!")), y), ValueError, "same columns"),
-        ((joined(frame[:60], frame[60:].assign(x1="a")), y), TypeError, "'x1': its partitions mix numbers and text"),
-        ((in_parts(identifiers, 35_000), np.arange(70_000) % 2), ValueError, "at least 70,000 levels in column 'id'"),
+        ((joined(frame[:60], frame[60:].assign(x1=pd.Timedelta(1))), y), TypeError, "'x1': its partitions mix"),
     ]:
         with pytest.raises(error, match=message):
             cluster.fit(forest, *arguments)
