@@ -74,6 +74,21 @@ def test_polars():
     assert filled.schema == holed.schema and filled.rows() == truth.rows()
 
 
+@pytest.mark.parametrize("convert", [pa.table, pl.from_arrow])
+def test_a_row_of_nothing_but_gaps_keeps_its_types(convert):
+    truth = arrow_table(PAIRS, False)
+    imputer = make(ProximityImputer, max_iter=1).fit(truth, IS_HIGH)
+    row = convert(pa.table([pa.nulls(1, type) for type in truth.schema.types], truth.column_names))
+    filled = imputer.transform(row)
+    assert filled.schema == row.schema and not any(column.null_count for column in pa.table(filled).columns)
+
+
+def test_an_array_of_dates():
+    days = np.array(cells(PAIRS[pa.date32()]), "M8[D]")[:, None]
+    filled = fill(np.where(GAPS[:, None], np.datetime64("NaT"), days))
+    assert filled.dtype == days.dtype and (filled == days).all()
+
+
 def test_pandas():
     months, bins = pd.period_range("2020-01", periods=2, freq="M"), pd.IntervalIndex.from_breaks([0.0, 1, 2])
     pairs = {"Int8": (1, 9), "UInt64": (1, 9), "period[M]": months, bins.dtype: bins, "M8[s]": MOMENTS}

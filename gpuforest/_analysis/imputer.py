@@ -17,7 +17,7 @@ from .._docstrings import documented
 from .._forest import Forest
 from .._inputs import Matrix, Table, arrays_on, learn, to_host
 from .._inputs.filling import fill_gaps
-from .._inputs.grids import SparseSlices
+from .._inputs.grids import Grid, SparseSlices
 from .._parameters import CLASSIFIER_RULES, check_parameter, check_present, draw_seed, keep_arguments
 from .._progress import progress_bar
 from .._regressors import RandomForestRegressor
@@ -257,7 +257,7 @@ class Donors:
 
 def _dense(table: Table, matrix: Matrix) -> np.ndarray:
     """A float64 copy on the host."""
-    if isinstance(getattr(table.source, "data", None), SparseSlices):
+    if isinstance(table.source, Grid) and isinstance(table.source.data, SparseSlices):
         raise TypeError("ProximityImputer does not take sparse data, whose absent entries are zeros. Use .toarray().")
     with arrays_on(matrix.gpu):
         return np.array(to_host(matrix.values[0 : table.shape[0]]), np.float64, order="C")

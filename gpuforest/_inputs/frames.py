@@ -103,6 +103,9 @@ def column_of_series(series: nw.Series[Any]) -> Column:
             return Column(series.to_numpy())
         filled = series.fill_null(False if dtype == nw.Boolean else 0)
         return with_gaps(filled.to_numpy(), series.is_null().to_numpy())
+    elif dtype in (nw.Time, nw.Binary) and series.null_count() == len(series):
+        # No cell shows the type, which the imputer must keep.
+        return Column(np.empty(0, "m8[us]" if dtype == nw.Time else object), np.full(len(series), -1))
     return column_of(native.to_numpy() if is_pandas else as_objects(series.to_list()))
 
 

@@ -75,7 +75,7 @@ def distinct_objects(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def column_of_distinct(cells: np.ndarray) -> Column:
     """The column of a vector of objects, with no search for repeats."""
     types = set(map(type, cells))
-    if types == {str}:
+    if types <= {str}:
         return Column(cells)
     null_types = {cell_type for cell_type in types if _kind_of(cell_type) == Kind.NOTHING}
     missing = np.fromiter(map(null_types.__contains__, map(type, cells)), bool, len(cells))
