@@ -116,6 +116,8 @@ def _from_arrow(array: Any) -> nw.Series[Any]:
 def _factorise_pandas(series: Any) -> tuple[Column, np.ndarray]:
     array = series.array
     codes, distinct = (array.codes, array.categories) if hasattr(array, "categories") else array.factorize()
+    if not len(distinct) and series.dtype == object:  # nothing shows that it is text
+        return Column(np.empty(0)), codes
     if distinct.dtype.name.startswith("interval"):  # from `pandas.cut`
         distinct = distinct.astype(str)
     if distinct.dtype.name in ("object", "str", "string"):
