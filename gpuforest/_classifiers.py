@@ -11,7 +11,9 @@ from sklearn.base import ClassifierMixin
 from gpuforest_kernels.tables import Array
 
 from ._docstrings import documented
+from ._fit.out_of_bag import expand_shares
 from ._forest import Forest
+from ._lazy import unless_stored
 from ._parameters import CLASSIFIER_RULES, check_parameter, keep_arguments
 from ._predict.outputs import check_labels_fit
 from ._predict.predicting import Finish, mean_votes
@@ -79,6 +81,11 @@ class ForestClassifier(ClassifierMixin, Forest):
         """
         with np.errstate(divide="ignore"):
             return self._vote(X, lambda state, means, xp: _shares(state, xp.log(means), xp), out)
+
+    @unless_stored
+    def oob_decision_function_(self) -> np.ndarray:
+        """With `oob_score`: class shares from the trees that left each row out, or NaN if none did."""
+        return self._derive("oob_shares", expand_shares)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,7 +1,8 @@
 """What classifiers and regressors share."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from ._fit.out_of_bag import OUT_OF_BAG
 from ._inputs import to_host
 from ._judge.description import Description, describe
 from ._judge.evaluation import evaluate, oob_report
+from ._lazy import LazyList, cheap_names
 from ._parameters import Rule
 from ._predict.predicting import leaf_ids
 from ._targets import rows_right
@@ -204,9 +206,13 @@ class Forest(MultiOutputMixin, BaseEstimator):
         _model_file.save(self, path)
 
     @property
-    def estimators_(self) -> list[Tree]:
-        """The trees, read-only."""
-        return list(self)
+    def estimators_(self) -> Sequence[Tree]:
+        """A list of the trees, which are read-only."""
+        # The list must keep these trees through a later fit, so it asks a twin that shares what is known of them.
+        twin = object.__new__(type(self))
+        twin.__dict__ = state = self._state()  # type: ignore[misc]
+        twin._derived = state["_model"], self._known(state)
+        return LazyList(twin._tree, len(twin))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -222,9 +228,12 @@ class Forest(MultiOutputMixin, BaseEstimator):
         return oob_report(self._state())
 
     @property
-    def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows that each tree drew, ascending, with repeats. They are drawn again at each access."""
-        return drawn_rows(self._state())
+    def estimators_samples_(self) -> Sequence[np.ndarray]:
+        """A list of the rows that each tree drew, ascending, with repeats. They are drawn again as they are read."""
+        state = self._state()
+        return LazyList(partial(drawn_rows, state), state["_model"].trees.n_trees)
+
+    __dir__ = cheap_names
 
     def __len__(self) -> int:
         return self._state()["_model"].trees.n_trees
@@ -264,12 +273,15 @@ class Forest(MultiOutputMixin, BaseEstimator):
         return self._derive(number, lambda _: Tree(self, number))
 
     def _derive(self, name: str | int, compute: Callable[[dict[str, Any]], Any]) -> Any:
-        state = self._state()
+        known = self._known(state := self._state())
+        if name not in known:
+            known[name] = compute(state)
+        return known[name]
+
+    def _known(self, state: dict[str, Any]) -> dict[str | int, Any]:
         known: dict[str | int, Any]
         model, known = getattr(self, "_derived", (None, {}))
         if model is not state["_model"]:
             known = {}
             self._derived = state["_model"], known
-        if name not in known:
-            known[name] = compute(state)
-        return known[name]
+        return known

@@ -222,6 +222,28 @@ def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(saved, tmp_p
     assert stat.S_IMODE(saved.stat().st_mode) == 0o640
 
 
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize(
+    ("may_set", "expected"),
+    [({1234, 5678}, (1234, 5678, 0o664)), ({5678}, (0, 5678, 0o664)), (set(), (0, 0, 0o644))],
+    ids=["root", "a member of the group", "a stranger"],
+)
+def test_a_replaced_file_keeps_its_owner_and_group_where_the_process_may(saved, monkeypatch, may_set, expected):
+    def chown(path, user, group, real=os.chown):
+        if {user, group} - {-1, *may_set}:
+            raise PermissionError
+        real(path, user, group)
+
+    os.chown(saved, 1234, 5678)
+    os.utime(saved, (0, 0))
+    saved.chmod(0o664)
+    monkeypatch.setattr(os, "chown", chown)
+    RandomForestClassifier(5).fit(X, Y).save(saved)
+    status = saved.stat()
+    assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == expected
+    assert status.st_mtime > 0 and len(load(saved)) == 5
+
+
 def test_bad_paths_raise_os_errors(saved, tmp_path):
     with pytest.raises(FileNotFoundError):
         load(tmp_path / "absent")
@@ -279,6 +301,14 @@ def test_files_of_every_format_still_give_their_answers(name, number, device):
     found = answers(forest, expected["rows"])
     assert found.pop("importances") == pytest.approx(expected.pop("importances"))
     assert found == expected
+
+
+@pytest.mark.parametrize("number", range(3, FORMAT + 1))
+def test_files_with_sparse_out_of_bag_shares_still_give_them(number):
+    stem = Path(__file__).parent / "models" / f"many-classes-{number}"
+    forest = load(stem.with_suffix(".forest"))
+    assert "_oob_shares" in vars(forest)
+    assert_array_equal(forest.oob_decision_function_, json.loads(stem.with_suffix(".json").read_text())["oob_shares"])
 
 
 def test_the_kept_classifier_has_every_part_of_the_format():

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -93,7 +94,7 @@ def exercise(forest):
             assert leaves[:, index].tolist() == [walk(tree.tree_, row)[-1] for row in rows.to_numpy()]
     assert np.isfinite(forest.feature_importances_).all()
     if forest._rounds[:, 1:3].max() < 10**5:
-        assert len(forest.estimators_samples_) == len(forest)
+        assert len(list(forest.estimators_samples_)) == len(forest)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -194,6 +195,18 @@ def test_a_bad_number_is_refused(files, tmp_path, name, place, value):
     array[place] = value
     with pytest.raises(ValueError, match="damaged"):
         load(seal(files["entropy"] | {name: array}, tmp_path / "model"))
+
+
+def test_bad_sparse_out_of_bag_shares_are_refused(tmp_path):
+    arrays = read_arrays(Path(__file__).parent / "models" / f"many-classes-{FORMAT}.forest")
+    shares, classes, starts = (arrays[f"_oob_shares/{part}"] for part in range(3))
+    for part, changed in [
+        *((0, each) for each in (shares[1:], shares.astype("f4"))),
+        *((1, each) for each in (classes[1:], classes + 20, classes - 20, classes[:, None])),
+        *((2, each) for each in (starts[1:], starts[:0], starts * 2, np.where(np.arange(41) == 5, 10**6, starts))),
+    ]:
+        with pytest.raises(ValueError, match=r"damaged.*out-of-bag"):
+            load(seal(arrays | {f"_oob_shares/{part}": changed}, tmp_path / "model"))
 
 
 def misplace_random_state(description):

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.metrics import f1_score, mean_absolute_error, r2_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
+from gpuforest._fit import out_of_bag, vote_blocks
+from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 
@@ -61,6 +63,38 @@ def test_several_class_outputs(device):
     right = shares[voted].argmax(axis=1) == Y[voted]
     assert forest.oob_score_ == pytest.approx(right.all(axis=1).mean())
     assert forest.oob_error_curve_[-1] == pytest.approx(1 - right.mean())
+
+
+@pytest.mark.parametrize(
+    ("case", "parameters"),
+    [
+        ("plain", {}),
+        ("zero weights", {"voting": "hard", "min_samples_leaf": 2}),
+        ("two outputs", {"oob_error_goal": 0.0}),
+        ("sparse X", {}),
+        ("dense shares", {"max_depth": 1}),
+        ("numbers", {"max_depth": 3}),
+    ],
+)
+def test_voting_by_blocks_and_storing_sparse_change_no_result(device, monkeypatch, case, parameters):
+    X, _ = table(n_rows=203)
+    y, kind = X[:, 0].argsort().argsort() // 3, RandomForestRegressor if case == "numbers" else RandomForestClassifier
+    y = {"two outputs": np.column_stack([y % 2, y]), "numbers": np.eye(68)[y]}.get(case, y)
+    X = csr_array(np.pad(X, [(0, 0), (0, 60)])) if case == "sparse X" else X
+    weights = np.arange(203) % 5 if case in ("zero weights", "dense shares", "numbers") else None
+    n_trees = sized(device, 20, 3) if case == "two outputs" else 3
+    with monkeypatch.context() as patch:
+        patch.setattr(out_of_bag, "FEW_CLASSES", 1000)
+        patch.setattr(vote_blocks, "SPARSE_BELOW", 10**9)
+        whole = make(kind, "cpu", n_trees, oob_score=True, **parameters).fit(X, y, weights)
+    for name in ("BLOCK_CELLS", "GPU_BLOCK_CELLS"):
+        monkeypatch.setattr(vote_blocks, name, 70 * 70)
+    forest = make(kind, device, n_trees, oob_score=True, n_jobs=2, **parameters).fit(X, y, weights)
+    assert ("_oob_shares" in vars(forest)) == (case not in ("dense shares", "numbers"))
+    assert_array_equal(oob_outputs(forest), oob_outputs(whole), strict=True)
+    assert_array_equal(forest._oob_summary, whole._oob_summary)
+    assert_allclose(forest.oob_error_curve_, whole.oob_error_curve_, rtol=1e-12)
+    assert forest.oob_score_ == whole.oob_score_
 
 
 def test_a_callable_scores_the_rows_with_a_vote():

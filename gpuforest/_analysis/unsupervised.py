@@ -14,6 +14,7 @@ from gpuforest_kernels.tables import Array
 from .._classifiers import RandomForestClassifier
 from .._docstrings import documented
 from .._inputs import Matrix, arrays_on, learn
+from .._lazy import cheap_names
 from .._model_file.fitted import implied_attributes
 from .._parameters import CLASSIFIER_RULES, check_limit, check_present, draw_seed, keep_arguments
 
@@ -157,6 +158,8 @@ class UnsupervisedForest(BaseEstimator):
     feature_names_in_ = property(
         lambda self: self._fitted().feature_names_in_, doc="The training table's column names."
     )
+
+    __dir__ = cheap_names
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -44,7 +44,7 @@ def fit_forest(forest: "Forest", X: Any, y: Any, sample_weight: Any) -> dict[str
         if wants_out_of_bag(forest):
             with stage("oob"):
                 # No tree drew a row of zero weight, so its ordinary prediction is out of bag.
-                whole = None if problem.keep is None else site.mean_votes({**settings, **state}, hard)
+                whole = [] if problem.keep is None else site.mean_votes({**settings, **state}, hard)
                 due = 1 if forest.oob_error_goal is None else VOTED_SHARE
                 state.update(out_of_bag_attributes(state, problem, site.ballot(hard), forest.oob_score, whole, due))
     if earlier is not None and not numbers:

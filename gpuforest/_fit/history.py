@@ -2,7 +2,6 @@
 
 import dataclasses
 import zlib
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -56,9 +55,13 @@ def _for_all_rows(values: np.ndarray | None, keep: np.ndarray | None) -> np.ndar
     return spread
 
 
+def _round_of(state: dict[str, Any], tree: int) -> int:
+    return int(np.searchsorted(state["_rounds"][:, FIRST_TREE], tree, side="right")) - 1
+
+
 def weight_unit(state: dict[str, Any], tree: int) -> float:
     """The user's weight that one unit of a tree's integer weights stands for."""
-    index = int(np.searchsorted(state["_rounds"][:, FIRST_TREE], tree, side="right")) - 1
+    index = _round_of(state, tree)
     weights = state["_round_weights"][index]
     if state["_rounds"][index, N_DRAWS] or not len(weights):
         return 1.0
@@ -74,16 +77,12 @@ def round_sampling(state: dict[str, Any], index: int) -> tuple[Sampling, np.ndar
     return plan.plan_sampling(int(keep.sum()), n_draws, *kept)[0], None if keep.all() else keep
 
 
-def drawn_rows(state: dict[str, Any]) -> list[np.ndarray]:
-    """For each tree, the rows in its bag, ascending, each as often as it was drawn."""
-    drawn = []
-    for index, span in enumerate(pairwise([*state["_rounds"][:, FIRST_TREE].tolist(), state["_model"].trees.n_trees])):
-        sampling, keep = round_sampling(state, index)
-        rows = (np.arange(sampling.n_rows) if keep is None else np.flatnonzero(keep)).astype(np.int32)
-        for tree in range(*span):
-            bag = cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0]
-            drawn.append(rows.repeat(bag if sampling.n_draws else bag > 0))
-    return drawn
+def drawn_rows(state: dict[str, Any], tree: int) -> np.ndarray:
+    """The rows in a tree's bag, ascending, each as often as it was drawn."""
+    sampling, keep = round_sampling(state, _round_of(state, tree))
+    rows = (np.arange(sampling.n_rows) if keep is None else np.flatnonzero(keep)).astype(np.int32)
+    bag = cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0]
+    return rows.repeat(bag if sampling.n_draws else bag > 0)
 
 
 def check_same_targets(earlier: dict[str, Any], targets: Targets) -> None:

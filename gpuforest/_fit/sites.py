@@ -6,19 +6,17 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gpuforest_kernels.tables import Growth, Model, Sampling
 
 from .._devices import choose_place, count_threads
 from .._inputs import Schema, learn
-from .._predict.predicting import mean_votes
 from .._progress import Advance
 from .._targets import read_targets
 from .growing import Job, Recipe, encode, grow_model, grows_on_entries
-from .out_of_bag import Ballot, LocalBallot
+from .out_of_bag import Ballot, local_ballot
 from .problem import Problem, check_row_count, pose_problem
 from .training_rows import check_rows
+from .vote_blocks import Votes, votes_of_all_trees
 
 if TYPE_CHECKING:
     from .._forest import Forest
@@ -52,7 +50,7 @@ class Site(ABC):
         """A ballot with no votes yet."""
 
     @abstractmethod
-    def mean_votes(self, state: dict[str, Any], hard: bool) -> np.ndarray:
+    def mean_votes(self, state: dict[str, Any], hard: bool) -> list[Votes]:
         """A row of mean votes for each row of X. Only those of the rows of zero weight are read."""
 
 
@@ -101,7 +99,7 @@ class ThisMachine(Site):
         return partial(grow_model, self._job, self._recipe, encode(self._job, self._recipe), advance=advance)
 
     def ballot(self, hard: bool) -> Ballot:
-        return LocalBallot(self._job, hard)
+        return local_ballot(self._job, hard)
 
-    def mean_votes(self, state: dict[str, Any], hard: bool) -> np.ndarray:
-        return mean_votes(state, self._X, hard, on_host=True)
+    def mean_votes(self, state: dict[str, Any], hard: bool) -> list[Votes]:
+        return votes_of_all_trees(state, self._X, hard)

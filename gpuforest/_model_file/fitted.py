@@ -95,14 +95,36 @@ def _check_out_of_bag(fitted: dict[str, Any], trees: Trees) -> None:
         shape.append(trees.n_outputs)
     fault = "its out-of-bag results do not match its trees"
     # A forest that was first saved in format 1 has nothing for the report.
-    results = {"oob_score_", "oob_error_curve_", name}
+    is_sparse = trees.n_classes and "_oob_shares" in present
+    results = {"oob_score_", "oob_error_curve_", "_oob_shares" if is_sparse else name}
     require(present in (results, results.union(FOR_REPORT)), fault)
-    for array, expected in ((fitted["oob_error_curve_"], (trees.n_trees,)), (fitted[name], tuple(shape))):
-        require(isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == expected, fault)
+    require(_are_floats(fitted["oob_error_curve_"], [trees.n_trees]), fault)
+    if is_sparse:
+        require(_are_sparse_shares(fitted["_oob_shares"], shape[0], trees.n_classes), fault)
+    else:
+        require(_are_floats(fitted[name], shape), fault)
     if present != results:
         n_rows, summary = (fitted[key] for key in FOR_REPORT)
         require(type(n_rows) is int and 0 <= n_rows <= shape[0] and isinstance(summary, np.ndarray), fault)
         require((_are_cells if trees.n_classes else _are_measures)(summary, n_rows, trees), fault)
+
+
+def _are_floats(array: Any, shape: list[int]) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == tuple(shape)
+
+
+def _are_sparse_shares(parts: Any, n_rows: int, n_classes: int) -> bool:
+    """SciPy checks no index as it expands them."""
+    if not (type(parts) is tuple and len(parts) == 3 and all(map(is_vector, parts, (np.float64, np.int32, np.int64)))):
+        return False
+    shares, classes, starts = parts
+    return bool(
+        len(starts) == n_rows + 1
+        and starts[0] == 0
+        and starts[-1] == len(shares) == len(classes)
+        and (starts[:-1] <= starts[1:]).all()
+        and ((classes >= 0) & (classes < n_classes)).all()
+    )
 
 
 def _are_cells(cells: np.ndarray, n_rows: int, trees: Trees) -> bool:

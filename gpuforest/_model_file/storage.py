@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import shutil
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -52,15 +54,34 @@ def write_arrays(arrays: dict[str, np.ndarray], path: str | os.PathLike[str]) ->
         draft = Path(folder, "draft")
         # safetensors makes a file that only its owner can read. An empty one shows what the umask allows.
         draft.touch()
-        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        mode = stat.S_IMODE(draft.stat().st_mode)
         try:
             save_file(arrays, draft, metadata)
         except SafetensorError as error:
             raise OSError(f"Cannot save to {path}: {error}") from error
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.chmod(mode)
+        if target.exists():
+            _keep_access(target, draft)
+        else:
+            draft.chmod(mode)
         draft.replace(target)
+
+
+def _keep_access(old: Path, new: Path) -> None:
+    """Give the new file the old one's permissions and access lists, and its group and owner if this process may."""
+    status = old.stat()
+    shutil.copystat(old, new)
+    os.utime(new)
+    if not hasattr(os, "chown"):  # Windows
+        return
+    try:
+        os.chown(new, -1, status.st_gid)
+    except OSError:
+        # The group that the file has instead must gain nothing: it may do only what everybody could.
+        new.chmod(stat.S_IMODE(status.st_mode) & (~stat.S_IRWXG | (status.st_mode & stat.S_IRWXO) << 3))
+    with suppress(OSError):
+        os.chown(new, status.st_uid, -1)
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:

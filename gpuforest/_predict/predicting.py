@@ -46,7 +46,7 @@ def mean_votes(
     table = None if matrix else schema.open(X)
     n_rows = len(X) if table is None else table.shape[0]
     is_small = out is None and is_quick(trees, n_rows) and state["device"] in ("auto", "cpu")
-    if is_small and (matrix := matrix or schema.read_small(table)):
+    if is_small and n_rows * trees.n_classes <= CHUNK_VOTES and (matrix := matrix or schema.read_small(table)):
         # Choosing a place and counting cores would take longer than the trees do.
         means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
         means /= float(trees.n_trees)

@@ -178,23 +178,42 @@ def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str,
     }
 
 
-def node_values(model: Model, target_exponent: int) -> np.ndarray:
-    """Class shares or mean targets, of shape (nodes, outputs, most classes)."""
+def _class_shares(model: Model, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each class in each of these distinct nodes: the node's place in `nodes`, the output, class and share."""
     trees, grown = model.trees, unpack(model)
     task = Task(trees.n_outputs, trees.n_classes, entropy=False)
     summary = summarise(grown, task)
-    if trees.n_classes == 0:
-        return np.ldexp(summary.means, target_exponent).reshape(-1, trees.n_outputs, 1)
     # Each node's list is a pair of its length and weight, then a pair for each class.
-    heads = starts_of(1 + summary.n_present)
-    pairs = np.empty((heads[-1], 2), np.int32)
-    summarise(grown, task, 2 * heads[:-1], pairs.reshape(-1))
+    heads, places = starts_of(1 + summary.n_present[nodes]), np.full(len(grown.nodes), -1, np.int64)
+    places[nodes], pairs = 2 * heads[:-1], np.empty((heads[-1], 2), np.int32)
+    summarise(grown, task, places, pairs.reshape(-1))
     classes, weights = np.delete(pairs, heads[:-1], axis=0).T
-    nodes = np.repeat(np.arange(len(grown.nodes)), summary.n_present)
+    owners = np.repeat(np.arange(len(nodes)), summary.n_present[nodes])
     outputs = np.searchsorted(trees.class_start, classes, side="right") - 1
-    shares = np.zeros((len(grown.nodes), trees.n_outputs, np.diff(trees.class_start).max()))
-    shares[nodes, outputs, classes - trees.class_start[outputs]] = weights / summary.weights[nodes]
-    return shares
+    return owners, outputs, classes - trees.class_start[outputs], weights / summary.weights[nodes][owners]
+
+
+def node_values(model: Model, target_exponent: int) -> np.ndarray:
+    """Class shares or mean targets, of shape (nodes, outputs, most classes)."""
+    trees = model.trees
+    if trees.n_classes == 0:
+        means = summarise(unpack(model), Task(trees.n_outputs, 0, entropy=False)).means
+        return np.ldexp(means, target_exponent).reshape(-1, trees.n_outputs, 1)
+    nodes, outputs, classes, shares = _class_shares(model, np.arange(len(trees.nodes)))
+    values = np.zeros((len(trees.nodes), trees.n_outputs, np.diff(trees.class_start).max()))
+    values[nodes, outputs, classes] = shares
+    return values
+
+
+def node_outcomes(model: Model, target_exponent: int, nodes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The `argmax` and `max` of `node_values` over the classes, for some distinct nodes: each (nodes, outputs)."""
+    shape = len(nodes), model.trees.n_outputs
+    if model.trees.n_classes == 0:
+        return np.zeros(shape, np.intp), node_values(model, target_exponent)[nodes, :, 0]
+    owners, outputs, classes, shares = _class_shares(model, np.array(nodes))
+    groups = owners * shape[1] + outputs  # ascending
+    best = np.lexsort((-shares, groups))[np.flatnonzero(np.diff(groups, prepend=-1))]
+    return classes[best].reshape(shape), shares[best].reshape(shape)
 
 
 # Trees that were pickled in format 1 hold this name.

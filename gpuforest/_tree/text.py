@@ -1,7 +1,7 @@
 """A tree as indented rules, in the manner of scikit-learn's `export_text`."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,10 +14,17 @@ FIRST_DATE, LAST_DATE = ((datetime.datetime(year, 1, 1) - EPOCH).total_seconds()
 
 
 def tree_text(
-    tree: TreeArrays, schema: Schema, names: Sequence[str], classes: list[np.ndarray], max_depth: int, digits: int
+    tree: TreeArrays,
+    schema: Schema,
+    names: Sequence[str],
+    classes: list[np.ndarray],
+    outcomes: Callable[[list[int]], tuple[np.ndarray, np.ndarray]],
+    max_depth: int,
+    digits: int,
 ) -> str:
-    """`classes` has each output's labels, and is empty for regression."""
-    lines = []
+    """`classes` has each output's labels, and is empty for regression. `outcomes` is as `node_outcomes`."""
+    lines: list[str] = []
+    line_of_end = {}
     # Each entry is a node, its depth and the test that leads to it. Trees can be deeper than Python's stack.
     waiting = [(0, 0, "")]
     while waiting:
@@ -25,7 +32,8 @@ def tree_text(
         if depth:
             lines.append("|   " * (depth - 1) + "|--- " + test)
         if tree.children_left[node] == TREE_LEAF or depth >= max_depth:
-            lines.append("|   " * depth + "|--- " + _outcome(tree, node, classes, digits))
+            line_of_end[node] = len(lines)
+            lines.append("|   " * depth + "|--- ")
             continue
         feature = tree.feature[node]
         tests = _level_tests(tree, node) if tree.is_categorical[node] else _value_tests(tree, node, schema, digits)
@@ -34,17 +42,17 @@ def tree_text(
             tests = ["is present", "is missing"]
         waiting.append((tree.children_right[node], depth + 1, f"{names[feature]} {tests[1]}"))
         waiting.append((tree.children_left[node], depth + 1, f"{names[feature]} {tests[0]}"))
+    for (node, line), *outcome in zip(line_of_end.items(), *outcomes(list(line_of_end)), strict=True):
+        lines[line] += _outcome(tree, node, classes, outcome, digits)
     return "\n".join(lines) + "\n"
 
 
-def _outcome(tree: TreeArrays, node: int, classes: list[np.ndarray], digits: int) -> str:
-    values, rows = tree.value[node], tree.n_node_samples[node]
+def _outcome(tree: TreeArrays, node: int, classes: list[np.ndarray], outcome: list[np.ndarray], digits: int) -> str:
+    rows = tree.n_node_samples[node]
     if classes:
-        parts = [
-            f"{labels[shares.argmax()]} ({shares.max():.0%})" for labels, shares in zip(classes, values, strict=True)
-        ]
+        parts = [f"{labels[leader]} ({share:.0%})" for labels, leader, share in zip(classes, *outcome, strict=True)]
     else:
-        parts = [f"{value:.{digits}g}" for value in values[:, 0]]
+        parts = [f"{value:.{digits}g}" for value in outcome[1]]
     cut = "" if tree.children_left[node] == TREE_LEAF else ", splits further"
     return f"{'class' if classes else 'value'}: {', '.join(parts)} [{rows} row{'s' * bool(rows != 1)}{cut}]"
 

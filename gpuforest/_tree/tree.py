@@ -17,7 +17,7 @@ from .._analysis.impurity_importance import feature_importances
 from .._fit.history import weight_unit
 from .._fit.out_of_bag import OUT_OF_BAG
 from .._predict.predicting import leaf_ids
-from .arrays import TreeArrays, describe_tree
+from .arrays import TreeArrays, describe_tree, node_outcomes
 from .text import tree_text
 
 # No tree needs these, and a pickled one should not carry them.
@@ -181,4 +181,8 @@ class Tree:
             raise ValueError(f"feature_names has {len(names)} names, but the tree has {schema.n_features} features.")
         classes = getattr(self, "classes_", [])
         shown = self.tree_.max_depth if max_depth is None else max_depth
-        return tree_text(self.tree_, schema, names, classes if isinstance(classes, list) else [classes], shown, digits)
+        classes = classes if isinstance(classes, list) else [classes]
+        return tree_text(self.tree_, schema, names, classes, self._outcomes, shown, digits)
+
+    def _outcomes(self, nodes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        return node_outcomes(self._forest._model, self._forest._target_exponent, nodes)

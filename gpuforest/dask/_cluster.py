@@ -20,12 +20,12 @@ from .._fit.out_of_bag import Ballot
 from .._fit.problem import Problem, check_row_count, pose_problem
 from .._fit.sites import Site, growth_work
 from .._fit.training_rows import check_rows
+from .._fit.vote_blocks import Votes, votes_of_all_trees
 from .._forest import Forest
 from .._inputs import Schema, to_host
 from .._inputs.names import chosen_features
 from .._inputs.pieces import Reading
 from .._parameters import count_features
-from .._predict.predicting import mean_votes
 from .._progress import Advance
 from .._targets import read_targets
 from ._coding import Columns
@@ -42,10 +42,6 @@ def _leaves(piece: Piece, schema: Schema, model: Model, order: Order) -> np.ndar
     place = choose_place(order.device, matrix.gpu, order.work, fitting=True)
     with place.entered():
         return to_host(place.back_end.leaves(model, place.take(matrix.values, matrix.gpu), matrix.dtype, 1))
-
-
-def _mean_votes(table: Any, state: dict[str, Any], hard: bool) -> np.ndarray:
-    return mean_votes(state, table, hard, on_host=True)
 
 
 class Cluster(Site):
@@ -140,7 +136,8 @@ class Cluster(Site):
             self._batches.append(batches[0])
         return [future for future, _ in batches]
 
-    def mean_votes(self, state: dict[str, Any], hard: bool) -> np.ndarray:
+    def mean_votes(self, state: dict[str, Any], hard: bool) -> list[Votes]:
         tasks = self._tasks
         sent = tasks.put(for_workers(state))
-        return np.concatenate(tasks.gather([tasks.submit(_mean_votes, x, sent, hard) for x in self._partitions.tables]))
+        by_table = tasks.gather([tasks.submit(votes_of_all_trees, sent, x, hard) for x in self._partitions.tables])
+        return [block for blocks in by_table for block in blocks]

@@ -9,11 +9,10 @@ from distributed import Future
 from gpuforest_kernels.cpu.drawing import bag_bits
 from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.parts import select
-from gpuforest_kernels.plan import given_bag
 from gpuforest_kernels.tables import Model, OutOfBag, Sampling
 
 from .._devices import choose_place
-from .._fit.out_of_bag import no_votes
+from .._fit.vote_blocks import vote_in_blocks
 from .._inputs import Schema
 from ._growing import Batch, Order
 from ._partitions import Piece
@@ -36,40 +35,18 @@ def _vote(
     hard: bool,
     batches: list[Batch],
     bits: list[np.ndarray],
-    earlier: OutOfBag | None,
-) -> tuple[OutOfBag, np.ndarray]:
+    earlier: list[OutOfBag],
+) -> tuple[list[OutOfBag], np.ndarray]:
     """The piece's running results, and its share of the losses, after as many of the trees as have `bits`."""
-    matrix, n_rows = schema.read(piece.table, piece.keep), piece.end - piece.first
-    place, targets = choose_place(order.device, matrix.gpu, order.work, fitting=True), np.array(targets, order="C")
-    trees = ((batch.model, tree) for batch in batches for tree in range(batch.model.trees.n_trees))
+    matrix, in_bag, models = schema.read(piece.table, piece.keep), np.concatenate(bits), []
+    n_left = len(in_bag)
+    for model, _ in batches:
+        if n_trees := min(model.trees.n_trees, n_left):
+            models.append(select(model, 0, n_trees))
+            n_left -= n_trees
+    place = choose_place(order.device, matrix.gpu, order.work, fitting=True)
     with place.entered():
-        back_end, losses = place.back_end, []
-        xp = back_end.xp
-        values = xp.ascontiguousarray(xp.asarray(place.take(matrix.values, matrix.gpu)[0:n_rows]), matrix.dtype)
-        # A copy, since the task may be run again.
-        running = OutOfBag(*map(xp.array, earlier)) if earlier else no_votes(xp, n_rows, order.growth.n_channels)
-        # A back end draws bags for all the rows of a fit. So it gets one tree at a time, with the bag as row weights.
-        for packed, (model, tree) in zip((row for some in bits for row in some), trees, strict=False):
-            bag = np.unpackbits(packed, bitorder="little")[piece.first % 8 :][:n_rows].astype(np.int32)
-            losses.append(
-                back_end.vote_out_of_bag(
-                    select(model, tree, tree + 1),
-                    values,
-                    matrix.dtype,
-                    hard,
-                    targets,
-                    given_bag(bag),
-                    0,
-                    range(1),
-                    running,
-                    1,
-                )
-            )
-        return OutOfBag(*map(back_end.to_host, running)), np.concatenate(losses)
-
-
-def _totals(running: OutOfBag) -> tuple[np.ndarray, np.ndarray]:
-    return running.totals, running.n_votes
+        return vote_in_blocks(place, models, matrix, targets, hard, in_bag, piece.first % 8, earlier, 1)
 
 
 class ClusterBallot:
@@ -88,7 +65,7 @@ class ClusterBallot:
     ) -> None:
         self._tasks, self._pieces, self._targets, self._sampling = tasks, pieces, targets, sampling
         self._terms, self._seed, self._find_trees = (schema, tasks.put(order), hard), order.growth.seed, find_trees
-        self._running: Any = [None] * len(pieces)
+        self._running: Any = [[] for _ in pieces]
 
     def add(self, model: Model, numbers: range) -> np.ndarray:
         tasks, pieces, batches = self._tasks, self._pieces, self._find_trees(model, numbers)
@@ -106,6 +83,8 @@ class ClusterBallot:
         self._running, losses = zip(*(tasks.split(result, range(2)) for result in results), strict=True)
         return np.sum(tasks.gather(losses), axis=0)
 
-    def totals(self) -> tuple[np.ndarray, np.ndarray]:
-        totals, n_votes = zip(*self._tasks.gather(self._tasks.map(_totals, self._running)), strict=True)
-        return np.concatenate(totals), np.concatenate(n_votes)
+    def totals(self) -> list[OutOfBag]:
+        # Copies, since what arrives may be read-only, or a worker's own if that runs in this process.
+        return [
+            block._replace(totals=block.totals.copy()) for own in self._tasks.gather(self._running) for block in own
+        ]

@@ -89,11 +89,12 @@ def tree(
 
     classes = getattr(tree, "classes_", None)
     classes = classes[output] if isinstance(classes, list) else classes
-    values = arrays.value[list(places), output]
-    edges = []
-    for (node, (x, y)), value, colour in zip(places.items(), values, _colours(values, classes), strict=True):
+    leaders, values = (each[:, output] for each in tree._outcomes(list(places)))
+    colours, edges = _colours(None if classes is None else leaders, values), []
+    for (node, (x, y)), leader, value, colour in zip(places.items(), leaders, values, colours, strict=True):
+        label = None if classes is None else str(classes[leader])
         lines = _test_lines(arrays, schema, features, node)
-        lines += _outcome_lines(value, arrays.n_node_samples[node], classes, LINES - len(lines))
+        lines += _outcome_lines(label, value, arrays.n_node_samples[node], LINES - len(lines))
         ax.add_patch(Rectangle((x, y - FILLED_HEIGHT / 2), FILLED_WIDTH, FILLED_HEIGHT, fc=colour, ec="0.4", lw=0.6))
         ax.add_artist(_BoxText(x + 0.025, y, "\n".join(lines), linespacing=1.15, **style))
         edge, bend = x + FILLED_WIDTH, x + (1 + FILLED_WIDTH) / 2
@@ -160,21 +161,21 @@ def _level_lines(arrays: TreeArrays, node: int, side: int, ending: str) -> list[
         shown.pop()
 
 
-def _outcome_lines(value: np.ndarray, rows: int, classes: np.ndarray | None, free_lines: int) -> list[str]:
+def _outcome_lines(label: str | None, value: float, rows: int, free_lines: int) -> list[str]:
+    """`value` is the share of the leading class, or with no `label` the mean."""
     count = f"{rows:,} row{'s' * bool(rows != 1)}"
-    if classes is None:
-        return [f"{plain_number(value[0], 4)} ({count})"]
-    label, rest = str(classes[value.argmax()]), f"({percent(value.max())}, {count})"
+    if label is None:
+        return [f"{plain_number(value, 4)} ({count})"]
+    rest = f"({percent(value)}, {count})"
     room = CHARACTERS - 1 - len(rest)
     if len(label) > room and free_lines > 1:
         return [shorten(label, CHARACTERS), rest]
     return [f"{shorten(label, room)} {rest}"]
 
 
-def _colours(values: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+def _colours(leaders: np.ndarray | None, values: np.ndarray) -> np.ndarray:
     """The colour of the leading class, stronger as it leads more; or an orange that deepens with the mean."""
-    if classes is not None:
-        colours, strengths = COLOURS[values.argmax(axis=1) % len(COLOURS)], values.max(axis=1, keepdims=True)
-        return 1 - (1 - colours) * 0.5 * strengths**2
-    halves = values[:, 0] / 2  # whose range cannot overflow
+    if leaders is not None:
+        return 1 - (1 - COLOURS[leaders % len(COLOURS)]) * 0.5 * values[:, None] ** 2
+    halves = values / 2  # whose range cannot overflow
     return colormaps["Oranges"](0.5 * (halves - halves.min()) / (np.ptp(halves) or 1))

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gpuforest import RandomForestClassifier
 from gpuforest._model_file.storage import FORMAT
 from gpuforest.image import ImageForestClassifier
 from tests.tree_tables import fit_kind, new_rows
@@ -56,8 +57,15 @@ def image_model():
     return forest, image_answers(forest, [image.tolist() for image in images[8:]])
 
 
+def many_classes_model():
+    """Its out-of-bag shares are stored sparse."""
+    forest = RandomForestClassifier(3, oob_score=True, random_state=0).fit(np.arange(40)[:, None], np.arange(40) // 2)
+    return forest, {"oob_shares": forest.oob_decision_function_.tolist()}
+
+
 def main():
-    makers = {name: partial(table_model, *recipe) for name, recipe in MODELS.items()} | {"image": image_model}
+    makers = {name: partial(table_model, *recipe) for name, recipe in MODELS.items()}
+    makers |= {"image": image_model, "many-classes": many_classes_model}
     for name, make in makers.items():
         stem = Path(__file__).parent / f"{name}-{FORMAT}"
         if stem.with_suffix(".forest").exists():

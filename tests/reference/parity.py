@@ -1,5 +1,7 @@
 """What it means for the CUDA back end to equal the CPU's, and the problems at its edges. It needs no test library."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuforest_kernels import cpu
@@ -37,8 +39,9 @@ def out_of_bag(back_end, problem, fitted, hard):
     running = OutOfBag(
         xp.zeros((len(X), trees.n_classes or trees.n_outputs)), xp.zeros(len(X), np.int32), xp.zeros(len(X))
     )
+    bags = partial(back_end.bags, fitted.sampling, problem.seed)
     curve = back_end.vote_out_of_bag(
-        fitted.model, X, X.dtype, hard, fitted.targets, fitted.sampling, problem.seed, range(trees.n_trees), running, 1
+        fitted.model, X, X.dtype, hard, fitted.targets, bags, range(trees.n_trees), running, 1
     )
     return back_end.to_host(running.totals), back_end.to_host(running.n_votes), curve
 

@@ -9,8 +9,7 @@ import numpy as np
 from ..rules import inlined
 from ..rules.primitives import choose
 from ..rules.routing import add_vote, key_in, vote_loss
-from ..tables import Model, OutOfBag, Sampling, Trees
-from .bagging import bags
+from ..tables import Model, OutOfBag, Trees
 from .handles import handle_of, trees_at
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .lanes import offset, pointers, prefetch
@@ -188,23 +187,23 @@ def vote_out_of_bag(
     dtype: np.dtype,
     hard: bool,
     targets: np.ndarray,
-    sampling: Sampling,
-    seed: int,
+    bags: Callable[[range], np.ndarray],
     numbers: range,
     running: OutOfBag,
     n_threads: int,
 ) -> np.ndarray:
     """Add the votes of the model's trees, whose numbers in the forest are `numbers`, for the rows that each left out.
 
+    `bags` gives int32 (trees, rows) for some of those numbers, with 0 for a row that is left out.
     Returns float64 (trees, 2): after each tree, the summed loss and the number of rows that have a vote.
     """
-    trees = model.trees
+    trees, n_rows = model.trees, matrix.shape[0]
 
     def in_bag_bits(span: tuple[int, int]) -> np.ndarray:
-        return np.packbits(bags(sampling, seed, numbers[span[0] : span[1]]) > 0, axis=1, bitorder="little")
+        return np.packbits(bags(numbers[span[0] : span[1]]) > 0, axis=1, bitorder="little")
 
     def vote(first: int, end: int) -> np.ndarray:
-        parts = [(first + a, first + b) for a, b in spans(end - first, BLOCK_KEYS // sampling.n_rows, n_threads)]
+        parts = [(first + a, first + b) for a, b in spans(end - first, BLOCK_KEYS // n_rows, n_threads)]
         in_bag = np.concatenate(list(in_threads(in_bag_bits, parts, n_threads)))
 
         def work(place: slice, rows: Rows) -> np.ndarray:
@@ -214,4 +213,4 @@ def vote_out_of_bag(
 
         return np.sum(_each_block(model, matrix, dtype, n_threads, work), axis=0)
 
-    return np.concatenate([vote(*span) for span in spans(trees.n_trees, max(8 * BAG_BYTES // sampling.n_rows, 32))])
+    return np.concatenate([vote(*span) for span in spans(trees.n_trees, max(8 * BAG_BYTES // n_rows, 32))])

@@ -3,7 +3,7 @@
 Rows walk many trees at once. Their leaves are then added up in tree order, so the sums are the CPU's to the last bit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
@@ -12,8 +12,7 @@ from numba_cuda_mlir import cuda
 
 from ..cpu.runtime import spans
 from ..rules.routing import add_vote, fine_key, key_in, key_of, level_key, next_node, vote_loss
-from ..tables import Array, Model, OutOfBag, Sampling, Trees
-from .bagging import bags
+from ..tables import Array, Model, OutOfBag, Trees
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel
 from .threads import atomically, ballot, block_number, count_bits, grid_thread, lane_number, thread_number, warp_sum
@@ -212,17 +211,16 @@ def vote_out_of_bag(
     dtype: np.dtype,
     hard: bool,
     targets: np.ndarray,
-    sampling: Sampling,
-    seed: int,
+    bags: Callable[[range], Array],
     numbers: range,
     running: OutOfBag,
     n_threads: int,
 ) -> np.ndarray:
     """As `cpu.vote_out_of_bag`."""
-    trees, targets, n_rows = resident_trees(model), cupy.asarray(targets), sampling.n_rows
+    trees, targets, n_rows = resident_trees(model), cupy.asarray(targets), matrix.shape[0]
     curve = cupy.zeros((trees.n_trees, 2), np.float64)
     for start, stop in spans(trees.n_trees, _scratch_bytes(4 * n_rows * trees.n_trees) // (4 * n_rows)):
-        bag = bags(sampling, seed, numbers[start:stop])
+        bag = bags(numbers[start:stop])
         for first, end, leaf_ids in leaf_blocks(trees, matrix, dtype, range(start, stop), bag, n_threads):
             add_votes_out_of_bag.over(
                 end - first,
