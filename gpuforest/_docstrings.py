@@ -25,10 +25,14 @@ PARAMETERS = {
     "warm_start": ("bool", "Whether `fit` keeps the fitted trees and adds more, up to `n_estimators`."),
     "class_weight": (
         'dict, list of dicts, "balanced", "balanced_subsample" or None',
-        "Trees draw lighter classes less, or without a bootstrap keep only a share of their rows.",
+        'Multiplies the weights of rows by class. "balanced_subsample" balances the bootstrap of each tree.',
     ),
     "ccp_alpha": ("float", "The cost of a leaf in minimal cost-complexity pruning."),
-    "max_samples": ("int, float or None", "Draws in a bootstrap. A float is a multiple of the rows, and None is 1.0."),
+    "max_samples": (
+        'int, float, None, "balanced" or dict',
+        "Draws in a bootstrap. A float is a multiple of the rows, and None is 1.0. A classifier also takes a dict of "
+        'draws by class, or "balanced", which draws as many from each class as the smallest has rows.',
+    ),
     "monotonic_cst": ("None", "Monotonic constraints are not offered."),
     "device": ('"auto", "cpu", "cuda" or "cuda:N"', '"auto" takes a usable GPU for big jobs and for input held there.'),
     "categorical_features": (

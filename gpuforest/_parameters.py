@@ -63,6 +63,8 @@ _FLAG = Rule("True or False", lambda value: isinstance(value, (bool, np.bool_)))
 _FRACTION = Rule("a float in (0, 1]", lambda value: _is_float(value) and 0 < value <= 1)
 _AMOUNT = _number("a finite number of at least 0", np.finfo(float).max.item())
 
+_DRAWS = _NONE | _integer(1) | Rule("a finite float above 0", lambda value: _is_float(value) and 0 < value < math.inf)
+
 _SHARED_RULES = {
     "n_estimators": _integer(1),
     "max_depth": _NONE | _integer(1),
@@ -81,9 +83,7 @@ _SHARED_RULES = {
     "verbose": _integer(0) | _FLAG,
     "warm_start": _FLAG,
     "ccp_alpha": _AMOUNT,
-    "max_samples": _NONE
-    | _integer(1)
-    | Rule("a finite float above 0", lambda value: _is_float(value) and 0 < value < math.inf),
+    "max_samples": _DRAWS,
     "monotonic_cst": Rule("None (gpuforest has no monotonic constraints)", _NONE.allows),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda value: isinstance(value, str) and bool(DEVICE_NAME.fullmatch(value))
@@ -97,6 +97,9 @@ CLASSIFIER_RULES = {
     "class_weight": _NONE
     | _one_of("balanced", "balanced_subsample")
     | Rule("a dict or a list of dicts", lambda value: isinstance(value, (dict, list))),
+    "max_samples": _DRAWS
+    | _one_of("balanced")
+    | Rule("a dict of such numbers", lambda value: isinstance(value, dict) and all(map(_DRAWS.allows, value.values()))),
     "voting": _one_of("soft", "hard"),
 }
 REGRESSOR_RULES = {
@@ -129,7 +132,7 @@ def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
         check_parameter(rules, name, values[name])
     check_limit("trees", values["n_estimators"])
     if not values["bootstrap"]:
-        if values["max_samples"] is not None:
+        if values["max_samples"] not in (None, "balanced"):
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
         if values["oob_score"] or values["oob_error_goal"] is not None:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")

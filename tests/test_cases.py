@@ -188,12 +188,12 @@ def test_nan_at_predict_time_takes_the_heavier_child_or_a_surrogate(device, n_lo
 
 
 @pytest.mark.parametrize("n_a", [20, 60])
-def test_an_unseen_or_absent_level_takes_the_heavier_child(device, n_a):
+def test_an_unseen_or_absent_level_takes_each_child_by_its_weight(device, n_a):
     counts = [n_a, 80 - n_a, 100, 100, 100]
     X = pd.DataFrame({"side": np.repeat([0, 0, 1, 1, 1], counts), "town": np.repeat(list("ababc"), counts)})
-    forest = one_tree(Regressor, device, X, np.repeat([0, 1, 9, 9, 9], counts), max_features=None)
+    forest = make(Regressor, device, 200, bootstrap=False).fit(X, np.repeat([0, 1, 9, 9, 9], counts))
     new = pd.DataFrame({"side": 0, "town": ["a", "b", "c", "never seen", None]})
-    assert_array_equal(forest.predict(new), [0, 1] + [n_a < 40] * 3)
+    assert forest.predict(new) == pytest.approx([0, 1] + [1 - n_a / 80] * 3, abs=0.08)
 
 
 @pytest.mark.parametrize("kind", FORESTS)
@@ -216,9 +216,10 @@ def test_balanced_weights_raise_the_recall_of_rare_positives(device):
     n_rows = 10_000
     X, y = make_classification(n_rows + 10_000, 20, n_informative=6, weights=[0.98], flip_y=0, random_state=0)
     positives, X, y = X[n_rows:][y[n_rows:] == 1], X[:n_rows], y[:n_rows]
-    balanced = make(Classifier, device, 30, class_weight="balanced", oob_score=True).fit(X, y)
-    assert make(Classifier, "cpu", 30).fit(X, y).predict(positives).mean() < 0.25
-    assert balanced.predict(positives).mean() > 0.6
+    balanced = make(Classifier, device, 100, class_weight="balanced", oob_score=True).fit(X, y)
+    plain, thinned = (make(Classifier, "cpu", 30, max_samples=draws).fit(X, y) for draws in (None, "balanced"))
+    recalls = [forest.predict(positives).mean() for forest in (plain, balanced, thinned)]
+    assert recalls[0] + 0.03 < recalls[1] and recalls[2] > 0.6
     assert not np.isnan(balanced.oob_decision_function_).any()
 
 

@@ -8,16 +8,18 @@ from hypothesis import given, settings
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import tables
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.levels import level_ranks
+from gpuforest_kernels.rules.levels import NO_RANK
 from tests.reference.problems import Problem, prepare, problems
 
 LEVELS = ("400 levels", "normal", "3 levels", "31 levels", "30 levels")
 
 
 def ranks_of(ready, numbers):
-    ranks = level_ranks(ready.coded, ready.targets, ready.sampling, ready.growth, numbers)
+    bags = cpu.bags(ready.sampling, ready.growth.seed, numbers)
+    ranks = level_ranks(ready.coded, ready.targets, bags, ready.growth, numbers)
     return ranks.reshape(len(numbers), ready.coded.n_ranks).astype(int)
 
 
@@ -41,13 +43,16 @@ def gain_over_codes(forest, X, y):
 
 @settings(max_examples=40)
 @given(problems(columns=LEVELS))
-def test_ranks_permute_the_levels_and_leave_missing_last(problem):
+def test_ranks_permute_the_levels_in_the_bag_and_leave_missing_last(problem):
     ready = prepare(problem, cpu)
-    for table in ranks_of(ready, range(2)):
+    for table, bag in zip(ranks_of(ready, range(2)), cpu.bags(ready.sampling, problem.seed, range(2)), strict=True):
         for feature in np.flatnonzero(problem.categorical):
             n_levels, n_codes = problem.n_levels[feature], ready.coded.n_codes[feature]
             ranks = table[ready.coded.level_start[feature] :][:n_codes]
-            assert [*sorted(ranks[:n_levels]), *ranks[n_levels:]] == list(range(n_codes))
+            drawn = np.isin(np.arange(n_levels), problem.X[bag > 0, feature])
+            assert sorted(ranks[:n_levels][drawn]) == list(range(drawn.sum()))
+            assert (ranks[:n_levels][~drawn] == NO_RANK).all()
+            assert ranks[n_levels:].tolist() == list(range(n_levels, n_codes))
 
 
 def test_a_tree_has_its_own_order_in_any_batch():
@@ -94,12 +99,70 @@ def test_every_level_can_be_told_from_every_other():
 
 
 @pytest.mark.parametrize("n_levels", [5, 50])
-def test_unseen_and_missing_levels_follow_the_heavier_child(n_levels, device):
+def test_unseen_and_missing_levels_get_the_mean_of_the_known_ones(n_levels, device):
     X = np.arange(4.0 * n_levels)[:, None] % n_levels
-    for rare in (0, 1):
-        y = np.where(X[:, 0] == 2, rare, 1 - rare)
-        forest = RandomForestClassifier(2, bootstrap=False, categorical_features=[0], random_state=0, device=device)
-        assert forest.fit(X, y).predict([[2], [999], [np.nan]]).tolist() == [rare, 1 - rare, 1 - rare]
+    forest = RandomForestRegressor(200, bootstrap=False, categorical_features=[0], random_state=0, device=device)
+    predicted = forest.fit(X, X[:, 0] % 5 == 2).predict([[2], [3], [999], [np.nan]])
+    np.testing.assert_allclose(predicted, [1, 0, 0.2, 0.2], atol=0.07)
+    assert predicted[:2].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("heavier", [0, 1])
+def test_a_level_that_a_node_never_saw_takes_neither_side_always(heavier):
+    """Level 2 occurs only where the second column is 1, and so has by far the highest mean."""
+    rows = np.repeat([[heavier, 0], [1 - heavier, 0], [2, 1], [0, 1], [1, 1]], [300, 100, 100, 100, 100], axis=0)
+    forest = RandomForestRegressor(200, categorical_features=[0], random_state=0)
+    forest.fit(rows, (rows[:, 0] == 1) + 100 * rows[:, 1])
+    assert forest.predict([[2, 0]])[0] == pytest.approx(0.75 if heavier else 0.25, abs=0.1)
+
+
+def shops(seed, n_shops, n_rows):
+    """A shop's size sets its sales, and the second column measures that size roughly. Each seed has other shops."""
+    random = np.random.default_rng(seed)
+    size, shop = np.exp(np.linspace(-1.5, 1.5, n_shops)), random.integers(n_shops, size=n_rows)
+    X = np.column_stack(
+        [1000 * seed + random.permutation(n_shops)[shop], size[shop] * random.lognormal(0, 0.2, n_rows)]
+    )
+    return X, random.poisson(3 * size[shop])
+
+
+@pytest.mark.parametrize("n_shops", [8, 40, 500])
+@pytest.mark.parametrize(
+    "kind", [RandomForestRegressor, ExtraTreesRegressor, RandomForestClassifier, ExtraTreesClassifier]
+)
+def test_new_levels_cost_little_beside_dropping_the_column(kind, n_shops):
+    (X, y), (new, truth) = shops(0, n_shops, 4000), shops(1, 300, 3000)
+    if "Classifier" in kind.__name__:
+        y, truth = np.digitize(y, [2, 6]), np.digitize(truth, [2, 6])
+    without = kind(40, max_features=None, random_state=0).fit(X[:, 1:], y).score(new[:, 1:], truth)
+    forest = kind(40, max_features=None, random_state=0, categorical_features=[0])
+    assert forest.fit(X, y).score(new, truth) > without - 0.05
+
+
+def test_levels_of_one_row_cost_nothing():
+    random = np.random.default_rng(0)
+    maker = random.integers(0, 4000, 4000)
+    quality = 0.84 * random.normal(size=4000)[maker] + 0.55 * random.normal(size=4000)
+    X, y = np.column_stack([maker, quality[:, None] + random.normal(size=(4000, 4))]), quality
+    without = RandomForestRegressor(60, random_state=0).fit(X[:3000, 1:], y[:3000]).score(X[3000:, 1:], y[3000:])
+    forest = RandomForestRegressor(60, random_state=0, categorical_features=[0]).fit(X[:3000], y[:3000])
+    assert forest.score(X[3000:], y[3000:]) > without - 0.01
+
+
+@pytest.mark.parametrize(("n_levels", "max_depth", "least"), [(8, None, 0.99), (200, None, 0.98), (50, 4, 0.9)])
+def test_strong_effects_of_known_levels_are_not_shrunk(n_levels, max_depth, least):
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.integers(n_levels, size=8000), random.normal(size=8000)])
+    y = random.normal(size=n_levels)[X[:, 0].astype(int)] + X[:, 1]
+    forest = RandomForestRegressor(30, max_depth=max_depth, random_state=0, categorical_features=[0])
+    assert forest.fit(X[:6000], y[:6000]).score(X[6000:], y[6000:]) > least
+
+
+def test_a_set_of_levels_that_gains_enough_is_not_lost_to_the_discount():
+    X = np.column_stack([np.arange(3200) % 32, np.arange(3200) // 1600])
+    y = X[:, 0] % 2 + 0.6 * X[:, 1]  # The levels gain 0.25, and the second column 0.09.
+    forest = RandomForestRegressor(1, bootstrap=False, min_impurity_decrease=0.2, categorical_features=[0])
+    assert forest.fit(X, y)[0].tree_.feature.tolist() == [0, -2, -2]
 
 
 @pytest.mark.parametrize(("n_outputs", "least"), [(1, 0.2), (3, 0.05)])
@@ -151,7 +214,8 @@ def check_same_ranks(problem):
     back_end = importlib.import_module("gpuforest_kernels.cuda")
     on_gpu = importlib.import_module("gpuforest_kernels.cuda.levels").level_ranks
     ready, numbers = prepare(problem, back_end), range(3, 6)
-    ranks = on_gpu(ready.coded, back_end.xp.asarray(ready.targets.ravel()), ready.sampling, ready.growth, numbers)
+    bags = back_end.bags(ready.sampling, ready.growth.seed, numbers)
+    ranks = on_gpu(ready.coded, back_end.xp.asarray(ready.targets.ravel()), bags, ready.growth, numbers)
     np.testing.assert_array_equal(back_end.to_host(ranks), ranks_of(prepare(problem, cpu), numbers).ravel())
 
 

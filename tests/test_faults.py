@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest_kernels import model
+from gpuforest_kernels import paths
 from gpuforest_kernels.cpu.runtime import kernel
 from gpuforest_kernels.model import ModelBuilder
 from tests.problems import make, table
@@ -143,7 +143,7 @@ def test_decision_path_keeps_to_one_model_if_the_forest_is_refitted_meanwhile():
 
 def test_racing_processes_do_not_swap_compiled_code(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    original = model._midways.py_func
+    original = paths._find_splits.py_func
     files = kernel(FunctionType(original.__code__, original.__globals__))._cache._cache_file
     with monkeypatch.context() as patch:
         # Each process has read the index before the other wrote it.

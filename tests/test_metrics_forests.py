@@ -147,11 +147,17 @@ def test_kept_files_give_their_report_or_say_why_not(name, tmp_path):
 
 
 def test_a_warm_start_gives_an_older_forest_its_report():
-    forest, (frame, signal) = load(KEPT / "classifier-1.forest"), mixed_table(150)
-    score = forest.oob_score_
+    weights = np.linspace(1, 2, len(X))
+    forest = RandomForestRegressor(30, oob_score=True, max_depth=2, random_state=0).fit(X, Y, weights)
+    state, score = forest.__getstate__() | {"format": 1}, forest.oob_score_
+    for name in ("_oob_rows", "_oob_summary", "_round_extras"):
+        del state["attributes"][name]
+    state["attributes"]["_round_weights"] = [weights]
+    forest = RandomForestRegressor()
+    forest.__setstate__(state)
     with pytest.warns(UserWarning, match="does not fit new trees"):
-        forest.set_params(warm_start=True).fit(frame, KINDS["entropy"][1](signal))
-    assert forest.oob_report_.accuracy == score
+        forest.set_params(warm_start=True).fit(X, Y, weights)
+    assert forest.oob_score_ == score and hasattr(forest, "oob_report_")
 
 
 @pytest.mark.parametrize("forest", [RandomForestRegressor(3, oob_score=True, max_depth=2), Annotated("mine", True)])

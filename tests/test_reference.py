@@ -1,5 +1,7 @@
 """The CPU forest equals the reference forest, node for node."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,13 +9,15 @@ from hypothesis import given, settings
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.levels import level_ranks
 from tests.reference.forest import Leaf, Tree
+from tests.reference.parity import SHARED_CODES
 from tests.reference.problems import Problem, fit, problems
 
 
 def reference_trees(problem, fitted):
     coded = fitted.coded
     for number in range(problem.n_trees):
-        table = level_ranks(coded, fitted.targets, fitted.sampling, fitted.growth, range(number, number + 1))
+        bag = cpu.bags(fitted.sampling, problem.seed, range(number, number + 1))
+        table = level_ranks(coded, fitted.targets, bag, fitted.growth, range(number, number + 1))
         ranks = {f: table[coded.level_start[f] :].astype(int) for f in np.flatnonzero(problem.categorical)}
         yield Tree(problem, number, ranks)
 
@@ -116,7 +120,8 @@ def test_nodes_that_take_several_tiles_and_histogram_copies(problem):
 @pytest.mark.parametrize("random_cuts", [False, True])
 def test_a_column_with_more_values_than_codes(random_cuts):
     check(Problem(150_000, ("normal",), missing_share=0.02, drawn_share=0.02, n_trees=1, random_cuts=random_cuts))
+    check(replace(SHARED_CODES, random_cuts=random_cuts))
 
 
 def test_the_search_among_mostly_constant_features_is_bounded():
-    check(Problem(30, ("normal",) * 3 + ("constant",) * 2000, max_features=3))
+    check(Problem(30, ("normal",) * 3 + ("sparse",) * 2000, max_features=3))

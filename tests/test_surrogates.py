@@ -53,12 +53,12 @@ def grow(table, max_surrogates, numbers=range(3), sampling=None, device="cpu", n
         **dict(random_cuts=False, max_features=max_features, max_depth=None, min_samples_split=2, min_samples_leaf=1),
         **dict(min_weight_fraction_leaf=0.0, min_impurity_decrease=0.0, regression_accuracy=0.0),
     )
-    coded = cpu.encode(X, X.dtype, n_levels > 0, 1)
+    coded = cpu.encode(X, X.dtype, n_levels, 1)
     builder = ModelBuilder(n_levels, np.array([2]))
     for grown in cpu.grow(coded, y[None], sampling, growth, numbers, 1):
-        builder.add(grown, coded, cpu.to_host)
+        builder.add(grown)
     back_end = importlib.import_module(f"gpuforest_kernels.{device}")
-    coded = back_end.encode(X, X.dtype, n_levels > 0, 1)
+    coded = back_end.encode(X, X.dtype, n_levels, 1)
     return back_end.add_surrogates(builder.build(), coded, sampling, SEED, numbers, max_surrogates, n_threads)
 
 

@@ -46,12 +46,12 @@ def test_equal_class_weights_change_nothing(kind):
     assert same_trees(weighted, make(kind, max_depth=5).fit(X, y))
 
 
-def test_class_weights_thin_trees_that_have_no_bootstrap(device, tmp_path):
+def test_balanced_samples_thin_trees_that_have_no_bootstrap(device, tmp_path):
     random = np.random.default_rng(0)
     X = random.normal(size=(6000, 3))
     y = X[:, 0] + random.normal(size=6000) > 2.9
     plain, balanced = (
-        ExtraTreesClassifier(20, class_weight=weight, device=device, random_state=0).fit(X[:3000], y[:3000])
+        ExtraTreesClassifier(20, max_samples=weight, device=device, random_state=0).fit(X[:3000], y[:3000])
         for weight in (None, "balanced")
     )
     positives = X[3000:][y[3000:]]
@@ -61,28 +61,101 @@ def test_class_weights_thin_trees_that_have_no_bootstrap(device, tmp_path):
     for tree, rows in zip(balanced, load(tmp_path / "forest").estimators_samples_, strict=True):
         assert tree.tree_.n_node_samples[0] == len(rows) == len(set(rows))
         assert y[rows].sum() == y[:3000].sum() and len(rows) < 300
-    on_cpu = ExtraTreesClassifier(20, class_weight="balanced", device="cpu", random_state=0).fit(X[:3000], y[:3000])
+    on_cpu = ExtraTreesClassifier(20, max_samples="balanced", device="cpu", random_state=0).fit(X[:3000], y[:3000])
     assert same_trees(balanced, on_cpu)
 
 
 @pytest.mark.parametrize(
-    ("counts", "class_weight", "expected"),
+    ("counts", "max_samples", "expected"),
     [
         ([1960, 100], "balanced", [100, 100]),
-        ([1960, 100], "balanced_subsample", [100, 100]),
-        ([1000, 1000], {0: 1, 1: 4}, [250, 1000]),
-        ([1000, 1000], {1: 0.5}, [1000, 500]),
         ([400, 400, 2], "balanced", [32, 32, 4]),
         ([9990, 10], "balanced", [100, 20]),
         ([10, 10], "balanced", [10, 10]),
+        ([1000, 1000], {0: 7, 1: 3000}, [7, 3000]),
+        ([1000, 500, 30], {1: 0.5}, [1000, 250, 30]),
     ],
 )
-def test_class_weights_thin_the_lighter_classes(counts, class_weight, expected):
-    assert_allclose(draws_by_class(counts, class_weight=class_weight), expected, rtol=0.08)
+def test_every_tree_takes_exactly_its_draws_from_each_class(counts, max_samples, expected, device, tmp_path):
+    y = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+    forest = make(RandomForestClassifier, device, 3, max_samples=max_samples).fit(np.zeros((len(y), 1)), y)
+    forest.save(tmp_path / "forest")
+    for tree, rows in zip(forest, load(tmp_path / "forest").estimators_samples_, strict=True):
+        assert np.bincount(y[rows]).tolist() == expected
+        assert_allclose(tree.tree_.value[0, 0] * tree.tree_.weighted_n_node_samples[0], expected)
 
 
-def test_max_samples_scales_the_thinned_draws():
-    assert_allclose(draws_by_class([2000, 200], class_weight="balanced", max_samples=0.5), [100, 100], rtol=0.05)
+def test_weights_bias_the_draws_within_a_class():
+    y, weights = np.arange(400) % 2, np.where(np.arange(400) < 200, 3.0, 1.0)
+    forest = make(RandomForestClassifier, n_estimators=30, max_samples={0: 50, 1: 100}).fit(y[:, None], y, weights)
+    assert np.mean(np.concatenate(forest.estimators_samples_) < 200) == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("counts", "class_weight", "draws", "shares"),
+    [
+        ([1000, 1000], {0: 1, 1: 4}, [400, 1600], [0.2, 0.8]),
+        ([1900, 100], "balanced", [800, 200], [0.5, 0.5]),
+        ([1000, 1000, 1], "balanced", [533, 533, 2], None),
+        ([1900, 100], "balanced_subsample", [1900, 100], [0.5, 0.5]),
+    ],
+)
+def test_class_weights_keep_the_draws_of_the_other_classes(counts, class_weight, draws, shares):
+    assert_allclose(draws_by_class(counts, class_weight=class_weight), draws, rtol=0.1)
+    if shares:
+        y = np.repeat([0, 1], counts)
+        forest = make(RandomForestClassifier, n_estimators=50, class_weight=class_weight).fit(np.zeros((2000, 1)), y)
+        assert_allclose(forest.predict_proba([[0]])[0], shares, atol=0.02)
+        assert forest[0].tree_.weighted_n_node_samples[0] == pytest.approx(2000, rel=0.04)
+
+
+def test_balanced_subsample_balances_each_tree(device):
+    X, y = table(n_rows=300)[0], np.repeat([0, 1, 2], [260, 30, 10])
+    forest = make(RandomForestClassifier, device, 5, class_weight="balanced_subsample").fit(X, y)
+    assert_allclose([tree.tree_.value[0, 0] for tree in forest], 1 / 3, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"class_weight": "balanced"},
+        {"class_weight": "balanced_subsample"},
+        {"max_samples": "balanced"},
+        {"max_samples": {0: 30}, "class_weight": {1: 3}},
+    ],
+)
+def test_heavy_rows_are_voted_on_alike_on_both_devices_and_after_loading(settings, cuda, tmp_path):
+    (X, y), weights = table(n_rows=200), np.where(np.arange(200) < 10, 200.0, 1.0)
+    on_cpu, on_gpu = (
+        make(RandomForestClassifier, device, 100, max_depth=2, oob_score=True, **settings).fit(X, y, weights)
+        for device in ("cpu", "cuda")
+    )
+    assert same_trees(on_cpu, on_gpu) and not np.isnan(on_cpu.oob_decision_function_).any()
+    assert_array_equal(on_cpu.oob_decision_function_, on_gpu.oob_decision_function_)
+    on_cpu.save(tmp_path / "forest")
+    assert_array_equal(load(tmp_path / "forest").oob_importance(X, y).mean, on_cpu.oob_importance(X, y).mean)
+
+
+def test_heavy_rows_count_in_full():
+    y, weights = np.arange(2000) < 100, np.where(np.arange(2000) < 100, 57.0, 1.0)
+    forest = make(RandomForestRegressor, n_estimators=50).fit(np.zeros((2000, 1)), y, weights)
+    assert forest.predict([[0]])[0] == pytest.approx(0.75, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "y", "message"),
+    [
+        ({"max_samples": {"a": 2}}, [0, 0, 1, 1], "which y lacks"),
+        ({"max_samples": {0: 0}}, [0, 0, 1, 1], "max_samples"),
+        ({"max_samples": {0: 2**40}}, [0, 0, 1, 1], "limit"),
+        ({"max_samples": {0: 2}, "bootstrap": False}, [0, 0, 1, 1], "bootstrap=True"),
+        ({"max_samples": {0: 2}}, np.eye(4, 2), "one output"),
+    ],
+)
+def test_bad_draws_by_class_are_refused(settings, y, message):
+    with pytest.raises(ValueError, match=message):
+        RandomForestClassifier(**settings).fit(np.eye(4), y)
 
 
 def test_balanced_counts_sample_weights():
@@ -109,19 +182,16 @@ def test_a_class_of_two_rows_does_not_starve_the_trees():
     assert not np.isnan(forest.oob_decision_function_).any()
 
 
-def test_class_weights_without_a_bootstrap_are_the_mean_row_weights(device):
+def test_class_weights_without_a_bootstrap_are_row_weights(device):
     X, y = table()
-    forest = make(RandomForestClassifier, device, 200, bootstrap=False, max_depth=1, class_weight={0: 5}).fit(X, y)
-    at_roots = [tree.tree_.value[0, 0] * tree.tree_.weighted_n_node_samples[0] for tree in forest]
-    assert_allclose(np.mean(at_roots, axis=0), np.bincount(y) * [5, 1, 1], rtol=0.06)
+    by_class = make(RandomForestClassifier, device, bootstrap=False, class_weight={0: 5}).fit(X, y)
+    assert same_trees(by_class, make(RandomForestClassifier, bootstrap=False).fit(X, y, np.where(y == 0, 5, 1)))
 
 
 def test_class_weights_multiply_through_outputs():
     Y = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], 400, axis=0)
     forest = make(RandomForestClassifier, n_estimators=100, class_weight=[{1: 2}, {1: 4}]).fit(np.zeros((1600, 1)), Y)
-    assert_allclose(
-        np.bincount(np.concatenate(forest.estimators_samples_) // 400) / 100, [50, 200, 100, 400], rtol=0.05
-    )
+    assert_allclose([shares[0, 1] for shares in forest.predict_proba([[0]])], [2 / 3, 4 / 5], atol=0.01)
 
 
 def test_a_class_of_zero_weight_keeps_its_column():

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.absent_levels import with_every_level
 from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, has_stored_form
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import select
@@ -67,8 +66,7 @@ def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
     with stage("encode"):
         if job.place.gpu is None and grows_on_entries(job.values, recipe):
             return encode_sparse(job.values.stored("csc"), job.dtype, job.n_threads)
-        coded = job.place.back_end.encode(job.values, job.dtype, recipe.n_levels > 0, job.n_threads)
-        return with_every_level(coded, recipe.n_levels, job.place.back_end)
+        return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels, job.n_threads)
 
 
 def grow_model(job: Job, recipe: Recipe, coded: Coded | SparseCoded, numbers: range, advance: Advance) -> Model:
@@ -89,7 +87,7 @@ def grow_model(job: Job, recipe: Recipe, coded: Coded | SparseCoded, numbers: ra
                     grown = prune(
                         grown, job.growth, recipe.max_leaf_nodes, recipe.ccp_alpha, job.target_exponent, recipe.n_levels
                     )
-                builder.add(grown, coded.bins if isinstance(coded, SparseCoded) else coded, back_end.to_host)
+                builder.add(grown)
             advance(len(grown.n_nodes))
     with stage("assemble"):
         model = builder.build()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels import cpu, plan
+from gpuforest_kernels import cpu
 from gpuforest_kernels.tables import Model, Sampling
 
 from .._inputs.warm_start import refuse_warm_start
@@ -15,32 +15,28 @@ from .weights import Bagging
 
 # A round is a run of trees that drew from the same rows in the same way. `_rounds` has these columns, and
 # `_round_weights` has for each round the weight of every row, or an empty array if no weights were given.
-# `_round_chances` likewise has each row's chance to be in a tree that class weights thin without a bootstrap.
+# `_round_chances` likewise has each row's chance to be in a tree that is thinned without a bootstrap, and
+# `_round_extras` has those of the fields EXTRAS that the round's `Bagging` set.
 FIRST_TREE, N_ROWS, N_DRAWS, TARGET_CHECKSUM = range(4)
-ROUND_ATTRIBUTES = ("_rounds", "_round_weights", "_round_chances")
+ROUND_ATTRIBUTES = ("_rounds", "_round_weights", "_round_chances", "_round_extras")
+EXTRAS = ("multipliers", "classes", "class_draws")
 
 
 def record_round(earlier: dict[str, Any] | None, targets: Targets, bagging: Bagging) -> dict[str, Any]:
     """The attributes in ROUND_ATTRIBUTES once the trees of this fit are added to `earlier`'s."""
     weights, chances = _for_all_rows(bagging.weights, bagging.keep), _for_all_rows(bagging.chances, bagging.keep)
     entry = np.array([[0, targets.values.shape[1], bagging.n_draws, target_checksum(targets.values)]], np.int64)
+    extras = {name: array for name in EXTRAS if (array := getattr(bagging, name)) is not None}
+    new = dict(zip(ROUND_ATTRIBUTES, (entry, [weights], [chances], [extras]), strict=True))
     if earlier is None:
-        return {"_rounds": entry, "_round_weights": [weights], "_round_chances": [chances]}
-    rounds, all_weights, all_chances = (earlier[name] for name in ROUND_ATTRIBUTES)
-    if all(
-        map(
-            np.array_equal,
-            (rounds[-1, N_ROWS:], all_weights[-1], all_chances[-1]),
-            (entry[0, N_ROWS:], weights, chances),
-        )
-    ):
+        return new
+    rounds, all_weights, all_chances, all_extras = (earlier[name] for name in ROUND_ATTRIBUTES)
+    last: tuple[Any, ...] = rounds[-1, N_ROWS:], all_weights[-1], all_chances[-1], *map(all_extras[-1].get, EXTRAS)
+    this: tuple[Any, ...] = entry[0, N_ROWS:], weights, chances, *map(extras.get, EXTRAS)
+    if all(map(np.array_equal, last, this)):
         return {name: earlier[name] for name in ROUND_ATTRIBUTES}
     entry[0, FIRST_TREE] = earlier["_model"].trees.n_trees
-    return {
-        "_rounds": np.concatenate([rounds, entry]),
-        "_round_weights": [*all_weights, weights],
-        "_round_chances": [*all_chances, chances],
-    }
+    return {name: earlier[name] + new[name] for name in ROUND_ATTRIBUTES[1:]} | {"_rounds": np.vstack([rounds, entry])}
 
 
 def target_checksum(values: np.ndarray) -> int:
@@ -62,26 +58,30 @@ def _round_of(state: dict[str, Any], tree: int) -> int:
 def weight_unit(state: dict[str, Any], tree: int) -> float:
     """The user's weight that one unit of a tree's integer weights stands for."""
     index = _round_of(state, tree)
-    weights = state["_round_weights"][index]
-    if state["_rounds"][index, N_DRAWS] or not len(weights):
-        return 1.0
-    return plan.plan_sampling(int(np.count_nonzero(weights)), 0, weights[weights > 0])[1]
+    bagging, n_rows = _round_bagging(state, index)
+    return 1.0 if bagging.n_draws and bagging.multipliers is None else bagging.sampling(n_rows)[1]
+
+
+def _round_bagging(state: dict[str, Any], index: int) -> tuple[Bagging, int]:
+    """Also gives the number of kept rows."""
+    n_rows, n_draws = state["_rounds"][index, [N_ROWS, N_DRAWS]].tolist()
+    weights, chances = state["_round_weights"][index], state["_round_chances"][index]
+    keep = None if weights.all() else weights > 0
+    kept = (None if not len(each) else each if keep is None else each[keep] for each in (weights, chances))
+    return Bagging(keep, n_draws, *kept, **state["_round_extras"][index]), n_rows if keep is None else int(keep.sum())
 
 
 def round_sampling(state: dict[str, Any], index: int) -> tuple[Sampling, np.ndarray | None]:
     """How a round's trees drew from the rows of non-zero weight, and which rows those are unless they are all."""
-    n_rows, n_draws = state["_rounds"][index, [N_ROWS, N_DRAWS]].tolist()
-    weights, chances = state["_round_weights"][index], state["_round_chances"][index]
-    keep = weights > 0 if len(weights) else np.ones(n_rows, bool)
-    kept = (each[keep] if len(each) else None for each in (weights, chances))
-    return plan.plan_sampling(int(keep.sum()), n_draws, *kept)[0], None if keep.all() else keep
+    bagging, n_rows = _round_bagging(state, index)
+    return bagging.sampling(n_rows)[0], bagging.keep
 
 
 def drawn_rows(state: dict[str, Any], tree: int) -> np.ndarray:
     """The rows in a tree's bag, ascending, each as often as it was drawn."""
     sampling, keep = round_sampling(state, _round_of(state, tree))
     rows = (np.arange(sampling.n_rows) if keep is None else np.flatnonzero(keep)).astype(np.int32)
-    bag = cpu.bags(sampling, state["_seed"], range(tree, tree + 1))[0]
+    bag = cpu.bags(sampling._replace(total_weight=0), state["_seed"], range(tree, tree + 1))[0]
     return rows.repeat(bag if sampling.n_draws else bag > 0)
 
 

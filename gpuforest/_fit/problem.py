@@ -29,13 +29,13 @@ def pose_problem(
     most_draws: int | None = None,
 ) -> Problem:
     """`earlier` has the attributes of a warm start. With `most_draws`, every tree draws its rows, and no more."""
-    bootstrap = settings["bootstrap"] or most_draws is not None
-    bagging = plan_bagging(targets, sample_weight, settings.get("class_weight"), bootstrap, settings["max_samples"])
+    asked = targets, sample_weight, settings.get("class_weight"), settings["bootstrap"], settings["max_samples"]
+    bagging = plan_bagging(*asked)
     kept = targets.values if bagging.keep is None else np.ascontiguousarray(targets.values[:, bagging.keep])
     counted_rows = kept.shape[1]
-    if most_draws is not None and most_draws < bagging.n_draws:
-        counted_rows = max(counted_rows * most_draws // bagging.n_draws, 1)
-        bagging = bagging._replace(n_draws=most_draws)
+    if most_draws is not None:
+        n_asked, bagging = bagging.n_draws or counted_rows, plan_bagging(*asked, most_draws)
+        counted_rows = min(max(counted_rows * bagging.n_draws // n_asked, 1), counted_rows)
     if earlier is not None:
         check_same_targets(earlier, targets)
     attributes = {"_target_exponent": 0, **record_round(earlier, targets, bagging)}
@@ -44,7 +44,7 @@ def pose_problem(
     else:
         kept = _scale_targets(kept, earlier, attributes)
     classes_per_output = np.array([*map(len, targets.classes)] or [0] * len(kept))
-    sampling, _ = plan.plan_sampling(kept.shape[1], bagging.n_draws, bagging.weights, bagging.chances)
+    sampling, _ = bagging.sampling(kept.shape[1])
     return Problem(bagging.keep, kept, classes_per_output, sampling, attributes, counted_rows)
 
 

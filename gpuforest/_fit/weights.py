@@ -5,50 +5,142 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels import plan
+from gpuforest_kernels.tables import MAX_WEIGHT, Sampling
+
 from .._inputs import to_host
-from .._parameters import count_draws
+from .._parameters import check_limit, count_draws
 from .._targets import Targets
 
-# A class with fewer draws than this, or than the root of all draws, thins the others only as if it had that many.
+# With max_samples="balanced", a class of fewer rows than this, or than the root of all rows, counts as that large.
 FEWEST_CLASS_DRAWS = 32
-# Class weights raise no class above this multiple of its natural draws, which leaves e**-2 of its rows out of bag.
+# No row is drawn at more than this multiple of the usual rate, so e**-2 of the trees leave even the heaviest out.
 HIGHEST_RATE = 2.0
+# Rows that are capped are missing from some trees, and the others are thinned by up to this share to make up for it.
+MOST_THINNING = 0.2
+TINY = np.finfo(float).tiny
 
 
 class Bagging(NamedTuple):
+    """How trees weigh the rows. Arrays by row have an entry for each kept one."""
+
     keep: np.ndarray | None  # which rows weigh more than zero, or None if all do
-    weights: np.ndarray | None  # of the kept rows, or None if no weights were given
     n_draws: int  # 0 without a bootstrap
-    chances: np.ndarray | None = None  # without a bootstrap, each kept row's chance to be in a tree, unless all are 1
+    weights: np.ndarray | None = None  # rates of being drawn, or without a bootstrap the rows' weights
+    chances: np.ndarray | None = None  # without a bootstrap, each row's chance to be in a tree, unless all are 1
+    multipliers: np.ndarray | None = None  # what a draw of each row counts for. `weights` then add up to the draws
+    # Each row's class, numbered from 0. With `class_draws` they are the strata, and otherwise each tree balances them.
+    classes: np.ndarray | None = None
+    class_draws: np.ndarray | None = None
+
+    def sampling(self, n_rows: int) -> tuple[Sampling, float]:
+        """For so many kept rows. Also gives the user's weight that one unit of a tree's integer weights stands for."""
+        sampling, unit = plan.plan_sampling(n_rows, self.n_draws, self.weights, self.chances)
+        weights, balanced = np.ones(n_rows) if self.weights is None else self.weights, self.classes
+        if self.classes is not None and self.class_draws is not None:
+            sampling, balanced = plan.by_class(sampling, weights, self.classes, self.class_draws), None
+        if self.multipliers is None:
+            return sampling, unit
+        return plan.multiplied(sampling, self.multipliers, balanced, math.fsum(weights * self.multipliers))
 
 
-def plan_bagging(targets: Targets, sample_weight: Any, class_weight: Any, bootstrap: bool, max_samples: Any) -> Bagging:
-    n_rows = targets.values.shape[1]
-    if sample_weight is None and class_weight is None:
-        return Bagging(None, None, count_draws(max_samples, n_rows) if bootstrap else 0)
+def plan_bagging(
+    targets: Targets,
+    sample_weight: Any,
+    class_weight: Any,
+    bootstrap: bool,
+    max_samples: Any,
+    most_draws: int | None = None,
+) -> Bagging:
+    """With `most_draws`, every tree draws its rows, and no more."""
+    n_rows, by_class = targets.values.shape[1], isinstance(max_samples, str | dict)
+    bootstrap, most_draws = bootstrap or most_draws is not None, most_draws or MAX_WEIGHT
+    if sample_weight is None and class_weight is None and not by_class:
+        return Bagging(None, min(count_draws(max_samples, n_rows), most_draws) if bootstrap else 0)
     weights = np.ones(n_rows) if sample_weight is None else read_sample_weight(sample_weight, n_rows)
     shares = weights / weights.max()
-    factors = None if class_weight is None else _class_factors(class_weight, targets, shares)
-    keep = shares > 0 if factors is None else shares * factors > 0
+    factors = _class_factors(class_weight, targets, shares)
+    keep = shares * factors > 0
     if not keep.any():
         raise ValueError("Every row has a weight of zero once class_weight is applied.")
-    weights, shares = weights[keep], shares[keep]
-    n_draws = count_draws(max_samples, len(weights)) if bootstrap else 0
-    chances = None
-    if factors is not None:
-        natural = shares * (n_draws / shares.sum()) if bootstrap else np.ones(len(shares))
-        rates = _class_rates(natural, factors[keep], targets.values[:, keep], n_draws or len(shares))
-        if bootstrap:
-            weights = np.maximum(natural * np.minimum(rates, HIGHEST_RATE), np.finfo(float).tiny)
-            n_draws = min(max(round(weights.sum()), 1), n_draws)
+    targets = targets._replace(values=targets.values[:, keep])
+    weights, shares, factors = weights[keep], shares[keep], factors[keep]
+    if not bootstrap:
+        bagging = _weigh_rows(targets, weights, class_weight, by_class)
+    elif by_class:
+        bagging = _draw_by_class(targets, shares, class_weight, max_samples, most_draws)
+    else:
+        n_draws = min(count_draws(max_samples, len(shares)), most_draws)
+        if class_weight == "balanced_subsample":
+            bagging = _balance_each_tree(targets, _capped(shares * (n_draws / shares.sum())), factors)
         else:
-            # A row that is kept less often weighs more when it is, so its mean weight is the one that was asked for.
-            kept_share = np.clip(rates, np.finfo(float).tiny, 1)
-            chances = None if (kept_share > 1 - 1e-9).all() else kept_share / kept_share.max()
-            with np.errstate(over="ignore"):
-                weights = weights * (factors[keep] if chances is None else factors[keep] / chances)
-            weights = _checked(weights, "sample_weight times class_weight")
-    return Bagging(None if keep.all() else keep, weights, n_draws, chances)
+            shares = shares * (factors / factors.max())
+            bagging = _capped(shares * (n_draws / shares.sum()))
+            if class_weight is None and bagging.multipliers is None:
+                bagging = bagging._replace(weights=weights)  # as earlier formats hold them, for a warm start
+    return bagging._replace(keep=None if keep.all() else keep)
+
+
+def _capped(draws: np.ndarray, usual: Any = None) -> Bagging:
+    """A bootstrap that gives each row these mean draws, or if they are too many fewer that count for more."""
+    draws = np.maximum(draws, TINY)
+    cap = HIGHEST_RATE * np.maximum(draws.mean() if usual is None else usual, 1)
+    excess = np.maximum(draws - cap, 0).sum() / draws.sum()
+    rates = np.minimum(draws * (1 - min(excess, MOST_THINNING)), cap)
+    multipliers = None if (rates == draws).all() else draws / rates
+    return Bagging(None, max(round(rates.sum()), 1), rates, multipliers=multipliers)
+
+
+def _multiplied(bagging: Bagging, factors: Any) -> Bagging:
+    return bagging._replace(multipliers=factors if bagging.multipliers is None else factors * bagging.multipliers)
+
+
+def _balance_each_tree(targets: Targets, bagging: Bagging, factors: np.ndarray) -> Bagging:
+    """No scaling of classes can balance several outputs at once, so those take the factors of the whole table."""
+    if len(targets.classes) > 1:
+        return _multiplied(bagging, factors)
+    return _multiplied(bagging, np.ones(len(factors)))._replace(classes=_strata(targets))
+
+
+def _strata(targets: Targets) -> np.ndarray:
+    """int32: a number from 0 for each class that has rows, or for each combination of several outputs' classes."""
+    if len(targets.values) > 1:
+        return np.unique(targets.values, axis=1, return_inverse=True)[1].reshape(-1).astype(np.int32)
+    return np.cumsum(np.bincount(targets.values[0]) > 0, dtype=np.int32)[targets.values[0]] - np.int32(1)
+
+
+def _weigh_rows(targets: Targets, weights: np.ndarray, class_weight: Any, thinned: bool) -> Bagging:
+    chances = np.ones(len(weights))
+    if thinned:
+        chances = np.clip(_balancing_rates(targets, chances, weights / weights.max()), TINY, 1)
+        chances /= chances.max()
+    with np.errstate(over="ignore"):
+        weights = weights * _class_factors(class_weight, targets, weights / weights.max() * chances)
+    weights = _checked(weights, "sample_weight times class_weight")
+    return Bagging(None, 0, weights, None if (chances > 1 - 1e-9).all() else chances)
+
+
+def _draw_by_class(targets: Targets, shares: np.ndarray, class_weight: Any, asked: Any, most_draws: int) -> Bagging:
+    strata, natural = _strata(targets), shares * (len(shares) / shares.sum())
+    sizes = np.bincount(strata)
+    if isinstance(asked, str):
+        draws = natural * np.minimum(_balancing_rates(targets, natural, shares), HIGHEST_RATE)
+    elif len(targets.classes) > 1:
+        raise ValueError('max_samples can be a dict only if y has one output. "balanced" takes several.')
+    else:
+        _check_keys("max_samples", asked, targets.classes[0].tolist())
+        labels = targets.classes[0][np.unique(targets.values[0])].tolist()
+        wanted = np.array([count_draws(asked.get(label), size) for label, size in zip(labels, sizes, strict=True)])
+        check_limit("draws a tree", int(wanted.sum()))
+        draws = shares * (wanted / np.bincount(strata, shares))[strata]
+    draws *= min(most_draws / draws.sum(), 1)
+    bagging = _capped(draws, (np.bincount(strata, draws) / sizes)[strata])
+    if class_weight is not None:
+        bagging = _multiplied(bagging, _class_factors(class_weight, targets, draws))
+    if len(targets.classes) > 1:
+        return bagging  # Many combinations of classes are due less than one draw.
+    class_draws = np.maximum(np.rint(np.bincount(strata, bagging.weights)), 1).astype(np.int64)
+    return bagging._replace(n_draws=int(class_draws.sum()), classes=strata, class_draws=class_draws)
 
 
 def _checked(weights: Any, name: str) -> np.ndarray:
@@ -78,6 +170,8 @@ def read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 def _class_factors(class_weight: Any, targets: Targets, shares: np.ndarray) -> np.ndarray:
     """Each row's class weight, multiplied through the outputs."""
+    if class_weight is None:
+        return np.ones(len(shares))
     if isinstance(class_weight, str):
         totals = [np.bincount(column, shares) for column in targets.values]
         by_output = [
@@ -92,24 +186,21 @@ def _class_factors(class_weight: Any, targets: Targets, shares: np.ndarray) -> n
     return _checked(by_class[targets.values].prod(axis=0), "class_weight")
 
 
-def _look_up(table: dict, classes: np.ndarray) -> np.ndarray:
-    labels = classes.tolist()
+def _check_keys(name: str, table: dict, labels: list[Any]) -> None:
     # A fold of cross-validation may lack a class, so a spare key is a mistake only if some class also has no key.
-    if (spare := table.keys() - labels) and (unweighted := [label for label in labels if label not in table]):
-        raise ValueError(f"class_weight names {list(spare)}, which y lacks, but not the classes {unweighted[:10]}.")
-    return _checked([table.get(label, 1.0) for label in labels], "class_weight")
+    if (spare := table.keys() - labels) and (unnamed := [label for label in labels if label not in table]):
+        raise ValueError(f"{name} names {list(spare)}, which y lacks, but not the classes {unnamed[:10]}.")
 
 
-def _class_rates(natural: np.ndarray, factors: np.ndarray, classes: np.ndarray, n_draws: int) -> np.ndarray:
-    """How often a tree should take each row, as a multiple of its `natural` draws.
+def _look_up(table: dict, classes: np.ndarray) -> np.ndarray:
+    _check_keys("class_weight", table, classes.tolist())
+    return _checked([table.get(label, 1.0) for label in classes.tolist()], "class_weight")
 
-    A full tree gives a row a leaf of its own however often it was drawn, so drawing a heavy class more does little.
-    What moves predictions is to draw the heaviest class at its natural rate and the others less.
-    """
-    group = classes[0] if len(classes) == 1 else np.unique(classes, axis=1, return_inverse=True)[1].reshape(-1)
-    enough = max(FEWEST_CLASS_DRAWS, math.sqrt(n_draws))
-    fullness = np.minimum(np.bincount(group, natural) / enough, 1)[group]
+
+def _balancing_rates(targets: Targets, natural: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """How often a tree takes each row, as a multiple of its `natural` draws, if all classes match the smallest."""
+    factors, strata, n_rows = _class_factors("balanced", targets, shares), _strata(targets), len(shares)
+    fullness = np.minimum(np.bincount(strata, natural) / max(FEWEST_CLASS_DRAWS, math.sqrt(n_rows)), 1)[strata]
     factors = factors / factors.max()
     # The second term keeps the bag from growing when all classes are small.
-    unit = max((factors * fullness).max(), (factors * natural).sum() / n_draws)
-    return factors / unit
+    return factors / max((factors * fullness).max(), (factors * natural).sum() / n_rows)

@@ -10,9 +10,9 @@ import numpy as np
 from gpuforest_kernels.tables import MAX_CODES, MAX_WEIGHT
 
 MAX_ROWS = MAX_WEIGHT
-# A node shares 30 bits between its feature and its place in a level, so wider tables would leave only narrow trees.
+# A model keeps a few bytes for every feature, and a prediction makes a key for each.
 MAX_FEATURES = 2**20
-# A column with MAX_CODES codes is one whose values share codes, which levels must not.
+# Levels share 16 bits with the marks for missing and unseen.
 MAX_LEVELS = MAX_CODES - 1
 UNSEEN = -1
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.rules.codes import TAIL
 from gpuforest_kernels.rules.draws import MIX_1, MIX_2
 from gpuforest_kernels.tables import MAX_CODES
 
@@ -21,8 +20,9 @@ from .names import column_label
 from .objects import distinct_objects
 from .schema import Schema
 
-# A sketch of a column keeps this many of its distinct values, and both its tails. That is more than there are codes.
-SKETCH_VALUES = MAX_CODES + 1
+# A sketch of a column keeps this many of its distinct values, and both its tails. That makes two values for each code.
+TAIL = 4096
+SKETCH_VALUES = 2 * (MAX_CODES - TAIL)
 
 
 class Reading(NamedTuple):
@@ -132,7 +132,7 @@ def _sketch(ascending: np.ndarray) -> np.ndarray:
     for shift, factor in ((30, MIX_1), (27, MIX_2)):
         hashes = (hashes ^ hashes >> np.uint64(shift)) * factor
     kept = hashes <= np.partition(hashes, SKETCH_VALUES - 1)[SKETCH_VALUES - 1]
-    kept[: TAIL + 1] = kept[-TAIL - 1 :] = True
+    kept[:TAIL] = kept[-TAIL:] = True
     return ascending[kept]
 
 

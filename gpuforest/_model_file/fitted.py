@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest_kernels.model_check import is_vector, require
 from gpuforest_kernels.tables import MAX_WEIGHT, Trees
 
-from .._fit.history import FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
+from .._fit.history import EXTRAS, FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
 from .._fit.out_of_bag import FOR_REPORT, OUT_OF_BAG
 from .._inputs import Schema
 from ..metrics._regression import N_MEASURES, R2
@@ -53,6 +53,10 @@ def check_fitted(fitted: dict[str, Any], trees: Trees, classifies: bool) -> None
     else:
         _check_range(fitted["_lowest_target"], fitted["_highest_target"], trees)
     _check_rounds(fitted["_rounds"], fitted["_round_weights"], fitted["_round_chances"], trees)
+    for extras, weights, sizes in zip(
+        fitted["_round_extras"], fitted["_round_weights"], fitted["_rounds"], strict=True
+    ):
+        _check_extras(extras, int(np.count_nonzero(weights)), sizes[N_DRAWS])
     _check_out_of_bag(fitted, trees)
 
 
@@ -83,6 +87,27 @@ def _check_rounds(rounds: Any, all_weights: Any, all_chances: Any, trees: Trees)
         require(((chances >= 0) & (chances <= 1)).all() and not (len(chances) and rounds[index, N_DRAWS]), fault)
         require(is_vector(weights, np.float64) and len(weights) in (0, n_rows), fault)
         require(len(weights) == 0 or (weights.min() >= 0 and 0 < weights.max() < np.inf), fault)
+
+
+def _check_extras(extras: Any, n_rows: int, n_draws: int) -> None:
+    fault = "its record of the bootstraps is not valid"
+    require(isinstance(extras, dict) and extras.keys() <= set(EXTRAS) and (n_draws or not extras), fault)
+    multipliers, classes, class_draws = map(extras.get, EXTRAS)
+    if multipliers is not None:
+        require(is_vector(multipliers, np.float64) and len(multipliers) == n_rows > 0, fault)
+        require(multipliers.min() > 0 and multipliers.max() < np.inf, fault)
+    if classes is not None:
+        require(is_vector(classes, np.int32) and len(classes) == n_rows > 0, fault)
+        require(classes.min() == 0 and classes.max() < n_rows and np.bincount(classes).all(), fault)
+    if class_draws is not None:
+        require(classes is not None and is_vector(class_draws, np.int64), fault)
+        require(len(class_draws) == classes.max() + 1 and class_draws.min() > 0, fault)
+        require(class_draws.max() <= n_draws == class_draws.sum(), fault)
+
+
+def with_later_attributes(fitted: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 had no bootstraps with multipliers or classes."""
+    return {"_round_extras": [{}] * len(fitted["_rounds"])} | fitted if "_rounds" in fitted else fitted
 
 
 def _check_out_of_bag(fitted: dict[str, Any], trees: Trees) -> None:

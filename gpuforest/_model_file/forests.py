@@ -13,7 +13,7 @@ from gpuforest_kernels.model_check import checked_model, model_arrays, require
 
 from .._inputs import Schema
 from .._parameters import check_present
-from .fitted import STORED, check_fitted, implied_attributes
+from .fitted import STORED, check_fitted, implied_attributes, with_later_attributes
 from .storage import FORMAT, check_format, damaged, read_arrays, write_arrays
 from .values import Arrays, decode_value, encode_value, under_prefix, with_prefix
 
@@ -125,6 +125,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         forest = estimator(**parameters)
         parts = _put_together(description["columns"], arrays)
         trees = parts["_model"].trees
+        fitted = with_later_attributes(fitted)
         check_fitted(fitted, trees, estimator._classifies)
     vars(forest).update(fitted | parts | implied_attributes(trees, parts["_schema"]))
     return forest
@@ -148,4 +149,4 @@ def set_state(forest: Any, state: dict[str, Any]) -> None:
     # An older pickle lacks the parameters that came later. A subclass has them too, whatever its own signature.
     bases = [kind for kind in map(_estimator_class, ESTIMATORS) if isinstance(forest, kind)]
     defaults = vars(bases[0]()) if bases else {}
-    vars(forest).update(defaults | state["attributes"] | fitted)
+    vars(forest).update(defaults | with_later_attributes(state["attributes"]) | fitted)

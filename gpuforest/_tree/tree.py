@@ -21,7 +21,7 @@ from .arrays import TreeArrays, describe_tree, node_outcomes
 from .text import tree_text
 
 # No tree needs these, and a pickled one should not carry them.
-OF_THE_FOREST = (*OUT_OF_BAG, "_round_weights", "_round_chances")
+OF_THE_FOREST = (*OUT_OF_BAG, "_round_weights", "_round_chances", "_round_extras")
 
 
 def decision_path(state: dict[str, Any], X: Any) -> tuple[csr_matrix, np.ndarray]:

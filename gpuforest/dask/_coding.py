@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Future
 
-from gpuforest_kernels.columns import Bins, column_stride, value_starts
+from gpuforest_kernels.columns import Bins, bins_of, column_stride
 from gpuforest_kernels.cpu.runtime import spans
 from gpuforest_kernels.tables import MAX_CODES, NARROW_CODES
 
@@ -35,6 +35,7 @@ class Block(NamedTuple):
 
     narrow: np.ndarray  # uint8 (features with at most NARROW_CODES codes, rows)
     wide: np.ndarray  # uint16 (the other features, rows)
+    low: np.ndarray  # as `Coded.low`
     targets: np.ndarray  # (outputs, rows)
 
     def take(self, rows: np.ndarray) -> "Block":
@@ -45,6 +46,7 @@ class Rows(NamedTuple):
     """Coded rows as trees are grown on them."""
 
     codes: np.ndarray  # as `Coded.wide`
+    low: np.ndarray
     targets: np.ndarray
 
 
@@ -55,7 +57,7 @@ def join_blocks(blocks: list[Block], bins: Bins) -> Rows:
         end = first + block.targets.shape[1]
         codes[is_wide, first:end], codes.view(np.uint8)[~is_wide, first:end] = block.wide, block.narrow
         first = end
-    return Rows(codes, targets)
+    return Rows(codes, np.concatenate([block.low for block in blocks], axis=1), targets)
 
 
 class Columns:
@@ -105,8 +107,8 @@ def _find_bins(merged: list[Distinct], features: range, schema: Schema, device: 
     with place.entered():
         for feature, distinct in zip(features, merged, strict=True):
             matrix = as_matrix(distinct, feature, schema)
-            coded = place.back_end.encode(matrix.values, matrix.dtype, np.zeros(1, bool), 1)
-            parts.append(Bins(*map(place.back_end.to_host, (coded.n_codes, coded.missing_code, coded.values))))
+            coded = place.back_end.encode(matrix.values, matrix.dtype, np.zeros(1, int), 1)
+            parts.append(bins_of(coded, place.back_end.to_host))
     return _join_bins(parts)
 
 
@@ -128,15 +130,17 @@ def _code_piece(
     matrix, bins = schema.read(table, keep), received(bins)
     place, n_rows = choose_place(device, matrix.gpu, work, fitting=True), matrix.values.shape[0]
     with place.entered():
-        codes = place.back_end.coding.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
-    shared = np.flatnonzero(sketched & (bins.missing_code == MAX_CODES)).tolist()
+        codes, low = place.back_end.coding.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
+    shared = np.flatnonzero(sketched & (bins.low_bits > 0)).tolist()
     tops = np.full((len(shared), MAX_CODES + 1), -np.inf, matrix.dtype)
     for feature, top in zip(shared, tops, strict=True):
         values = to_host(matrix.values[:, feature : feature + 1])[:, 0].astype(matrix.dtype)
         with np.errstate(invalid="ignore"):
             np.maximum.at(top, codes[feature, :n_rows], values)
+    if sketched:
+        low[:] = 0  # A sketch has no ranks for the values within a code.
     is_wide = bins.n_codes > NARROW_CODES
-    return Block(codes.view(np.uint8)[~is_wide, :n_rows], codes[is_wide, :n_rows], targets), tops[:, :MAX_CODES]
+    return Block(codes.view(np.uint8)[~is_wide, :n_rows], codes[is_wide, :n_rows], low, targets), tops[:, :MAX_CODES]
 
 
 def _highest(tops: list[np.ndarray]) -> np.ndarray:
@@ -146,6 +150,7 @@ def _highest(tops: list[np.ndarray]) -> np.ndarray:
 def _with_tops(bins: Bins, tops: np.ndarray) -> Bins:
     """A value that a sketch missed may be a common one, and thresholds must send it where its code went."""
     values = bins.values.copy()
-    for start, top in zip(value_starts(bins.missing_code)[bins.missing_code == MAX_CODES], tops, strict=True):
-        values[start + 1 : start + 2 * MAX_CODES : 2] = top + 0.0
+    for feature, top in zip(np.flatnonzero(bins.low_bits), tops, strict=True):
+        start, n_codes = bins.value_starts()[feature], bins.missing_code[feature]
+        values[start + 1 : start + 2 * n_codes : 2] = top[:n_codes] + 0.0
     return bins._replace(values=values)

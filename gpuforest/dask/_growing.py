@@ -35,12 +35,9 @@ class Batch(NamedTuple):
 
 def _grow(rows: Rows, bins: Bins, sampling: Sampling, order: Order, numbers: range, n_threads: int) -> Batch:
     place, bins = choose_place(order.device, None, order.work, fitting=True), received(bins)
-    codes, targets = received(rows)
+    codes, low, targets = received(rows)
     with place.entered():
-        xp = place.back_end.xp
-        coded = assemble(
-            xp, xp.asarray(codes), bins.n_codes, bins.missing_code, xp.asarray(bins.values), order.recipe.n_levels > 0
-        )
+        coded = assemble(place.back_end.xp, codes, low, bins, order.recipe.n_levels > 0)
         job = Job(place, n_threads, None, bins.values.dtype, targets, order.target_exponent, sampling, order.growth)
         return Batch(grow_model(job, order.recipe, coded, numbers, lambda _: None), place.name)
 

@@ -50,16 +50,16 @@ def find_rooms(tasks: Tasks, device: str, n_jobs: int | None, work: float, host_
 
 
 def _rows_in(room: Room, n_rows: int, n_features: int, n_outputs: int, sampled: bool) -> int:
-    bins, outputs = 8 * n_features * (n_rows if n_rows < MAX_CODES else 2 * MAX_CODES), OUTPUT_BYTES * n_outputs
+    bins, outputs = 8 * n_features * (min(n_rows, 2 * MAX_CODES) if sampled else n_rows), OUTPUT_BYTES * n_outputs
     # A worker holds the codes as they arrived, joined, and on the CPU once more row by row.
-    codes = 2 * n_features
+    codes = (2 + (n_rows > MAX_CODES)) * n_features
     if room.gpu_bytes is None:
         on_host = 3 * codes + (1 if sampled else room.n_threads) * (GROWING_BYTES + outputs)
     else:
         on_host = 2 * codes + TREE_BYTES + outputs
     at_once = room.n_tasks if sampled else 1
     # The bins may take what they need beyond half the room: no sample makes them smaller.
-    most = max(room.host_bytes - bins, room.host_bytes // 2) // (at_once * on_host)
+    most = max(room.host_bytes - bins, room.host_bytes // 2 if sampled else 0) // (at_once * on_host)
     if room.gpu_bytes is not None:
         most = min(most, (room.gpu_bytes // at_once - bins) // (codes + GROWING_BYTES_ON_GPU + outputs))
     return max(most, 0)

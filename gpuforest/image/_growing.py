@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels import cpu, plan
-from gpuforest_kernels.columns import column_stride
+from gpuforest_kernels.columns import NO_LOW_BITS, Bins, assemble, column_stride
 from gpuforest_kernels.cpu.runtime import in_threads
 from gpuforest_kernels.model import ModelBuilder
 from gpuforest_kernels.parts import starts_of
@@ -59,23 +59,16 @@ def _code_results(back_end: ModuleType, images: Images, patches: Patches, tests:
     xp, n_tests = back_end.xp, len(tests)
     if images.pixels.dtype != np.int16:
         return back_end.encode(
-            Results(back_end, images, patches, tests), np.dtype(np.float64), np.zeros(n_tests, bool), 1
+            Results(back_end, images, patches, tests), np.dtype(np.float64), np.zeros(n_tests, int), 1
         )
     # Small whole numbers are their own codes. Ranking them would take several times as long as growing the tree.
     wide = xp.empty((n_tests, column_stride(patches.count)), np.uint16)
     back_end.pixels.write_results(images, patches, tests, CODE_SHIFT, wide)
-    n_codes = xp.full(n_tests, 2 * CODE_SHIFT + 1, np.int32)
-    return Coded(
-        wide=wide.reshape(-1),
-        narrow=wide.reshape(-1).view(np.uint8),
-        stride=wide.shape[1],
-        n_codes=n_codes,
-        missing_code=n_codes,
-        values=xp.arange(-CODE_SHIFT, CODE_SHIFT + 1, dtype=np.float64),
-        value_start=xp.zeros(n_tests, np.int64),
-        level_start=xp.full(n_tests, -1, np.int64),
-        n_ranks=0,
+    n_codes, values = np.full(n_tests, 2 * CODE_SHIFT + 1, np.int32), np.arange(-CODE_SHIFT, CODE_SHIFT + 1.0)
+    coded = assemble(
+        xp, wide, NO_LOW_BITS, Bins(n_codes, n_codes, np.zeros_like(n_codes), values), np.zeros(n_tests, bool)
     )
+    return coded._replace(value_start=xp.zeros(n_tests, np.int64))
 
 
 def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_classes: int) -> Growth:
@@ -133,7 +126,7 @@ def grow_forest(
         growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
         (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)
         builder = new_builder()
-        builder.add(grown, coded, back_end.to_host)
+        builder.add(grown)
         return builder.build()
 
     forest = new_builder()

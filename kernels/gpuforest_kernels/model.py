@@ -1,15 +1,24 @@
 """How batches of grown trees become one model."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
-from .cpu.runtime import kernel
 from .parts import starts_of
-from .rules.nodes import midway
-from .tables import ANY_FINE, MAX_CODES, TOO_WIDE, Coded, Counts, Grown, Model, Trees, input_bits
+from .tables import Counts, Grown, Model, Trees, input_bits
+
+
+def _far_distances(nodes: np.ndarray, node_start: np.ndarray, n_input_bits: int) -> np.ndarray:
+    """Every node's distance to its left child, or none if their words hold them all."""
+    sizes, limit = np.diff(node_start), 1 << (31 - n_input_bits)
+    if sizes.max(initial=0) <= limit:
+        return np.zeros(0, np.int32)
+    distances = np.zeros(len(nodes), np.int32)
+    for first, end in pairwise(node_start.tolist()):
+        splits = np.flatnonzero(nodes[first:end].astype(np.uint32))
+        distances[first:end][splits] = 2 * np.arange(len(splits)) + 1 - splits
+    return distances if distances.max(initial=0) >= limit else np.zeros(0, np.int32)
 
 
 def bundle_trees(
@@ -30,12 +39,14 @@ def bundle_trees(
 ) -> Trees:
     """The arrays of `Trees`, with the numbers that follow from them. By default there are no surrogates."""
     n_features = len(n_levels) - 1
+    distances = _far_distances(nodes, node_start, input_bits(n_features))
     return Trees(
         *(nodes, node_start, lists, list_start, leaf_values, n_levels),
         *(fine_features, fine_start, fine_thresholds, class_start),
         surrogates=np.zeros(0, np.uint64) if surrogates is None else surrogates,
         surrogate_lists=np.zeros(0, np.int32) if surrogate_lists is None else surrogate_lists,
         surrogate_list_start=np.zeros_like(node_start) if surrogate_list_start is None else surrogate_list_start,
+        distances=distances,
         max_surrogates=max_surrogates,
         n_trees=len(node_start) - 1,
         n_features=n_features,
@@ -44,6 +55,7 @@ def bundle_trees(
         n_outputs=len(class_start) - 1,
         n_classes=int(class_start[-1]),
         categorical=bool(n_levels.any()),
+        is_wide=len(distances) > 0,
     )
 
 
@@ -67,21 +79,11 @@ class ModelBuilder:
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
         self._surrogates: list[tuple[int, np.ndarray]] = []
 
-    def add(self, grown: Grown, coded: Coded, to_host: Callable[[Any], np.ndarray]) -> None:
-        """Add trees that were grown on `coded`, whose arrays `to_host` can fetch."""
-        if grown.flags[TOO_WIDE]:
-            raise ValueError(
-                f"A tree has over {1 << (30 - input_bits(self._n_features)):,} nodes in one level, the limit with "
-                f"{self._n_features:,} features. Raise min_samples_leaf, or lower max_depth or max_samples."
-            )
+    def add(self, grown: Grown) -> None:
         self._first_batch = self._first_batch or len(grown.n_nodes)
-        if grown.flags[ANY_FINE]:
+        if len(grown.fine_thresholds):
             nodes, features, keys = self._fine_splits(grown.nodes)
-            entries = np.where(to_host(coded.missing_code)[features] == MAX_CODES, 2, 1)
-            first = to_host(coded.value_start)[features]
-            below = to_host(coded.values[first + ((keys >> 16) + 1) * entries - 1])
-            above = to_host(coded.values[first + (keys & 0xFFFF) * entries])
-            self._add_fine(nodes, features, _midways(below, above))
+            self._add_fine(nodes, features, grown.fine_thresholds[keys])
         rows, weights = Counts.pack(grown.leaf_rows), Counts.pack(grown.leaf_weights)
         spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
         self._append(nodes=grown.nodes, n_nodes=grown.n_nodes, lists=grown.lists, n_listed=grown.n_listed)
@@ -163,11 +165,3 @@ class ModelBuilder:
             if end > len(self._arrays[name]):
                 self._arrays[name].resize(end, refcheck=False)
             self._arrays[name][start:end] = part
-
-
-@kernel
-def _midways(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    thresholds = np.empty(len(below))
-    for index in range(len(below)):
-        thresholds[index] = midway(below[index], above[index])
-    return thresholds

@@ -6,7 +6,7 @@ from .cpu.runtime import kernel
 from .model import bundle_trees
 from .parts import batches, leaf_starts, select, unpack
 from .rules import inlined
-from .rules.nodes import MINUS_ZERO_KEY
+from .rules.nodes import MINUS_ZERO_KEY, stored_distance
 from .rules.routing import distance_in, input_in, key_in
 from .summary import is_leaf
 from .surrogate_check import check_surrogates
@@ -113,7 +113,7 @@ def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.
                 n_listed = _mixture_end(lists, n_listed, trees.class_start, weights[n_leaves])
             total_weight += weights[n_leaves]
             n_leaves += 1
-        elif node + distance_in(trees, word) != child or child + 1 >= len(nodes):
+        elif distance_in(trees, word) != stored_distance(trees.input_bits, child - node) or child + 1 >= len(nodes):
             return BAD_SHAPE
         elif not 0 < index < trees.n_inputs:
             return BAD_SPLIT

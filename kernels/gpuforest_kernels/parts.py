@@ -54,6 +54,7 @@ def select(model: Model, first: int, end: int) -> Model:
         surrogates=trees.surrogates[first_split * trees.max_surrogates : end_split * trees.max_surrogates],
         surrogate_lists=trees.surrogate_lists[entry_start[0] : entry_start[-1]],
         surrogate_list_start=entry_start - entry_start[0],
+        distances=trees.distances[node_start[0] : node_start[-1]],
         n_trees=int(end - first),
     )
     return Model(
@@ -85,5 +86,5 @@ def unpack(model: Model) -> Grown:
         leaf_spread=spread,
         leaf_rows=rows,
         leaf_weights=model.leaf_weights.unpack(),
-        flags=np.zeros(2, np.int64),
+        fine_thresholds=trees.fine_thresholds,
     )

@@ -1,15 +1,18 @@
 """From parameters in users' terms to the tables that kernels take."""
 
 import math
+from types import ModuleType
 
 import numpy as np
 
-from .tables import MAX_WEIGHT, Growth, Sampling
+from .tables import MAX_WEIGHT, Array, Growth, Sampling
 
 # A node stops looking for more varying features after this many, or this many for each one it wants.
 FEWEST_DRAWS = 1024
 DRAWS_PER_FEATURE = 16
 UNLIMITED = 2**31 - 1
+# Multiplied draws get integer weights of at least about this, so that rounding moves them little.
+RESOLUTION = 16
 
 
 def plan_sampling(
@@ -20,8 +23,11 @@ def plan_sampling(
     Without a bootstrap, a tree may also keep each row only by its entry of `chances`, of which some must be 1.
     Also returns the user's weight that one integer unit stands for.
     """
+    narrow, wide = np.zeros(1, np.int32), np.zeros(1, np.int64)
     plain = Sampling(
-        n_rows, n_draws, False, np.zeros(1, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int32), 0, False
+        *(n_rows, n_draws, False, narrow, wide, narrow, 0, False),
+        *(0, narrow, wide, wide),
+        *(0, np.zeros(1), 1, narrow),
     )
     if chances is not None:
         plain = plain._replace(thinned=True, bounds=(chances * 2.0**62).astype(np.int64))
@@ -31,16 +37,60 @@ def plan_sampling(
         return plain, 1.0 if n_draws else float(weights[0])
     shares = weights / weights.max()
     if n_draws:
-        cumulative = np.cumsum(shares)
-        bounds = (cumulative / cumulative[-1] * 2.0**62).astype(np.int64)
-        shift = 62 - n_rows.bit_length()
-        guide = np.searchsorted(bounds, np.arange(1 << n_rows.bit_length()) << shift, side="right").astype(np.int32)
-        return plain._replace(weighted=True, bounds=bounds, guide=guide, guide_shift=shift), 1.0
+        return _drawn_by(plain, shares), 1.0
     # Whole multiples of the lightest weight stay exact, so that they act just as repeated rows do.
     unit = next((u for u in (1.0, float(weights.min())) if _whole_multiples(weights, u)), None)
     if unit is None:
         unit = float(weights.max() * (shares.sum() / (MAX_WEIGHT - n_rows)))
     return plain._replace(weighted=True, weights=np.maximum(np.rint(weights / unit), 1).astype(np.int32)), unit
+
+
+def _drawn_by(sampling: Sampling, shares: np.ndarray) -> Sampling:
+    cumulative, n_bits = np.cumsum(shares), len(shares).bit_length()
+    bounds = (cumulative / cumulative[-1] * 2.0**62).astype(np.int64)
+    guide = np.searchsorted(bounds, np.arange(1 << n_bits) << (62 - n_bits), side="right").astype(np.int32)
+    return sampling._replace(weighted=True, bounds=bounds, guide=guide, guide_shift=62 - n_bits)
+
+
+def by_class(sampling: Sampling, weights: np.ndarray, classes: np.ndarray, class_draws: np.ndarray) -> Sampling:
+    """A bootstrap with exactly these draws from each class. `weights` bias the draws within a class."""
+    members, sizes = np.argsort(classes, kind="stable").astype(np.int32), np.bincount(classes)
+    sampling = _drawn_by(sampling, (weights / np.bincount(classes, weights)[classes])[members])
+    return sampling._replace(
+        n_strata=len(sizes),
+        members=members,
+        stratum_draws=np.cumsum(class_draws, dtype=np.int64),
+        stratum_bounds=np.append(0, sampling.bounds[np.cumsum(sizes) - 1]),
+    )
+
+
+def multiplied(
+    sampling: Sampling, multipliers: np.ndarray, classes: np.ndarray | None, mean_weight: float
+) -> tuple[Sampling, float]:
+    """Each draw of a row counts for its multiplier. Given `classes`, each tree then scales them to equal weights.
+
+    A tree's weights add up to `mean_weight` in the user's terms. Also returns what one integer unit stands for.
+    """
+    n_classes = 1 if classes is None else int(classes.max()) + 1
+    units = RESOLUTION * n_classes * mean_weight / min(multipliers.min(), 1)
+    total = int(min(units, MAX_WEIGHT - min(sampling.n_rows, sampling.n_draws)))
+    # Sums of these stay under 2**53, whatever is drawn.
+    whole = np.ceil(multipliers / multipliers.max() * (2**52 // sampling.n_draws))
+    sampling = sampling._replace(total_weight=max(total, 1), multipliers=whole, n_classes=n_classes)
+    return sampling._replace(classes=sampling.classes if classes is None else classes), mean_weight / max(total, 1)
+
+
+def reweigh(xp: ModuleType, sampling: Sampling, counts: Array, rows: Array = slice(None)) -> Array:
+    """int32 (trees, rows): the weights of the rows that were drawn so often. Both are arrays of the module `xp`."""
+    if not sampling.total_weight:
+        return counts
+    classes = sampling.classes[rows] if sampling.n_classes > 1 else 0
+    for own in counts:
+        drawn = own * sampling.multipliers[rows]
+        totals = xp.bincount(classes, drawn, sampling.n_classes) if sampling.n_classes > 1 else drawn.sum()[None]
+        factors = sampling.total_weight / (xp.count_nonzero(totals) * xp.maximum(totals, 1.0))
+        own[...] = xp.maximum(xp.rint(drawn * factors[classes]), own > 0)
+    return counts
 
 
 def given_bag(weights: np.ndarray) -> Sampling:
@@ -56,6 +106,8 @@ def _whole_multiples(weights: np.ndarray, unit: float) -> bool:
 
 def root_weight(sampling: Sampling) -> float:
     """A tree's weight, or if rows are kept by chance its mean."""
+    if sampling.total_weight:
+        return sampling.total_weight
     if sampling.thinned:
         return float((sampling.bounds * 2.0**-62 * (sampling.weights if sampling.weighted else 1)).sum())
     return sampling.n_draws or (int(sampling.weights.sum()) if sampling.weighted else sampling.n_rows)
@@ -100,7 +152,6 @@ def plan_growth(
         random_cuts=bool(random_cuts),
         max_features=int(min(max_features, n_features)),
         max_draws=int(max(FEWEST_DRAWS, DRAWS_PER_FEATURE * min(max_features, n_features))),
-        ring=next(n for n in range(max(n_features, 2), UNLIMITED) if all(n % d for d in range(2, math.isqrt(n) + 1))),
         max_depth=int(min(UNLIMITED if max_depth is None else max_depth, UNLIMITED)),
         min_split_rows=int(min(max(min_samples_split, 2 * min_samples_leaf), UNLIMITED)),
         min_leaf_rows=int(min(min_samples_leaf, UNLIMITED)),

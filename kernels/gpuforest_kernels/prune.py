@@ -10,35 +10,33 @@ import numpy as np
 
 from .cpu.runtime import kernel
 from .rules import inlined
+from .rules.nodes import stored_distance
 from .rules.routing import key_in
 from .summary import Summary, Task, is_leaf, summarise
-from .tables import ANY_FINE, MASK_LEVELS, TOO_WIDE, Grown, Growth, input_bits
+from .tables import MASK_LEVELS, Grown, Growth, input_bits
 
 # What becomes of a node.
 DROPPED, LEAF, SPLIT = 0, 1, 2
 
 
 @inlined
-def _left_child(word: int, node: int, n_bits: int) -> int:
-    return node + (np.int64(np.uint32(word)) >> (n_bits + 1))
-
-
-@inlined
-def _choose_best_first(nodes: np.ndarray, n_bits: int, gains: np.ndarray, most_leaves: int, split: np.ndarray) -> None:
+def _choose_best_first(
+    nodes: np.ndarray, lefts: np.ndarray, gains: np.ndarray, most_leaves: int, split: np.ndarray
+) -> None:
     """Mark the splits that best-first growth makes. Of equal gains the earlier node wins."""
     split[:] = False
     frontier = [(-gains[0], 0)]
     for _ in range(most_leaves - 1):
         node = heapq.heappop(frontier)[1]
         split[node] = True
-        left = _left_child(nodes[node], node, n_bits)
+        left = lefts[node]
         for child in range(left, left + 2):
             if not is_leaf(nodes[child]):
                 heapq.heappush(frontier, (-gains[child], child))
 
 
 @inlined
-def _drop_weak_links(nodes: np.ndarray, n_bits: int, gains: np.ndarray, price: float, split: np.ndarray) -> None:
+def _drop_weak_links(nodes: np.ndarray, lefts: np.ndarray, gains: np.ndarray, price: float, split: np.ndarray) -> None:
     """Unmark each split whose best subtree gains no more than `price` a split.
 
     This leaves the smallest tree of least cost, which is also where cutting the weakest link again and again ends.
@@ -46,29 +44,31 @@ def _drop_weak_links(nodes: np.ndarray, n_bits: int, gains: np.ndarray, price: f
     profits = np.zeros(len(nodes))
     for node in range(len(nodes) - 1, -1, -1):
         if split[node]:
-            left = _left_child(nodes[node], node, n_bits)
+            left = lefts[node]
             profits[node] = max(gains[node] - price + profits[left] + profits[left + 1], 0.0)
             split[node] = profits[node] > 0.0
 
 
 @kernel
-def _decide(grown: Grown, n_bits: int, gains: np.ndarray, most_leaves: int, prices: np.ndarray) -> np.ndarray:
+def _decide(grown: Grown, gains: np.ndarray, most_leaves: int, prices: np.ndarray) -> np.ndarray:
     """Each node's fate. `prices` has an entry for each tree, or none."""
     fates = np.full(len(grown.nodes), DROPPED, np.uint8)
-    marks = np.empty(grown.n_nodes.max(), np.bool_)
+    marks, lefts = np.empty(grown.n_nodes.max(), np.bool_), np.empty(grown.n_nodes.max(), np.int64)
     first = 0
     for tree, count in enumerate(grown.n_nodes):
         nodes, tree_gains, split = grown.nodes[first : first + count], gains[first : first + count], marks[:count]
+        left = 1
         for node in range(count):
-            split[node] = not is_leaf(nodes[node])
+            split[node], lefts[node] = not is_leaf(nodes[node]), left
+            left += 2 * split[node]
         if most_leaves < (count + 1) // 2:
-            _choose_best_first(nodes, n_bits, tree_gains, most_leaves, split)
+            _choose_best_first(nodes, lefts, tree_gains, most_leaves, split)
         if len(prices):
-            _drop_weak_links(nodes, n_bits, tree_gains, prices[tree], split)
+            _drop_weak_links(nodes, lefts, tree_gains, prices[tree], split)
         fates[first] = LEAF
         for node in range(count):
             if split[node] and fates[first + node] == LEAF:
-                left = first + _left_child(nodes[node], node, n_bits)
+                left = first + lefts[node]
                 fates[first + node], fates[left], fates[left + 1] = SPLIT, LEAF, LEAF
         first += count
     return fates
@@ -98,10 +98,8 @@ def _rewrite(
             if fates[node] == SPLIT:
                 place, feature = n_nodes - root, (word & ((1 << n_bits) - 1)) - 1
                 distance = 2 * (place - (n_leaves - first_leaf)) + 1 - place
-                low_half = distance << (n_bits + 1) | word & ((2 << n_bits) - 1)
-                if feature >= len(n_levels):
-                    new.flags[ANY_FINE] |= old.flags[ANY_FINE]
-                elif n_levels[feature] > MASK_LEVELS:
+                low_half = stored_distance(n_bits, distance) << (n_bits + 1) | word & ((2 << n_bits) - 1)
+                if feature < len(n_levels) and n_levels[feature] > MASK_LEVELS:
                     source, key = first_listed + key, n_listed - list_start
                     length = 1 + old.lists[source]
             else:
@@ -134,8 +132,7 @@ def prune(
     n_levels: np.ndarray,
 ) -> Grown:
     """Apply the two limits as scikit-learn does, in this order. `n_levels` is by feature, and 0 for a numeric one."""
-    # Trees that are too wide have no valid layout to read. The model's builder refuses them.
-    if (max_leaf_nodes is None and ccp_alpha == 0) or grown.flags[TOO_WIDE]:
+    if max_leaf_nodes is None and ccp_alpha == 0:
         return grown
     regression = len(grown.leaf_values) > 0
     task = Task(growth.n_outputs, 0 if regression else growth.n_channels, growth.entropy)
@@ -146,7 +143,7 @@ def prune(
         with np.errstate(over="ignore"):
             prices = np.ldexp(float(ccp_alpha), -2 * target_exponent) * root_weights * task.n_outputs
     most_leaves = int(min(max_leaf_nodes or len(grown.nodes), len(grown.nodes)))
-    fates = _decide(grown, n_bits, summary.gains, most_leaves, prices)
+    fates = _decide(grown, summary.gains, most_leaves, prices)
 
     n_leaves = np.count_nonzero(fates == LEAF)
     room = len(grown.lists) + (0 if regression else 2 * n_leaves + 2 * int(summary.n_present[fates == LEAF].sum()))
@@ -159,7 +156,7 @@ def prune(
         leaf_spread=np.empty(n_leaves if regression else 0, np.float32),
         leaf_rows=np.empty(n_leaves, np.int32),
         leaf_weights=np.empty(n_leaves, np.int32),
-        flags=np.zeros_like(grown.flags),
+        fine_thresholds=grown.fine_thresholds,
     )
     places = np.full(len(fates), -1)
     _rewrite(grown, task, summary, fates, np.array(n_levels, np.int64), n_bits, pruned, places)

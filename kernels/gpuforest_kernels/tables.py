@@ -11,7 +11,7 @@ import numpy as np
 # A NumPy or CuPy array on the host side; an array or a pointer in compiled code.
 Array = Any
 
-# Codes 0..65534 rank a column's values, which leaves one more 16-bit code for missing.
+# Codes 0..65534 stand for a column's values, which leaves one more 16-bit code for missing.
 MAX_CODES = 65535
 # A column with at most this many codes, missing included, takes one byte a row.
 NARROW_CODES = 256
@@ -25,18 +25,32 @@ MASK_LEVELS = 30
 
 
 class Coded(NamedTuple):
-    """The training matrix, column by column, with each value replaced by its rank."""
+    """The training matrix, column by column, with each value replaced by its rank among its feature's distinct values.
+
+    A feature with more than MAX_CODES values is long. Its ranks are split: column f holds `rank >> low_bits[f]`, and
+    column n_features + f the bits that this drops. A node reads the second only if all its rows agree in the first.
+    """
 
     wide: Array  # uint16 (features, stride)
     narrow: Array  # uint8 (features, 2 * stride): the same memory, for columns of at most NARROW_CODES codes
     stride: int
-    n_codes: Array  # int32 (features,), missing included
-    missing_code: Array  # int32 (features,): the number of codes for present values
-    # float64: each code's value. A column with MAX_CODES codes has two entries a code, its lowest and highest value.
-    values: Array
+    low: Array  # uint8 (planes, n_rows): the other columns. One of over 8 bits takes two planes, the low byte first
+    low_plane: Array  # int32 (features,): each long feature's first
+    n_rows: int
+    n_features: int
+    n_codes: Array  # int32 (columns,), missing included
+    missing_code: Array  # int32 (columns,): the number of codes for present values
+    low_bits: Array  # int32 (columns,): 0 but for a long feature
+    # The value of each rank, in one of these two. A long feature's last value is repeated to fill its last code.
+    values32: Array
+    values64: Array
+    in_float32: bool
     value_start: Array  # int64 (features,)
-    level_start: Array  # int64 (features,): where a categorical column's ranks start in a tree's table, else -1
+    level_start: Array  # int64 (columns,): where a categorical column's ranks start in a tree's table, else -1
     n_ranks: int  # the length of that table: the codes of all categorical columns
+    # int32 (ring,): the features that are not constant, padded with n_features to a prime length
+    ring_features: Array
+    ring: int
 
 
 class Sampling(NamedTuple):
@@ -52,6 +66,16 @@ class Sampling(NamedTuple):
     guide: Array  # int32: the first candidate row for each value of that number's top bits
     guide_shift: int
     thinned: bool
+    # A bootstrap by class gives each stratum a range of the draws and a range of the bounds, which follow `members`.
+    n_strata: int
+    members: Array  # int32 (rows,): the rows, stratum by stratum
+    stratum_draws: Array  # int64 (strata,): the draws of this stratum and the earlier ones
+    stratum_bounds: Array  # int64 (strata + 1,)
+    # If `total_weight` is not 0, counts are multiplied, and then scaled so that each class has an equal share of it.
+    total_weight: int
+    multipliers: Array  # float64 (rows,): whole numbers, so that their sums are exact in any order
+    n_classes: int  # 1 if only the sum matters
+    classes: Array  # int32 (rows,)
 
 
 class Growth(NamedTuple):
@@ -65,7 +89,6 @@ class Growth(NamedTuple):
     random_cuts: bool  # extremely randomised trees
     max_features: int
     max_draws: int  # the search for features that vary ends here, once it has found one
-    ring: int  # the smallest prime that is at least n_features
     max_depth: int
     min_split_rows: int
     min_leaf_rows: int
@@ -80,16 +103,18 @@ SIZE = 1  # its distinct rows
 WEIGHT = 2
 CHILD = 3  # its left child, or 0 for a leaf
 TEST = 4  # the feature, shifted left by FLAG_BITS, and flags
-KEY = 5  # the threshold's key, or for a FINE split the codes on either side of the gap
+KEY = (
+    5  # the threshold's key; a FINE split's place in `Grown.fine_thresholds`; a categorical one's last rank on the left
+)
 FIELDS = 6
 
-FLAG_BITS = 3
-SAW_MISSING, MISSING_LEFT, FINE = 1, 2, 4  # flags of a split
+FLAG_BITS = 4
+SAW_MISSING, MISSING_LEFT, FINE, UNSEEN_LEFT = 1, 2, 4, 8  # flags of a split
 ODD_DEPTH, PURE = 1, 2  # flags of a leaf. Its depth tells which of the two row buffers holds its rows.
 
 
 class Grown(NamedTuple):
-    """A batch of finished trees on the host, laid out as in `Trees`, except that fine splits still hold codes."""
+    """A batch of finished trees on the host, laid out as in `Trees`, but for the keys of fine splits."""
 
     nodes: Array  # uint64
     n_nodes: Array  # int64 (trees,)
@@ -99,10 +124,7 @@ class Grown(NamedTuple):
     leaf_spread: Array  # float32 (leaves,), for regression: the root of the mean variance of the outputs
     leaf_rows: Array  # int32 (leaves,)
     leaf_weights: Array  # int32 (leaves,)
-    flags: Array  # int64 (2,), indexed by the two names below
-
-
-ANY_FINE, TOO_WIDE = 0, 1
+    fine_thresholds: Array  # float64, in any order: a fine split's key is its place here
 
 
 class Trees(NamedTuple):
@@ -115,13 +137,14 @@ class Trees(NamedTuple):
     Inputs are 32-bit keys made from a row: input 0 is always 0, input 1 + f is feature f, and input
     1 + n_features + j is the rank of feature `fine_features[j]` among the thresholds that float32 cannot express.
     A row goes right if its key is above the node's. A leaf has zeros in its low half, so a walk stays on it.
+    A distance that does not fit its bits is written as 0, and the model then has all distances in `distances`.
 
     A leaf's key is its number within the tree (regression), its class if it is pure and there is one output, or else
     n_classes plus the offset in `lists` of `[n, total weight, class, weight, ... n pairs]`, in class order.
 
-    A categorical split's flag says that left is the heavier child. Level n_levels is missing and n_levels + 1 is
+    A categorical split's flag says that unseen levels go left. Level n_levels is missing and n_levels + 1 is
     unseen. Up to MASK_LEVELS, the key has a bit set for each level that goes right. Beyond, it is the offset in
-    `lists` of `[n, level, ... n levels]`: those that go to the lighter child, ascending.
+    `lists` of `[n, level, ... n levels]`: those that go the other way than unseen ones, ascending.
 
     Each split has `max_surrogates` words in `surrogates`, best first, then zeros. They are shaped like nodes, with no
     distance and never a fine input. A numeric one's flag says that keys above its own go left. A categorical one has
@@ -150,6 +173,10 @@ class Trees(NamedTuple):
     n_outputs: int
     n_classes: int  # 0 for regression
     categorical: bool  # whether any feature is
+    is_wide: bool = False
+    distances: Array = np.zeros(
+        0, np.int32
+    )  # (nodes,) if `is_wide`. They follow from the nodes, so files leave them out
 
 
 MISSING_KEY = 0xFFFFFFFF

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-MAX_CODES, TAIL = 65535, 4096
+MAX_CODES = 65535
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -12,15 +12,11 @@ class Column:
     def __init__(self, values):
         values = values.astype(np.float64)
         distinct = np.unique(values[~np.isnan(values)])
-        count = len(distinct)
-        firsts = np.arange(count)
-        if count > MAX_CODES:
-            shared = MAX_CODES - 2 * TAIL
-            middle = TAIL + np.arange(shared) * (count - 2 * TAIL) // shared
-            firsts = np.concatenate([firsts[:TAIL], middle, firsts[-TAIL:]])
-        self.lowest, self.highest = distinct[firsts], distinct[np.append(firsts, count)[1:] - 1]
-        self.missing = len(firsts)
-        self.codes = np.where(np.isnan(values), self.missing, np.searchsorted(self.lowest, values, side="right") - 1)
+        self.width = next(2**bits for bits in range(32) if len(distinct) <= MAX_CODES * 2**bits)
+        self.values = np.append(distinct, distinct[-1:].repeat(-len(distinct) % self.width))
+        self.lowest, self.highest = self.values[:: self.width], self.values[self.width - 1 :: self.width]
+        self.ranks = np.where(np.isnan(values), len(self.values), np.searchsorted(self.values, values, "right") - 1)
+        self.missing, self.codes = len(self.lowest), self.ranks // self.width
 
 
 def threshold(below, above, drawn=None):

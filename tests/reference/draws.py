@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 ROOT, BOOTSTRAP, SHUFFLE = range(3)
-LEFT, RIGHT, FEATURE_ORDER, FIRST_CUT = range(4)
+UNSEEN_SIDE, LEFT, RIGHT, FEATURE_ORDER, FIRST_CUT = range(-1, 4)
 
 
 def draw(key, index):
@@ -43,12 +43,12 @@ def _whole_weights(weights):
     return np.maximum(np.rint(weights / weights.sum() * (most - len(weights))), 1).astype(np.int64)
 
 
-def feature_ring(seed, tree, n_features):
-    """A shuffle of a prime number of places. Those from `n_features` up are holes."""
-    length = next(n for n in itertools.count(max(n_features, 2)) if all(n % d for d in range(2, n)))
+def feature_ring(seed, tree, features):
+    """A shuffle of a prime number of places. Those beyond the `features` hold None."""
+    length = next(n for n in itertools.count(max(len(features), 2)) if all(n % d for d in range(2, n)))
     key, ring = tree_key(seed, tree, SHUFFLE), []
     for place in range(length):
-        ring.append(place)
+        ring.append(features[place] if place < len(features) else None)
         other = draw(key, place) * (place + 1) >> 63
         ring[place], ring[other] = ring[other], ring[place]
     return ring

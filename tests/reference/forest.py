@@ -46,7 +46,8 @@ class Tree:
         self.problem, self.ranks = problem, ranks
         self.columns = [Column(values) for values in problem.X.T]
         self.bag = draws.bag(problem.seed, number, problem.n_rows, problem.n_draws, problem.weights)
-        self.ring = draws.feature_ring(problem.seed, number, len(self.columns))
+        varying = [feature for feature, column in enumerate(self.columns) if len(set(column.codes)) > 1]
+        self.ring = draws.feature_ring(problem.seed, number, varying)
         self.min_leaf_weight = max(math.ceil(problem.min_weight_fraction_leaf * self.bag.sum()), 1)
         with np.errstate(all="ignore"):
             self.root = self._grow(np.flatnonzero(self.bag), 0, draws.tree_key(problem.seed, number, draws.ROOT))
@@ -66,7 +67,7 @@ class Tree:
         return node
 
     def _grow(self, rows, depth, key):
-        found = self._find_split(rows, key) if self._may_split(rows, depth) else None
+        found = self._find_split(rows, depth, key) if self._may_split(rows, depth) else None
         if found is None:
             return self._leaf(rows)
         feature, on_left = found
@@ -76,15 +77,30 @@ class Tree:
         column = self.columns[feature]
         codes = column.codes[rows]
         if feature in self.ranks:
-            levels = frozenset(None if code == column.missing else int(code) for code in codes[on_left != heavier_left])
-            return Split(feature, left, right, heavier_left, other_levels=levels)
+            return self._level_split(feature, rows, on_left, key, left, right)
         present = codes != column.missing
         missing_left = heavier_left if present.all() else bool(on_left[~present][0])
         if on_left[present].all():
             return Split(feature, left, right, missing_left, np.inf)
+        if len(set(codes)) == 1:
+            gap = column.ranks[rows[on_left]].max(), column.ranks[rows[~on_left]].min()
+            return Split(feature, left, right, missing_left, threshold(*column.values[list(gap)].tolist()))
         below, above = column.highest[codes[on_left & present].max()], column.lowest[codes[~on_left & present].min()]
         drawn = self._random_threshold(feature, codes[present], key) if self.problem.random_cuts else None
         return Split(feature, left, right, missing_left, threshold(float(below), float(above), drawn))
+
+    def _level_split(self, feature, rows, on_left, key, left, right):
+        column, weights, ranks = self.columns[feature], self.bag[rows], self.ranks[feature]
+        unseen_left = bool(draws.draw(key, draws.UNSEEN_SIDE) * int(weights.sum()) >> 63 < weights[on_left].sum())
+        codes = column.codes[rows]
+        listed = set(codes[on_left != unseen_left].tolist())
+        if column.missing / 8 <= len(rows) <= column.missing * 8:
+            present, in_bag = codes != column.missing, set(column.codes[self.bag > 0].tolist()) - {column.missing}
+            lefts, rights = ranks[codes[on_left & present]], ranks[codes[~on_left & present]]
+            middle = (lefts.max() + rights.min()) / 2 if len(rights) else np.inf
+            listed |= {level for level in in_bag if (ranks[level] <= middle) != unseen_left}
+        levels = frozenset(None if code == column.missing else code for code in listed)
+        return Split(feature, left, right, unseen_left, other_levels=levels)
 
     def _leaf(self, rows):
         y, weights = self.problem.y[rows], self.bag[rows]
@@ -101,7 +117,7 @@ class Tree:
         problem, y = self.problem, self.problem.y[rows]
         return depth != problem.max_depth and len(rows) >= problem.min_samples_split and (y != y[0]).any()
 
-    def _find_split(self, rows, key):
+    def _find_split(self, rows, depth, key):
         """The feature and a mask of the rows that go left, or None."""
         problem, y, weights = self.problem, self.problem.y[rows], self.bag[rows]
         sums = ClassSums(y, weights) if problem.n_classes else ValueSums(y, weights, len(rows) <= SMALL_NODE)
@@ -111,45 +127,56 @@ class Tree:
                 return None
         n_wanted, n_found = 1 if len(rows) == 2 else problem.max_features, 0
         best_score, best = -1.0, None
+        least = problem.min_impurity_decrease * self.bag.sum() * y.shape[1] * (1 - 2**-20)
+        least = np.float32(least if problem.entropy or not least else least * weights.sum() * sums.scale * sums.scale)
         for n_drawn, feature in enumerate(draws.feature_order(self.ring, key)):
             if n_found == n_wanted or (n_found and n_drawn >= max(1024, 16 * problem.max_features)):
                 break
-            if feature >= len(self.columns):
+            if feature is None:
                 continue
-            codes = self.columns[feature].codes[rows]
+            column, number, discount = self.columns[feature], feature, np.float32(1)
+            codes = column.codes[rows]
+            missing = codes == column.missing
             if feature in self.ranks:
                 codes = self.ranks[feature][codes]
+                if depth + 1 <= (problem.max_depth or np.inf) / 2:
+                    n_bits = max(math.ceil(math.log2(column.missing)), 1)
+                    n_features = len(self.columns)
+                    discount = np.float32(n_features) / (
+                        n_features + (n_bits - 1) * min(problem.max_features, n_features)
+                    )
+                    discount = min(max(discount, np.float32(128) / len(rows)), np.float32(1))
+            elif codes.min() == codes.max():
+                codes, number = column.ranks[rows] % column.width, len(self.columns) + feature
             if codes.min() == codes.max():
                 continue
             n_found += 1
-            for score, on_left in self._best_cuts(feature, codes, key, sums, weights):
+            slots = self._slots(number, codes, missing, key)
+            for score, on_left in self._best_cuts(slots, missing, sums, weights, discount, least):
                 if score > best_score:
                     best_score, best = score, (feature, on_left)
-        gain = best_score if problem.entropy else best_score / weights.sum() / sums.scale / sums.scale
-        enough = gain * (1 + 2**-20) >= problem.min_impurity_decrease * self.bag.sum() * y.shape[1]
-        return best if enough else None
+        return best if best_score >= least else None
 
-    def _best_cuts(self, feature, codes, key, sums, weights):
+    def _best_cuts(self, slots, missing, sums, weights, discount, least):
         """The best allowed cut with missing rows on the right, then with them on the left."""
-        missing = codes == self.columns[feature].missing
-        slots = self._slots(feature, codes, missing, key)
         on_left = (slots <= np.unique(slots[~missing])[:, None]) & ~missing
-        left, totals = sums.over(on_left), sums.over(np.ones(len(codes), bool))
+        left, totals = sums.over(on_left), sums.over(np.ones(len(slots), bool))
         candidates = [(on_left, left)]
         if missing.any():
             candidates.append((on_left | missing, left + totals - sums.over(~missing)))
         for on_left, left in candidates:
             left_weight, left_rows = on_left @ weights, on_left.sum(1)
             allowed = np.minimum(left_weight, weights.sum() - left_weight) >= self.min_leaf_weight
-            allowed &= np.minimum(left_rows, len(codes) - left_rows) >= self.problem.min_samples_leaf
-            scores = np.where(allowed, cut_scores(self.problem.entropy, left, totals, left_weight, weights.sum()), -1)
+            allowed &= np.minimum(left_rows, len(slots) - left_rows) >= self.problem.min_samples_leaf
+            scores = cut_scores(self.problem.entropy, left, totals, left_weight, weights.sum())
+            scores = np.where(allowed, np.maximum(scores * discount, np.minimum(scores, least)), -1)
             yield float(scores.max()), on_left[scores.argmax()]
 
     def _slots(self, feature, codes, missing, key):
-        """Rows in one slot are never parted."""
+        """Rows in one slot are never parted. From the number of columns up, `feature` stands for one's low bits."""
         low, high = int(codes[~missing].min()), int(codes[~missing].max())
         if self.problem.random_cuts and low < high:
-            if feature in self.ranks:
+            if feature in self.ranks or feature >= len(self.columns):
                 cut = low + ((draws.draw(key, draws.FIRST_CUT + feature) >> 32) * (high - low) >> 31)
             else:
                 drawn = self._random_threshold(feature, codes[~missing], key)

@@ -5,10 +5,13 @@ from functools import partial
 import numpy as np
 
 from gpuforest_kernels import cpu
+from gpuforest_kernels.columns import bins_of
 from gpuforest_kernels.tables import OutOfBag
 
 from .problems import Problem, fit
 
+# Half the rows fall in a few codes, so that even large nodes must read the low bits.
+SHARED_CODES = Problem(140_000, ("clusters",), missing_share=0.01, n_classes=0, drawn_share=0.02, n_trees=1)
 EDGES = {
     "more classes than shared memory holds": Problem(
         900, ("normal",) * 2, missing_share=0.1, n_classes=450, max_depth=4
@@ -18,6 +21,7 @@ EDGES = {
         100, ("normal", "finer than float32") * 60, n_trees=20, max_depth=3
     ),
     "more values than codes": Problem(140_000, ("normal",), missing_share=0.01, n_trees=1, max_depth=2, max_features=1),
+    "values that share a code": SHARED_CODES,
 }
 
 
@@ -48,7 +52,8 @@ def out_of_bag(back_end, problem, fitted, hard):
 
 def assert_same_forest(problem, gpu, max_surrogates=0):
     on_cpu, on_gpu = fit(problem, cpu, max_surrogates), fit(problem, gpu, max_surrogates)
-    np.testing.assert_array_equal(gpu.to_host(on_gpu.coded.values), on_cpu.coded.values)
+    for ours, theirs in zip(bins_of(on_gpu.coded, gpu.to_host), bins_of(on_cpu.coded, cpu.to_host), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
     assert_same_model(on_gpu.model, on_cpu.model)
     X, hard = problem.X_test, problem.seed % 2 == 0
     np.testing.assert_array_equal(gpu.leaves(on_gpu.model, X, X.dtype, 1), cpu.leaves(on_cpu.model, X, X.dtype, 1))

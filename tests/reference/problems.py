@@ -23,6 +23,7 @@ COLUMNS = {
     "finer than float32": lambda random, n: 1.7e9 + random.integers(0, 1000, n),
     "adjacent float32": lambda random, n: 1 + random.integers(0, 40, n) * 2.0**-23,
     "adjacent float64": lambda random, n: 1 + random.integers(0, 40, n) * 2.0**-52,
+    "clusters": lambda random, n: np.where(random.random(n) < 0.5, random.random(n), random.integers(1, 9, n) / 2**24),
     "3 levels": lambda random, n: random.integers(0, 3, n),
     "30 levels": lambda random, n: random.permutation(n) % 30,
     "31 levels": lambda random, n: random.permutation(n) % 31,
@@ -194,7 +195,7 @@ def prepare(problem, back_end):
         target_exponent=exponent,
         **{name: getattr(problem, name) for name in shared + limits},
     )
-    coded = back_end.encode(problem.X, problem.X.dtype, problem.categorical, 1)
+    coded = back_end.encode(problem.X, problem.X.dtype, problem.n_levels, 1)
     return Fitted(None, coded, targets, exponent, sampling, growth)
 
 
@@ -203,7 +204,7 @@ def fit(problem, back_end, max_surrogates=0):
     ready = prepare(problem, back_end)
     builder = ModelBuilder(problem.n_levels, np.full(problem.n_outputs, problem.n_classes))
     for grown in back_end.grow(ready.coded, ready.targets, ready.sampling, ready.growth, range(problem.n_trees), 1):
-        builder.add(grown, ready.coded, back_end.to_host)
+        builder.add(grown)
     model = builder.build()
     if max_surrogates:
         numbers = range(problem.n_trees)

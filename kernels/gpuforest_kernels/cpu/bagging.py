@@ -1,33 +1,27 @@
 """Each tree's weights on the rows, recomputed from the seed whenever they are needed."""
 
-from typing import Any
-
 import numpy as np
 
-from ..rules import inlined
+from ..plan import reweigh
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
 from ..tables import Sampling
 from .lanes import pointers
 from .runtime import kernel
 
 
-@inlined
-def fill_bag(sampling: Sampling, seed: int, tree: int, bag: Any) -> None:
-    key = tree_key(seed, tree, BOOTSTRAP)
-    for row in range(sampling.n_rows):
-        bag[row] = undrawn_weight(sampling, key, row)
-    for index in range(sampling.n_draws):
-        bag[drawn_row(sampling, key, index)] += 1
-
-
 @kernel
-def _fill_bags(sampling: Sampling, seed: int, first_tree: int, out: np.ndarray) -> None:
-    for index in range(len(out)):
-        fill_bag(pointers(sampling), seed, first_tree + index, pointers(out[index]))
+def _fill_bags(bundle: Sampling, seed: int, first_tree: int, out: np.ndarray) -> None:
+    sampling = pointers(bundle)
+    for member in range(len(out)):
+        key, bag = tree_key(seed, first_tree + member, BOOTSTRAP), pointers(out[member])
+        for row in range(sampling.n_rows):
+            bag[row] = undrawn_weight(sampling, key, row)
+        for index in range(sampling.n_draws):
+            bag[drawn_row(sampling, key, index)] += 1
 
 
 def bags(sampling: Sampling, seed: int, trees: range) -> np.ndarray:
-    """int32 (trees, rows): how often each tree drew each row, or the row's weight if there is no bootstrap."""
+    """int32 (trees, rows): each row's weight in each tree, which in a plain bootstrap is how often it was drawn."""
     out = np.empty((len(trees), sampling.n_rows), np.int32)
     _fill_bags(sampling, seed, trees.start, out)
-    return out
+    return reweigh(np, sampling, out)

@@ -30,7 +30,7 @@ class ByRow(NamedTuple):
 def _copy_rows(matrix: Coded, copy: ByRow, first_row: int, end_row: int) -> None:
     coded, by_row = pointers(matrix), pointers(copy)
     for first in range(first_row, end_row, TILE):
-        for feature in range(len(matrix.n_codes)):
+        for feature in range(coded.n_features):
             column, target = (
                 offset(coded.narrow, 2 * feature * coded.stride),
                 offset(by_row.codes, by_row.places[feature]),
@@ -45,7 +45,7 @@ def _copy_rows(matrix: Coded, copy: ByRow, first_row: int, end_row: int) -> None
 
 def copy_by_row(coded: Coded, n_rows: int, n_columns_read: int, n_threads: int) -> ByRow:
     """`n_columns_read` is trees times features a node, which tells whether the copy would pay for itself."""
-    widths = 1 + (coded.n_codes > NARROW_CODES)
+    widths = 1 + (coded.n_codes[: coded.n_features] > NARROW_CODES)
     places, row_bytes = np.cumsum(widths) - widths, int(widths.sum())
     # Rows that are dense in their columns are better read there.
     most_rows = min(CACHE_BYTES // max(row_bytes, LINE), n_rows // 16)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Bins, assemble, column_stride, value_starts
+from ..columns import Bins, assemble, column_stride
 from ..rules import inlined
-from ..rules.codes import entries_per_code, first_rank
+from ..rules.codes import count_low_bits
 from ..rules.primitives import choose
-from ..tables import MAX_CODES, NARROW_CODES, Coded
-from .lanes import offset, pointers
+from ..rules.routing import ZERO
+from ..tables import NARROW_CODES, Coded
+from .lanes import as_bytes, offset, pointers
 from .runtime import in_threads, kernel, read_only, spans
 
 # Columns are copied and sorted in blocks of about this many values, and at least half a cache line across, unless
@@ -32,69 +33,80 @@ def _transpose(block: np.ndarray, columns: np.ndarray) -> None:
 
 
 @inlined
-def write_codes(
-    raw: Any, n_rows: int, lowest: Any, n_codes: int, missing_code: int, wide: Any, narrow: Any, found: Any
-) -> None:
-    """Give each value the last code whose `lowest` value is at most that."""
-    for first in range(0, n_rows, TILE):
-        count, tile = min(TILE, n_rows - first), offset(raw, first)
+def _narrow_down(tile: Any, count: int, table: Any, span: int, found: Any) -> None:
+    """Move each of `found` on to the last of the next `span` entries of `table` that is at most its value."""
+    while span > 1:
+        half = span >> 1
         for i in range(count):
-            found[i] = 0
-        span = missing_code
-        while span > 1:
-            half = span >> 1
-            for i in range(count):
-                found[i] += choose(lowest[found[i] + half] <= tile[i], half, 0)
-            span -= half
-        for i in range(count):
-            code = choose(tile[i] == tile[i], found[i], missing_code)
-            if n_codes > NARROW_CODES:
-                wide[first + i] = code
-            else:
-                narrow[first + i] = code
+            found[i] += choose(table[found[i] + half] <= tile[i], half, 0)
+        span -= half
 
 
 @kernel
-def _encode_columns(
-    columns: np.ndarray,
-    ordered: np.ndarray,
-    wide: np.ndarray,
-    narrow: np.ndarray,
-    counts: np.ndarray,
-    values: np.ndarray,
-    scratch: np.ndarray,
-) -> int:
-    """Code `columns`, given each one sorted. Fills `counts` with codes in all and codes of present values.
-
-    Returns the number of `values` written. `ordered` is used up.
-    """
-    n_columns, n_rows = columns.shape
+def _list_values(ordered: np.ndarray, n_levels: np.ndarray, counts: np.ndarray, values: np.ndarray) -> int:
+    """Fill in the `Bins` of sorted columns: `counts` with the first three fields. Returns the number of values."""
+    n_columns, n_rows = ordered.shape
     n_values = 0
-    found, table = pointers(scratch), pointers(values)
     for column in range(n_columns):
-        distinct, raw = offset(pointers(ordered), column * n_rows), offset(pointers(columns), column * n_rows)
-        n_present = n_rows
-        while n_present > 0 and distinct[n_present - 1] != distinct[n_present - 1]:
+        own, table, n_present = offset(pointers(ordered), column * n_rows), offset(pointers(values), n_values), n_rows
+        while n_present > 0 and own[n_present - 1] != own[n_present - 1]:
             n_present -= 1
-        n_distinct, previous = min(n_present, 1), distinct[0]
+        n_distinct, table[0] = min(n_present, 1), own[0] + ZERO
         for row in range(1, n_present):
-            value = distinct[row]
-            distinct[n_distinct] = value
-            n_distinct += value != previous
-            previous = value
-        missing_code = min(n_distinct, MAX_CODES)
-        entries = entries_per_code(missing_code)
-        for code in range(missing_code):
-            table[n_values + entries - 1] = distinct[first_rank(code + 1, n_distinct) - 1] + 0.0
-            distinct[code] = distinct[first_rank(code, n_distinct)]
-            table[n_values] = distinct[code] + 0.0
-            n_values += entries
-        n_codes = missing_code + (n_present < n_rows)
-        counts[0, column], counts[1, column] = n_codes, missing_code
-        wide_codes = offset(pointers(wide), column * wide.shape[1])
-        narrow_codes = offset(pointers(narrow), column * narrow.shape[1])
-        write_codes(raw, n_rows, distinct, n_codes, missing_code, wide_codes, narrow_codes, found)
+            table[n_distinct] = own[row] + ZERO
+            n_distinct += own[row] != own[row - 1]
+        for level in range(n_levels[column]):
+            table[level], n_distinct = level, level + 1
+        n_low_bits = count_low_bits(n_distinct)
+        missing_code = (n_distinct + (1 << n_low_bits) - 1) >> n_low_bits
+        for rank in range(n_distinct, missing_code << n_low_bits):
+            table[rank] = table[n_distinct - 1]
+        counts[0, column], counts[1, column] = missing_code + (n_present < n_rows), missing_code
+        counts[2, column] = n_low_bits
+        n_values += missing_code << n_low_bits
     return n_values
+
+
+@kernel
+def _write_codes(
+    columns: np.ndarray, counts: np.ndarray, values: np.ndarray, wide: np.ndarray, low: np.ndarray, scratch: Any
+) -> None:
+    """Give each value the last rank whose value is at most that."""
+    (n_columns, n_rows), table, plane = columns.shape, pointers(values), pointers(low)
+    found, lowest = pointers(scratch[0]), pointers(scratch[1])
+    for column in range(n_columns):
+        n_codes, missing_code, n_low_bits = counts[0, column], counts[1, column], counts[2, column]
+        # Side by side, the first values of a long feature's codes fit the cache.
+        for code in range(missing_code):
+            lowest[code] = table[code << n_low_bits]
+        for first in range(0, n_rows, TILE):
+            count, tile = min(TILE, n_rows - first), offset(pointers(columns), column * n_rows + first)
+            codes = offset(pointers(wide), column * wide.shape[1])
+            for i in range(count):
+                found[i] = 0
+            _narrow_down(tile, count, lowest, np.int64(missing_code), found)
+            for i in range(count):
+                code = choose(tile[i] == tile[i], found[i], missing_code)
+                if n_codes > NARROW_CODES:
+                    codes[first + i] = code
+                else:
+                    as_bytes(codes)[first + i] = code
+            if n_low_bits > 0:
+                for i in range(count):
+                    found[i] <<= n_low_bits
+                _narrow_down(tile, count, table, np.int64(1) << n_low_bits, found)
+                for shift in range(0, n_low_bits, 8):
+                    for i in range(count):
+                        plane[(shift >> 3) * n_rows + first + i] = (found[i] & ((1 << n_low_bits) - 1)) >> shift
+        table, plane = offset(table, missing_code << n_low_bits), offset(plane, (n_low_bits + 7) // 8 * n_rows)
+
+
+def _code_block(columns: np.ndarray, bins: Bins, wide: np.ndarray) -> np.ndarray:
+    """Fill `wide`, and return the planes of low bits."""
+    low = np.empty((bins.low_planes()[-1], columns.shape[1]), np.uint8)
+    scratch = np.empty(TILE, np.int32), np.empty(bins.missing_code.max(), bins.values.dtype)
+    _write_codes(read_only(columns), np.array(bins[:3]), bins.values, wide, low, scratch)
+    return low
 
 
 def _as_columns(block: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -109,63 +121,50 @@ def _block_width(n_rows: int, dtype: np.dtype) -> int:
     return max(BLOCK_VALUES // n_rows, min(FEWEST_BYTES // dtype.itemsize, MOST_BLOCK_VALUES // n_rows))
 
 
-def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int) -> Coded:
-    """Code a matrix whose slices are arrays that cast exactly to the float type `dtype`."""
+def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> Coded:
+    """Code a matrix whose slices are arrays that cast exactly to the float type `dtype`.
+
+    `n_levels` is 0 for a numeric feature. Each level's code is its number, even if the rows lack some.
+    """
     n_rows, n_features = matrix.shape
     wide = np.empty((n_features, column_stride(n_rows)), np.uint16)
 
-    def encode_span(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def encode_span(span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         columns = _as_columns(matrix[:, span[0] : span[1]], dtype)
-        codes = wide[span[0] : span[1]]
-        counts = np.empty((2, len(codes)), np.int32)
-        values = np.empty(len(codes) * (n_rows if n_rows < MAX_CODES else 2 * MAX_CODES))
-        scratch = np.empty(TILE, np.int32)
-        n_values = _encode_columns(
-            read_only(columns), np.sort(columns), codes, codes.view(np.uint8), counts, values, scratch
-        )
-        return counts, values[:n_values]
+        counts = np.empty((3, len(columns)), np.int32)
+        levels = n_levels[span[0] : span[1]].astype(np.int64)
+        values = np.empty(len(columns) * (n_rows + (1 << count_low_bits(n_rows))) + levels.sum(), dtype)
+        values = values[: _list_values(np.sort(columns), levels, counts, values)]
+        return counts, values, _code_block(columns, Bins._make([*counts, values]), wide[span[0] : span[1]])
 
     longest = _block_width(n_rows, dtype)
     if n_rows * n_features > BLOCK_VALUES:
         longest = min(longest, -(-n_features // n_threads))
     blocks = spans(n_features, longest, n_threads)
     counts: list[np.ndarray] = []
-    values, n_values = np.empty(0), 0
+    planes: list[np.ndarray] = []
+    values, n_values = np.empty(0, dtype), 0
     # Each block's values join the table as they come: in a wide table they are the bulk of a fit's memory.
-    for block_counts, part in in_threads(encode_span, blocks, n_threads):
+    for block_counts, part, low in in_threads(encode_span, blocks, n_threads):
         if not counts:
-            values = np.empty(min(len(part) * len(blocks) * 9 // 8, MOST_RESERVED_VALUES))
+            values = np.empty(min(len(part) * len(blocks) * 9 // 8, MOST_RESERVED_VALUES), dtype)
         if n_values + len(part) > len(values):
             values.resize(n_values + len(part), refcheck=False)
         values[n_values : n_values + len(part)] = part
         counts.append(block_counts)
+        planes.append(low)
         n_values += len(part)
-    n_codes, missing_code = np.concatenate(counts, axis=1)
-    return assemble(np, wide, n_codes, missing_code, values[:n_values], categorical)
+    return assemble(
+        np, wide, np.concatenate(planes), Bins._make([*np.concatenate(counts, axis=1), values[:n_values]]), n_levels > 0
+    )
 
 
-@kernel
-def _recode_column(
-    column: np.ndarray,
-    lowest: np.ndarray,
-    n_codes: int,
-    missing_code: int,
-    wide: np.ndarray,
-    narrow: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    raw, found = pointers(column), pointers(scratch)
-    write_codes(raw, len(column), pointers(lowest), n_codes, missing_code, pointers(wide), pointers(narrow), found)
-
-
-def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> np.ndarray:
-    """uint16 (features, stride), on the host: the codes of some rows of the table that `bins` were found for."""
+def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+    """`Coded.wide` and `low`, with two axes and on the host, for some rows of the table that `bins` were found for."""
     n_rows, n_features = matrix.shape
-    wide, scratch = np.empty((n_features, column_stride(n_rows)), np.uint16), np.empty(TILE, np.int32)
-    starts = value_starts(bins.missing_code)
-    for first, end in spans(n_features, _block_width(n_rows, dtype)):
-        for feature, column in enumerate(read_only(_as_columns(matrix[:, first:end], dtype)), first):
-            n_codes, missing_code, codes = int(bins.n_codes[feature]), int(bins.missing_code[feature]), wide[feature]
-            lowest = bins.values[starts[feature] :: entries_per_code(missing_code)][:missing_code].copy()
-            _recode_column(column, lowest, n_codes, missing_code, codes, codes.view(np.uint8), scratch)
-    return wide
+    wide = np.empty((n_features, column_stride(n_rows)), np.uint16)
+    planes = [
+        _code_block(_as_columns(matrix[:, first:end], dtype), bins.select(first, end), wide[first:end])
+        for first, end in spans(n_features, _block_width(n_rows, dtype))
+    ]
+    return wide, np.concatenate(planes)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..rules import inlined
+from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
 from ..rules.draws import features_wanted, ring_walk, search_goes_on
 from ..rules.primitives import choose
-from ..rules.scores import worth_splitting
+from ..rules.scores import level_discount, worth_splitting
 from ..rules.slots import slot_of
 from ..tables import NARROW_CODES, SMALL_NODE, Coded, Growth
 from .by_row import ByRow
@@ -25,9 +26,17 @@ from .workspace import (
     LOW,
     PICK_FIELDS,
     ROUND_CODES,
+    SHARED,
     TILE,
     Workspace,
 )
+
+
+@inlined
+def gather_low_bits(coded: Coded, feature: int, rows: Any, size: int, codes: Any) -> None:
+    for i in range(size):
+        codes[i] = stored_low_bits(coded, feature, np.int64(rows[i]))
+    store(codes, size, codes[0])
 
 
 @inlined
@@ -37,7 +46,9 @@ def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: An
     Reading past the node is safe, since every entry of the row buffers names some row.
     """
     wide = coded.n_codes[feature] > NARROW_CODES
-    if size <= by_row.most_rows:
+    if feature >= coded.n_features:
+        gather_low_bits(coded, feature - coded.n_features, rows, size, codes)
+    elif size <= by_row.most_rows:
         source, mask = offset(by_row.codes, by_row.places[feature]), choose(wide, 0xFFFF, 0xFF)
         i = 0
         while i < size:
@@ -105,20 +116,20 @@ def search_columns(
     Features go in rounds: all of a round's codes are gathered before any is read. A vector load must otherwise wait for
     the scalar stores under it, and with them for the whole of the feature before.
     """
-    key, start, at, size, weight, n_present, scale = node
+    key, depth, start, at, size, n_present, least = node
     best = no_cuts()
     rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
-    place, step = ring_walk(growth, key)
+    place, step = ring_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
-    while search_goes_on(growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
+    while search_goes_on(coded, growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
         if used > ROUND_CODES:
             first_kept, used = n_found, 0
         n_gathered = n_found
-        while used <= ROUND_CODES and search_goes_on(growth, n_drawn, n_gathered, n_wanted):
+        while used <= ROUND_CODES and search_goes_on(coded, growth, n_drawn, n_gathered, n_wanted):
             feature = np.int64(work.order[place])
-            place += step - choose(place + step >= growth.ring, growth.ring, 0)
+            place += step - choose(place + step >= coded.ring, coded.ring, 0)
             n_drawn += 1
             # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
             entry = offset(work.picks, n_gathered * PICK_FIELDS)
@@ -132,8 +143,14 @@ def search_columns(
         for pick in range(first_new, n_gathered):
             feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]
             low, high = code_range(offset(work.codes, first_code), size)
+            column = feature
+            if (low == high) & (low_column(coded, feature) != NO_COLUMN):
+                column, codes = low_column(coded, feature), offset(work.codes, first_code)
+                work.picks[n_found * PICK_FIELDS + SHARED] = low
+                gather_low_bits(coded, feature, rows, size, codes)
+                low, high = code_range(codes, size)
             entry = offset(work.picks, n_found * PICK_FIELDS)
-            entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = feature, first_code, low, high
+            entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = column, first_code, low, high
             work.constant_until[feature] = choose(low == high, start + size, 0)
             n_found += low != high
         for pick in range(first_new, n_found):
@@ -144,9 +161,10 @@ def search_columns(
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:
                 n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-            best = score_cuts(work, growth, n_present, n_cuts, pick, layout, best)
+            terms = level_discount(coded, growth, entry[FEATURE], depth, size), least
+            best = score_cuts(work, growth, n_present, n_cuts, pick, layout, terms, best)
     merit, candidate, slot = winning_cut(best)
-    if not worth_splitting(growth, merit, weight, scale):
+    if not worth_splitting(merit, least):
         return -1, 0, work.codes
 
     entry = offset(work.picks, (candidate >> 1) * PICK_FIELDS)

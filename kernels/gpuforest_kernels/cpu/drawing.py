@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..plan import reweigh
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key
 from ..tables import Sampling
 from .lanes import pointers
@@ -25,11 +26,11 @@ def _mark_draws(sampling: Sampling, seed: int, first_tree: int, bits: np.ndarray
 
 
 def counted_draws(sampling: Sampling, seed: int, tree: int) -> tuple[np.ndarray, np.ndarray]:
-    """int32: the rows that a tree drew, ascending, and how often it drew each."""
+    """int32: the rows that a tree drew, ascending, and their weights."""
     draws = np.empty(sampling.n_draws, np.int32)
     _fill_draws(sampling, seed, tree, draws)
     rows, counts = np.unique(draws, return_counts=True)
-    return rows, counts.astype(np.int32)
+    return rows, reweigh(np, sampling, counts.astype(np.int32)[None], rows)[0]
 
 
 def bag_bits(sampling: Sampling, seed: int, trees: range) -> np.ndarray:

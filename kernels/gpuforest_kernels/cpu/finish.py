@@ -8,17 +8,16 @@ from ..rules import inlined
 from ..rules.codes import stored_code
 from ..rules.nodes import (
     describe_split,
-    distance_fits,
+    is_listed_by_rank,
     leaf_mean,
     leaf_moments,
     leaf_scales,
-    left_is_heavier,
+    places_absent_levels,
     right_going_mask,
     split_word,
 )
 from ..rules.primitives import bit_length, choose
 from ..tables import (
-    ANY_FINE,
     CHILD,
     FIELDS,
     FINE,
@@ -30,7 +29,7 @@ from ..tables import (
     SIZE,
     START,
     TEST,
-    TOO_WIDE,
+    UNSEEN_LEFT,
     WEIGHT,
     Coded,
     Grown,
@@ -82,17 +81,20 @@ finish_leaf = by_task(_finish_class_leaf, _finish_value_leaf)
 
 
 @inlined
-def finish_level_set(work: Workspace, coded: Coded, out: Grown, node: int, n_listed: int) -> int:
-    """Set a categorical split's key from the levels in its lighter child. Returns the new length of the lists."""
+def finish_level_set(work: Workspace, coded: Coded, ranks: Any, out: Grown, node: int, n_listed: int) -> int:
+    """Set a categorical split's key from the levels that part from unseen ones. Returns the new length of the lists."""
     record = offset(work.sketch, node * FIELDS)
-    feature = np.int64(record[TEST] >> FLAG_BITS)
-    heavier_left = left_is_heavier(work.sketch, 0, node * FIELDS)
-    lighter = offset(work.sketch, (record[CHILD] + choose(heavier_left, 1, 0)) * FIELDS)
-    for position in range(lighter[START], lighter[START] + lighter[SIZE]):
+    feature, unseen_left = np.int64(record[TEST] >> FLAG_BITS), record[TEST] & UNSEEN_LEFT != 0
+    listed = offset(work.sketch, (record[CHILD] + choose(unseen_left, 1, 0)) * FIELDS)
+    for position in range(listed[START], listed[START] + listed[SIZE]):
         level = stored_code(coded, feature, np.int64(work.rows[position]))
         work.level_marks[level >> 6] |= 1 << (level & 63)
+    if places_absent_levels(np.int64(coded.missing_code[feature]), np.int64(record[SIZE])):
+        for level in range(coded.missing_code[feature]):
+            rank = np.int64(ranks[coded.level_start[feature] + level])
+            work.level_marks[level >> 6] |= np.int64(is_listed_by_rank(rank, record[KEY], unseen_left)) << (level & 63)
     if coded.missing_code[feature] <= MASK_LEVELS:
-        record[KEY] = right_going_mask(work.level_marks[0], heavier_left)
+        record[KEY] = right_going_mask(work.level_marks[0], unseen_left)
         work.level_marks[0] = 0
         return n_listed
     record[KEY] = n_listed
@@ -109,22 +111,31 @@ def finish_level_set(work: Workspace, coded: Coded, out: Grown, node: int, n_lis
 
 
 @inlined
-def set_thresholds(work: Workspace, coded: Coded, growth: Growth, n_splits: int) -> None:
-    """Turn each split's gap into a threshold. Done in one loop, the misses in the value tables overlap."""
+def set_thresholds(work: Workspace, coded: Coded, growth: Growth, n_splits: int, fine: Any, n_fine: int) -> int:
+    """Turn each split's gap into a threshold. Done in one loop, the misses in the value tables overlap.
+
+    Fine thresholds are added to the `n_fine` in `fine`, and their new number is returned.
+    """
     for split in range(n_splits):
         record = offset(work.sketch, work.queue[split] * FIELDS)
-        key, span = (work.draws[2 * split], work.draws[2 * split + 1]) if growth.random_cuts else (0, 0)
-        feature, gap = np.int64(record[TEST] >> FLAG_BITS), np.int64(record[KEY])
-        record[KEY], fine = describe_split(
-            coded, growth, key, feature, span >> 16, span & 0xFFFF, gap >> 16 & 0xFFFF, gap & 0xFFFF
-        )
-        record[TEST] |= fine
+        column, gap = np.int64(record[TEST] >> FLAG_BITS), np.int64(record[KEY])
+        noted = growth.random_cuts or column >= coded.n_features
+        node_key, codes = (work.draws[2 * split], work.draws[2 * split + 1]) if noted else (0, 0)
+        span, sides = (codes >> 16 & 0xFFFF, codes & 0xFFFF), (gap >> 16 & 0xFFFF, gap & 0xFFFF)
+        key, threshold = describe_split(coded, growth, node_key, column, codes >> 32, span, sides)
+        if key < 0:
+            key, fine[n_fine] = n_fine, threshold
+            record[TEST] |= FINE
+            n_fine += 1
+        record[KEY] = key
+    return n_fine
 
 
 @inlined
-def finish_tree(work: Workspace, coded: Coded, growth: Growth, out: Grown, n_nodes: int, list_limit: int) -> int:
+def finish_tree(
+    work: Workspace, coded: Coded, growth: Growth, ranks: Any, out: Grown, n_nodes: int, list_limit: int
+) -> int:
     """Write the tree at the start of `out`. Returns the length of its lists, or -1 if that could pass `list_limit`."""
-    set_thresholds(work, coded, growth, n_nodes >> 1)
     work.queue[0] = 0
     end = 1
     for place in range(n_nodes):
@@ -149,9 +160,7 @@ def finish_tree(work: Workspace, coded: Coded, growth: Growth, out: Grown, n_nod
             n_leaves += 1
             continue
         if coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
-            n_listed = finish_level_set(work, coded, out, node, n_listed)
+            n_listed = finish_level_set(work, coded, ranks, out, node, n_listed)
         distance = 2 * (place - n_leaves) + 1 - place
-        out.nodes[place] = split_word(coded, growth.n_features, work.sketch, 0, node * FIELDS, distance)
-        out.flags[ANY_FINE] |= record[TEST] & FINE
-        out.flags[TOO_WIDE] |= not distance_fits(growth.n_features, distance)
+        out.nodes[place] = split_word(coded, work.sketch, 0, node * FIELDS, distance)
     return n_listed

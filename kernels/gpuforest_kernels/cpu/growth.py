@@ -15,9 +15,9 @@ from ..rules.draws import (
     shuffle_features,
     tree_key,
 )
-from ..rules.nodes import split_test
+from ..rules.nodes import split_test, unseen_side
 from ..rules.primitives import choose
-from ..rules.scores import may_split
+from ..rules.scores import least_score, may_split
 from ..rules.slots import last_left_code
 from ..tables import (
     CHILD,
@@ -35,10 +35,10 @@ from ..tables import (
     Sampling,
     is_regression,
 )
-from .bagging import fill_bag
+from .bagging import bags
 from .by_row import ByRow, copy_by_row
 from .dense_search import search_columns
-from .finish import finish_tree
+from .finish import finish_tree, set_thresholds
 from .lanes import offset, pointers
 from .levels import level_ranks
 from .runtime import by_types, in_threads, kernel, spans
@@ -53,6 +53,7 @@ from .workspace import (
     LOW,
     MISSING_CODE,
     PICK_FIELDS,
+    SHARED,
     SHIFT,
     STACK_FIELDS,
     Workspace,
@@ -74,21 +75,21 @@ def start_node(work: Workspace, node: int, start: int, size: int, weight: int, d
 
 
 @inlined
-def plant(work: Workspace, coded: Coded, growth: Growth, sampling: Sampling, targets: Any, tree: int) -> None:
+def plant(work: Workspace, coded: Coded, growth: Growth, bag: Any, targets: Any, n_rows: int, tree: int) -> None:
     """Put the tree's distinct in-bag rows in the root, and shuffle its features."""
-    fill_bag(sampling, growth.seed, tree, work.bag)
     size = weight = 0
     for output in range(growth.n_outputs):
         size = weight = 0
-        for row in range(sampling.n_rows):
-            work.rows[size], work.weights[size] = row, work.bag[row]
-            node_targets(work, output, 0)[size] = targets[output * sampling.n_rows + row]
-            size += work.bag[row] > 0
-            weight += work.bag[row]
+        for row in range(n_rows):
+            work.rows[size], work.weights[size] = row, bag[row]
+            node_targets(work, output, 0)[size] = targets[output * n_rows + row]
+            size += bag[row] > 0
+            weight += bag[row]
     start_node(work, 0, 0, size, weight, 0)
-    shuffle_features(growth, tree, work.order, 0)
-    for feature in range(growth.ring):
-        work.constant_until[feature] = 0 if feature < growth.n_features and coded.n_codes[feature] > 1 else size
+    shuffle_features(coded, growth.seed, tree, work.order, 0)
+    for place in range(coded.ring):
+        work.constant_until[work.order[place]] = 0
+    work.constant_until[coded.n_features] = size
 
 
 @inlined
@@ -113,7 +114,7 @@ def split_node(
         return False
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
-    facts = key, start, at, size, weight, n_present, scale
+    facts = key, depth, start, at, size, n_present, least_score(growth, weight, scale)
     candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
     if candidate < 0:
         return False
@@ -123,11 +124,13 @@ def split_node(
     n_left, left_weight, last_left, first_right = part_rows(
         work, growth, at, start + (~depth & 1) * work.capacity, size, codes, cut
     )
-    record[CHILD], record[TEST] = child, split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left, 0)
+    record[CHILD], record[TEST] = child, split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left)
+    if coded.n_ranks > 0:
+        record[TEST] |= unseen_side(key, left_weight, weight)
     # `set_thresholds` takes it from here.
     record[KEY], work.queue[child >> 1] = last_left << 16 | first_right, node
-    if growth.random_cuts:
-        work.draws[child - 1], work.draws[child] = key, entry[LOW] << 16 | entry[HIGH]
+    if growth.random_cuts or entry[FEATURE] >= coded.n_features:
+        work.draws[child - 1], work.draws[child] = key, entry[SHARED] << 32 | entry[LOW] << 16 | entry[HIGH]
     start_node(work, child, start, n_left, left_weight, depth + 1)
     start_node(work, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return True
@@ -147,17 +150,18 @@ def _grow_trees(
     matrix: Coded,
     source: ByRow | SparseSource,
     growth: Growth,
-    sampling: Sampling,
+    in_bag: np.ndarray,
     targets: np.ndarray,
     ranks: np.ndarray,
     first_tree: int,
     grown: Grown,
     list_limit: int,
-) -> bool:
-    """Fill `grown`, unless the lists need more room."""
+) -> int:
+    """Fill `grown`, and return the number of its fine thresholds, or -1 if the lists need more room."""
+    n_fine = 0
     work, coded, out = pointers(workspace), pointers(matrix), pointers(grown)
     for index in range(len(grown.n_nodes)):
-        plant(work, coded, growth, pointers(sampling), pointers(targets), first_tree + index)
+        plant(work, coded, growth, pointers(in_bag[index]), pointers(targets), in_bag.shape[1], first_tree + index)
         tree_ranks = offset(pointers(ranks), index * coded.n_ranks)
         zero = np.int64(0)
         n_nodes, n_waiting = 1, push(work, growth, zero, zero, zero, tree_key(growth.seed, first_tree + index, ROOT))
@@ -172,9 +176,10 @@ def _grow_trees(
                 n_nodes += 2
         if work.cancelled[0]:
             break
-        n_listed = finish_tree(work, coded, growth, out, n_nodes, list_limit)
+        n_fine = set_thresholds(work, coded, growth, n_nodes >> 1, out.fine_thresholds, n_fine)
+        n_listed = finish_tree(work, coded, growth, tree_ranks, out, n_nodes, list_limit)
         if n_listed < 0:
-            return False
+            return -1
         out.n_nodes[index], out.n_listed[index] = n_nodes, n_listed
         n_leaves = (n_nodes + 1) // 2
         list_limit -= n_listed
@@ -187,12 +192,12 @@ def _grow_trees(
             offset(out.leaf_spread, n_leaves),
             offset(out.leaf_rows, n_leaves),
             offset(out.leaf_weights, n_leaves),
-            out.flags,
+            out.fine_thresholds,
         )
-    return True
+    return n_fine
 
 
-def _sized(grown: Grown, growth: Growth) -> Grown:
+def _sized(grown: Grown, growth: Growth, n_fine: int) -> Grown:
     """The filled part of the arrays."""
     n_nodes = int(grown.n_nodes.sum())
     n_leaves = (n_nodes + len(grown.n_nodes)) // 2
@@ -203,6 +208,7 @@ def _sized(grown: Grown, growth: Growth) -> Grown:
         leaf_spread=grown.leaf_spread[:n_leaves],
         leaf_rows=grown.leaf_rows[:n_leaves],
         leaf_weights=grown.leaf_weights[:n_leaves],
+        fine_thresholds=grown.fine_thresholds[:n_fine],
     )
 
 
@@ -221,10 +227,11 @@ def grow(
 
     def grow_span(span: tuple[int, int]) -> Grown:
         if not hasattr(own, "workspace"):
-            own.workspace, own.listed_per_leaf = new_workspace(growth, targets, cancelled), listed_per_leaf
+            own.workspace, own.listed_per_leaf = new_workspace(coded, growth, targets, cancelled), listed_per_leaf
             own.source = new_sparse_source(entries, growth) if entries else by_row
         numbers = trees[span[0] : span[1]]
-        ranks = level_ranks(coded, targets, sampling, growth, numbers)
+        in_bag = bags(sampling, growth.seed, numbers)
+        ranks = level_ranks(coded, targets, in_bag, growth, numbers)
         n_leaves = len(numbers) * most_leaves
         n_values = n_leaves if is_regression(targets) else 0
         while True:
@@ -238,12 +245,13 @@ def grow(
                 leaf_spread=np.empty(n_values, np.float32),
                 leaf_rows=np.empty(n_leaves, np.int32),
                 leaf_weights=np.empty(n_leaves, np.int32),
-                flags=np.zeros(2, np.int64),
+                fine_thresholds=np.empty(n_leaves),
             )
-            if _grow_trees(
-                own.workspace, coded, own.source, growth, sampling, targets, ranks, numbers.start, grown, list_limit
-            ):
-                return _sized(grown, growth)
+            n_fine = _grow_trees(
+                own.workspace, coded, own.source, growth, in_bag, targets, ranks, numbers.start, grown, list_limit
+            )
+            if n_fine >= 0:
+                return _sized(grown, growth, n_fine)
             own.listed_per_leaf *= 8
 
     tasks = spans(len(trees), TASK_CELLS // (sampling.n_rows * growth.max_features), n_threads)

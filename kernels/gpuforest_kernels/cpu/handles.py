@@ -16,7 +16,7 @@ HOST = -1
 _DTYPES = {
     np.uint64: "nodes surrogates",
     np.int64: "node_start list_start fine_start surrogate_list_start",
-    np.int32: "lists n_levels fine_features class_start surrogate_lists",
+    np.int32: "distances lists n_levels fine_features class_start surrogate_lists",
     np.float64: "leaf_values fine_thresholds",
 }
 _ARRAYS = {name: np.dtype(dtype) for dtype, names in _DTYPES.items() for name in names.split()}

@@ -11,7 +11,7 @@ import numpy as np
 from ..rules import inlined
 from ..rules.importance import UNSHUFFLED, Rows, count_deciders, decider, shuffled_step
 from ..rules.primitives import choose, to_int64
-from ..rules.routing import distance_in, input_in, word_sends_right
+from ..rules.routing import distance_in, input_in, is_far, word_sends_right
 from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
 from .keys import TILE
 from .lanes import WIDTH, as_halves, load, offset, store
@@ -74,14 +74,15 @@ def children(trees: Trees, walkers: Walkers, i: int, keys: Any) -> Any:
 
 @inlined
 def must_wait(trees: Trees, walkers: Walkers, i: int, keys: Any) -> Any:
-    """Which of sixteen walkers need a list of levels or a surrogate."""
-    return (load(walkers.kinds, i) >> 32 > MASK_LEVELS) | ((keys == MISSING_KEY) & (trees.max_surrogates > 0))
+    """Which of sixteen walkers need a list of levels, a surrogate or a distance that their word lacks."""
+    far = is_far(trees, load(walkers.words, i))
+    return far | (load(walkers.kinds, i) >> 32 > MASK_LEVELS) | ((keys == MISSING_KEY) & (trees.max_surrogates > 0))
 
 
 @inlined
 def list_waiting(trees: Trees, walkers: Walkers, count: int) -> int:
     n_waiting = 0
-    for i in range(count if trees.categorical or trees.max_surrogates > 0 else 0):
+    for i in range(count if trees.categorical or trees.is_wide or trees.max_surrogates > 0 else 0):
         waits = walkers.waiting[i]
         walkers.waiting[n_waiting] = i
         n_waiting += waits

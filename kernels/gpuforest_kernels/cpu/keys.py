@@ -75,7 +75,7 @@ def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
     any_missing = False
     for index in range(n_rows * trees.n_features):
         any_missing |= values[index] != values[index]
-    general = trees.categorical or (any_missing and trees.max_surrogates > 0)
+    general = trees.categorical or trees.is_wide or (any_missing and trees.max_surrogates > 0)
     twice = any_missing and not general
     pitch = pitch_of(n_rows)
     return choose(general, GENERAL, PLAIN), twice, pitch, pitch * (trees.n_inputs + (twice << trees.input_bits))

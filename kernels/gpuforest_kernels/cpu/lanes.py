@@ -284,6 +284,12 @@ def as_halves(_: Any, words: Any) -> Any:
 
 
 @intrinsic
+def as_bytes(_: Any, pointer: Any) -> Any:
+    kind = ir.IntType(8).as_pointer()
+    return types.CPointer(types.uint8)(pointer), lambda c, builder, s, values: builder.bitcast(values[0], kind)
+
+
+@intrinsic
 def prefetch(_: Any, source: Any, first: Any, end: Any) -> Any:
     """Start loading `source[first:end]` into the cache."""
 

@@ -14,7 +14,6 @@ from ..rules.levels import (
     PROJECTION,
     SQUARED_MARK_SUM,
     SQUARED_WEIGHT_SUM,
-    UNORDERED_LEVELS,
     WEIGHT_SUM,
     column_mean,
     column_trust,
@@ -23,9 +22,9 @@ from ..rules.levels import (
     mark_of,
     order_key,
     projected,
+    rank_of,
 )
-from ..tables import NARROW_CODES, Coded, Growth, Sampling, is_regression
-from .bagging import fill_bag
+from ..tables import NARROW_CODES, Coded, Growth, is_regression
 from .lanes import offset, pointers
 from .runtime import kernel
 
@@ -82,7 +81,7 @@ def _rank_levels(
     matrix: Coded,
     targets: np.ndarray,
     regression: bool,
-    sampling: Sampling,
+    bags: np.ndarray,
     growth: Growth,
     first_tree: int,
     ranks: np.ndarray,
@@ -91,7 +90,7 @@ def _rank_levels(
     level_sums: np.ndarray,
     sort_keys: np.ndarray,
 ) -> None:
-    coded, n_rows, sums = pointers(matrix), sampling.n_rows, pointers(level_sums)
+    coded, n_rows, sums = pointers(matrix), bags.shape[1], pointers(level_sums)
     rows, weights, marks = (
         pointers(integers),
         offset(pointers(integers), n_rows),
@@ -99,9 +98,8 @@ def _rank_levels(
     )
     for index in range(len(ranks)):
         tree, size = first_tree + index, 0
-        fill_bag(pointers(sampling), growth.seed, tree, weights)
         for row in range(n_rows):
-            weight = weights[row]
+            weight = bags[index, row]
             rows[size], weights[size] = row, weight
             size += weight > 0
         key = order_key(growth.seed, tree, PROJECTION)
@@ -114,22 +112,22 @@ def _rank_levels(
                 sums[entry] = 0
             if n_codes > NARROW_CODES:
                 add_levels(offset(coded.wide, feature * coded.stride), rows, weights, marks, size, sums)
-            elif n_levels > UNORDERED_LEVELS:
+            else:
                 add_levels(offset(coded.narrow, 2 * feature * coded.stride), rows, weights, marks, size, sums)
             fill_sort_keys(draw(order_key(growth.seed, tree, BLUR), feature), n_levels, sums, pointers(sort_keys))
             sort_keys[:n_levels].sort()
             column = offset(pointers(ranks), index * coded.n_ranks + coded.level_start[feature])
             column[n_codes - 1] = n_levels
             for rank in range(n_levels):
-                column[sort_keys[rank] & ((1 << LEVEL_BITS) - 1)] = rank
+                column[sort_keys[rank] & ((1 << LEVEL_BITS) - 1)] = rank_of(sort_keys[rank], rank, n_levels)
 
 
-def level_ranks(coded: Coded, targets: np.ndarray, sampling: Sampling, growth: Growth, numbers: range) -> np.ndarray:
+def level_ranks(coded: Coded, targets: np.ndarray, bags: np.ndarray, growth: Growth, numbers: range) -> np.ndarray:
     """uint16 (trees, n_ranks), flat: the rank of each level in each of these trees. The missing code keeps its own."""
     ranks = np.empty((len(numbers), coded.n_ranks), np.uint16)
     if coded.n_ranks:
         most_codes = int(coded.n_codes[coded.level_start >= 0].max())
-        by_row = np.empty(3 * sampling.n_rows, np.int32), np.empty(sampling.n_rows)
+        by_row = np.empty(3 * bags.shape[1], np.int32), np.empty(bags.shape[1])
         by_level = np.empty(N_SUMS * most_codes, np.int64), np.empty(most_codes, np.int64)
-        _rank_levels(coded, targets, is_regression(targets), sampling, growth, numbers.start, ranks, *by_row, *by_level)
+        _rank_levels(coded, targets, is_regression(targets), bags, growth, numbers.start, ranks, *by_row, *by_level)
     return ranks.reshape(-1)

@@ -122,8 +122,7 @@ def _vote(
                 n_left = 0
                 for i in range(n_walking):
                     node, walker = nodes[i], walkers[i]
-                    word = np.int64(trees.nodes[node])
-                    node += patch_step(trees, pointers(tests), tree, word, source, corners[walker], width)
+                    node = patch_step(trees, pointers(tests), tree, node, source, corners[walker], width)
                     nodes[n_left], walkers[n_left], leaves[walker] = node, walker, node
                     n_left += np.int64(trees.nodes[node]) & 0xFFFFFFFF != 0
                 n_walking = n_left

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..rules import inlined
-from ..rules.codes import lowest_value
+from ..rules.codes import has_own_values, lowest_value
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose, to_int64
-from ..rules.scores import NO_CUT, channel_score, cut_merit
+from ..rules.scores import NO_CUT, Terms, channel_score, cut_merit
 from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
 from ..tables import SMALL_NODE, Coded, Growth
 from .lanes import (
@@ -72,7 +72,7 @@ def lay_out_slots(
     feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
     if high == coded.missing_code[feature]:
         missing_code, high = high, highest_present(codes, n_codes, high)
-    if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and coded.level_start[feature] < 0:
+    if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and has_own_values(coded, feature):
         base, shift = layout_at(random_cut_among(coded, key, feature, codes, n_codes, low, high))
     else:
         base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
@@ -113,7 +113,9 @@ def move_missing_left(work: Workspace, growth: Growth, n_present: int, n_cuts: i
 
 
 @inlined
-def keep_better_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: int, candidate: int, best: Any) -> Any:
+def keep_better_cuts(
+    work: Workspace, growth: Growth, n_present: int, n_cuts: int, candidate: int, terms: Terms, best: Any
+) -> Any:
     """Score the cuts in `left`. `best` is each lane's highest merit so far, with its candidate and its slot."""
     merits, candidates, slots = best
     weight, size = work.totals[growth.n_channels], work.totals[growth.n_channels + 1]
@@ -126,7 +128,7 @@ def keep_better_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: in
             score += channel_score(growth.entropy, left, work.totals[channel], left_weight, weight)
             index = unrolled_no_further(index + 1)
         left_rows = load(work.left, (growth.n_channels + 1) * LEFT_STRIDE + entry)
-        merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size), load(work.cuts, entry)
+        merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size, terms), load(work.cuts, entry)
         better = (merit > merits) | ((merit == merits) & (candidates == candidate) & (cuts < slots))
         merits, slots = choose(better, merit, merits), choose(better, cuts, slots)
         candidates = choose(better, candidate, candidates)
@@ -139,13 +141,15 @@ def no_cuts() -> Any:
 
 
 @inlined
-def score_cuts(work: Workspace, growth: Growth, n_present: int, n_cuts: int, pick: int, layout: Any, best: Any) -> Any:
+def score_cuts(
+    work: Workspace, growth: Growth, n_present: int, n_cuts: int, pick: int, layout: Any, terms: Terms, best: Any
+) -> Any:
     """Score the cuts in `left` as the candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
     _, _, missing_code, missing_slot = layout
     for side in range(2 if missing_code >= 0 else 1):
         if side:
             move_missing_left(work, growth, n_present, n_cuts, missing_slot)
-        best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, best)
+        best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, terms, best)
     return best
 
 

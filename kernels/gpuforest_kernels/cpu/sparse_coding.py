@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import assemble
+from ..columns import NO_LOW_BITS, Bins, assemble, bins_of
 from ..tables import NARROW_CODES, Array, Coded
 from .coding import encode
 
@@ -19,6 +19,8 @@ class Entries(NamedTuple):
     row_features: Array  # int32
     row_codes: Array  # uint16
     zero_codes: Array  # uint16 (features,): the code of the entries that are not stored
+    column_low_bits: Array  # uint16, and like the next only read for long features
+    zero_low_bits: Array  # uint16 (features,)
     per_row: int  # the mean number of entries, rounded up
 
 
@@ -36,11 +38,10 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
     """Code a SciPy CSC matrix that has no duplicate entries, and no categorical columns."""
     (n_rows, n_features), starts = matrix.shape, matrix.indptr.astype(np.int64)
     counts = np.diff(starts)
-    codes, zero_codes = np.empty(starts[-1], np.uint16), np.empty(n_features, np.uint16)
-    no_rows, numeric = np.empty((n_features, 0), np.uint16), np.zeros(n_features, bool)
-    n_codes, missing_code = np.zeros((2, n_features), np.int32)
-    bins = assemble(np, no_rows, n_codes, missing_code, np.empty(0), numeric)
-    values: list[np.ndarray] = []
+    # The first of each pair is for the codes, and the second for the low bits.
+    codes, zero_codes = np.zeros((2, starts[-1]), np.uint16), np.zeros((2, n_features), np.uint16)
+    counted, value_start = np.zeros((3, n_features), np.int32), np.zeros(n_features, np.int64)
+    numeric, values = np.zeros(n_features, bool), list[np.ndarray]()
     # Columns of a like length are padded with zeros into a small dense matrix, which has the same distinct values.
     heights = np.minimum(np.left_shift(1, np.frexp(counts)[1], dtype=np.int64), n_rows)
     for height in np.unique(heights):
@@ -49,17 +50,22 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
         places = (starts[features, None] + np.arange(height))[is_stored]
         columns = np.zeros(is_stored.shape, dtype)
         columns[is_stored] = matrix.data[places]
-        part = encode(columns.T, dtype, numeric[features], n_threads)
-        wide, narrow = (each.reshape(len(features), -1)[:, :height] for each in (part.wide, part.narrow))
-        padded = np.where(part.n_codes[:, None] > NARROW_CODES, wide, narrow)
-        codes[places], zero_codes[features] = padded[is_stored], padded[:, -1]
-        bins.n_codes[features], bins.missing_code[features] = part.n_codes, part.missing_code
-        bins.value_start[features] = part.value_start + sum(map(len, values))
-        values.append(part.values)
-    by_row = type(matrix)((codes, matrix.indices, matrix.indptr), matrix.shape).tocsr()
+        part = encode(columns.T, dtype, np.zeros(len(features), int), n_threads)
+        wide, narrow = part.wide.reshape(-1, part.stride), part.narrow.reshape(-1, 2 * part.stride)
+        bins, padded = bins_of(part, np.asarray), np.zeros((2, *is_stored.shape), np.uint16)
+        padded[0] = np.where(bins.n_codes[:, None] > NARROW_CODES, wide[:, :height], narrow[:, :height])
+        for column in np.flatnonzero(bins.low_bits):
+            planes = part.low.reshape(-1, height)[slice(*part.low_plane[column : column + 2])]
+            padded[1, column] = 256 ** np.arange(len(planes)) @ planes
+        codes[:, places], zero_codes[:, features] = padded[:, is_stored], padded[:, :, -1]
+        counted[:, features], value_start[features] = bins[:3], part.value_start + sum(map(len, values))
+        values.append(bins.values)
+    no_rows = np.empty((n_features, 0), np.uint16)
+    coded = assemble(np, no_rows, NO_LOW_BITS, Bins._make([*counted, np.concatenate(values)]), numeric)
+    by_row = type(matrix)((codes[0], matrix.indices, matrix.indptr), matrix.shape).tocsr()
     entries = Entries(
-        *(starts, matrix.indices.astype(np.int32), codes),
+        *(starts, matrix.indices.astype(np.int32), codes[0]),
         *(by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32, copy=False), by_row.data),
-        *(zero_codes, -(-len(codes) // n_rows)),
+        *(zero_codes[0], codes[1], zero_codes[1], -(-int(starts[-1]) // n_rows)),
     )
-    return SparseCoded(bins._replace(values=np.concatenate(values)), entries)
+    return SparseCoded(coded._replace(value_start=value_start), entries)

@@ -51,6 +51,7 @@ class SparseBlocks:
 
     def __init__(self, model: Model, matrix: Any, longest: int) -> None:
         trees, self._handle, self._own = model.trees, handle_of(model), threading.local()
+        self._is_wide = trees.is_wide
         self._pitch, self._input_mask = pitch_of(longest), (1 << trees.input_bits) - 1
         arrays = (matrix.indptr, np.int64), (matrix.indices, np.int32), (matrix.data, np.float64)
         self._rows = SparseRows(*(np.require(array, dtype, "CAW") for array, dtype in arrays))
@@ -66,5 +67,6 @@ class SparseBlocks:
         else:
             own.tile = self._zeros.repeat(self._pitch, axis=1)
         own.written = span
-        way = GENERAL if _write_entries(self._handle, self._rows, *span, False, own.tile) else PLAIN
+        any_missing = _write_entries(self._handle, self._rows, *span, False, own.tile)
+        way = GENERAL if any_missing or self._is_wide else PLAIN
         return Block(way, _NO_VALUES, own.tile.ravel(), span[1] - span[0], self._pitch, 0, self._input_mask)

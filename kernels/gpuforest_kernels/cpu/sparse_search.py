@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..rules import inlined
+from ..rules.codes import NO_COLUMN, count_below, feature_of, low_column
 from ..rules.draws import features_wanted, ring_walk, search_goes_on
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose
-from ..rules.scores import worth_splitting
+from ..rules.scores import ONE, worth_splitting
 from ..rules.slots import slot_of
 from ..tables import SMALL_NODE, Array, Coded, Growth
 from .lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sparse_coding import Entries
 from .sums import by_task, node_targets
-from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, Workspace
+from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
 
 # In units of one entry of a column passed over: what it costs to start on a column, and to chain one entry of a row.
 COLUMN_COST = 16
@@ -35,7 +36,7 @@ class SparseSource(NamedTuple):
     entries: Entries
     counters: Array  # int64 (2,): the next stamps
     seat_stamps: Array  # int64 (rows,): the node's first stamp plus the seat, for a row in the node
-    link_stamps: Array  # int64 (ring,): the node's first stamp plus the last link, for a feature that it has
+    link_stamps: Array  # int64 (features + 1,): the node's first stamp plus the last link, for a feature that it has
     links: Array  # int32 (entries, LINK_FIELDS): the node's entries, chained by feature
     seats: Array  # int32 (rows,): of one feature's entries, whose codes are in the workspace
     cells: Array  # int32 (rows,): their histogram cells
@@ -48,7 +49,7 @@ def new_sparse_source(entries: Entries, growth: Growth) -> SparseSource:
         entries=entries,
         counters=np.ones(2, np.int64),
         seat_stamps=np.zeros(capacity, np.int64),
-        link_stamps=np.zeros(growth.ring, np.int64),
+        link_stamps=np.zeros(growth.n_features + 1, np.int64),
         links=np.empty(len(entries.row_codes) * LINK_FIELDS, np.int32),
         seats=np.zeros(capacity, np.int32),
         cells=np.zeros(capacity, np.int32),
@@ -101,6 +102,18 @@ def read_chain(source: SparseSource, feature: int, first_link: int, codes: Any) 
         number, source.seats[count], codes[count] = np.int64(link[PREVIOUS]), link[SEAT], link[CODE]
         count += 1
     return count
+
+
+@inlined
+def read_low_bits(source: SparseSource, feature: int, rows: Any, size: int, codes: Any) -> None:
+    """As `read_column`, for the low bits of a long feature. Every row of the node gets an entry."""
+    entries = source.entries
+    first, end = entries.column_start[feature], entries.column_start[feature + 1]
+    for seat in range(size):
+        entry = first + count_below(entries.column_rows, first, end, rows[seat])
+        is_stored = entry < end and entries.column_rows[entry] == rows[seat]
+        source.seats[seat] = seat
+        codes[seat] = entries.column_low_bits[entry] if is_stored else entries.zero_low_bits[feature]
 
 
 def _no_totals(work: Workspace, source: SparseSource, growth: Growth, size: int) -> None:
@@ -195,15 +208,15 @@ def search_entries(
     A node starts by picking its rows out of each column that it draws. Once that has cost as much as going through its
     rows' entries would, it does that instead, and from then on an absent feature costs one comparison.
     """
-    key, start, at, size, weight, n_present, scale = node
+    key, _, start, at, size, n_present, least = node
     entries, rows, best = source.entries, offset(work.rows, at), no_cuts()
     total_targets(work, source, growth, size)
-    place, step = ring_walk(growth, key)
+    place, step = ring_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     first_seat, first_link, budget = seat_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
-    while search_goes_on(growth, n_drawn, n_found, n_wanted):
+    while search_goes_on(coded, growth, n_drawn, n_found, n_wanted):
         feature = np.int64(work.order[place])
-        place += step - choose(place + step >= growth.ring, growth.ring, 0)
+        place += step - choose(place + step >= coded.ring, coded.ring, 0)
         n_drawn += 1
         if source.link_stamps[feature] < first_link or start < work.constant_until[feature]:
             continue
@@ -220,20 +233,30 @@ def search_entries(
         if count > 0:
             store(work.codes, count, choose(count < size, entries.zero_codes[feature], work.codes[0]))
             low, high = code_range(work.codes, n_codes)
+        column = feature
+        if low == high and count > 0 and low_column(coded, feature) != NO_COLUMN:
+            column, count, n_codes = low_column(coded, feature), size, size
+            work.picks[n_found * PICK_FIELDS + SHARED] = low
+            read_low_bits(source, feature, rows, size, work.codes)
+            store(work.codes, size, work.codes[0])
+            low, high = code_range(work.codes, size)
         if low == high:
             work.constant_until[feature] = start + size
             continue
         entry = offset(work.picks, n_found * PICK_FIELDS)
-        entry[FEATURE], entry[LOW], entry[HIGH] = feature, low, high
+        entry[FEATURE], entry[LOW], entry[HIGH] = column, low, high
         layout = lay_out_slots(coded, growth, key, size, entry, work.codes, n_codes)
         n_cuts = sum_entries(work, source, growth, at, size, n_present, count, layout)
-        best = score_cuts(work, growth, n_present, n_cuts, n_found, layout, best)
+        best = score_cuts(work, growth, n_present, n_cuts, n_found, layout, (ONE, least), best)
         n_found += 1
     merit, candidate, slot = winning_cut(best)
-    if work.cancelled[0] or not worth_splitting(growth, merit, weight, scale):
+    if work.cancelled[0] or not worth_splitting(merit, least):
         return -1, 0, work.codes
     feature = work.picks[(candidate >> 1) * PICK_FIELDS + FEATURE]
-    if first_link == 0:
+    if feature >= coded.n_features:
+        feature, count = feature_of(coded, feature), size
+        read_low_bits(source, feature, rows, size, source.cells)
+    elif first_link == 0:
         count = read_column(source, feature, first_seat, source.cells)
     else:
         count = read_chain(source, feature, first_link, source.cells)

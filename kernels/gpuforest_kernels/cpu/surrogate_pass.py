@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..rules.routing import distance_in, input_in
+from ..rules.routing import input_in, left_child
 from ..rules.surrogates import DEPTH, END, FEATURE, FIRST, MIDDLE, NO_SEAT, SPLIT_FIELDS, TREE, Search
 from ..tables import Array, Model, Sampling, Trees
 from .runtime import in_threads, kernel, read_only, spans
@@ -33,7 +33,7 @@ def _lay_out(trees: Trees, first_tree: int, end_tree: int, leaf_rows: np.ndarray
     nodes, roots = trees.nodes[first_node:end_node], trees.node_start[first_tree:end_tree] - first_node
     sizes, leaf, tree_seats = np.empty(len(nodes), np.int32), (end_node + end_tree) >> 1, 0
     for node in range(len(nodes) - 1, -1, -1):
-        left = node + distance_in(trees, np.int64(nodes[node]))
+        left = left_child(trees, first_node + node, np.int64(nodes[node])) - first_node
         leaf -= left == node
         sizes[node] = leaf_rows[leaf] if left == node else sizes[left] + sizes[left + 1]
         tree_seats = max(tree_seats, sizes[node])
@@ -44,7 +44,7 @@ def _lay_out(trees: Trees, first_tree: int, end_tree: int, leaf_rows: np.ndarray
             member += 1
             firsts[node], depths[node] = member * tree_seats, 0
         word = np.int64(nodes[node])
-        left, feature = node + distance_in(trees, word), input_in(trees, word) - 1
+        left, feature = left_child(trees, first_node + node, word) - first_node, input_in(trees, word) - 1
         if left == node:
             continue
         firsts[left], firsts[left + 1] = firsts[node], firsts[node] + sizes[left]

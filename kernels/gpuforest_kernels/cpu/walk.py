@@ -10,7 +10,7 @@ import numpy as np
 
 from ..rules import inlined
 from ..rules.primitives import choose, to_int64
-from ..rules.routing import distance_in, input_in, key_of, next_node, word_sends_right
+from ..rules.routing import distance_in, input_in, is_far, key_of, left_child, next_node, word_sends_right
 from ..tables import MASK_LEVELS, MISSING_KEY, Trees
 from .keys import DIRECT, PLAIN, TILE, Block
 from .lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
@@ -83,7 +83,7 @@ def plain_step(trees: Trees, pairs: Any, count: int) -> None:
 
 @inlined
 def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
-    """`next_node` in lanes, and then one by one for the pairs that need a list of levels or a surrogate."""
+    """`next_node` in lanes, and then one by one for the pairs that need more than their word."""
     n_levels, found = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FOUND))
     for i in range(0, count, WIDTH):
         inputs = input_in(trees, load(pairs, WORDS + i))
@@ -92,7 +92,7 @@ def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) 
     n_waiting = 0
     for i in range(0, count, WIDTH):
         word, key, levels = load(pairs, WORDS + i), to_int64(load(found, i)), to_int64(load(n_levels, i))
-        waits = (levels > MASK_LEVELS) | ((key == MISSING_KEY) & (trees.max_surrogates > 0))
+        waits = (levels > MASK_LEVELS) | ((key == MISSING_KEY) & (trees.max_surrogates > 0)) | is_far(trees, word)
         distance = distance_in(trees, word) + to_int64(word_sends_right(trees, word, key, levels))
         store(pairs, NODES + i, load(pairs, NODES + i) + choose(waits, 0, distance))
         store(found, i, waits)
@@ -116,7 +116,7 @@ def direct_step(trees: Trees, block: Block, first_row: int, pairs: Any, count: i
     for i in range(count):
         word = pairs[WORDS + i]
         key = choose(input_in(trees, word) > 0, key_of(block.values[pairs[CELLS + i]]), 0)
-        pairs[NODES + i] += distance_in(trees, word) + word_sends_right(trees, word, key, 0)
+        pairs[NODES + i] = left_child(trees, pairs[NODES + i], word) + word_sends_right(trees, word, key, 0)
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tables import FIELDS, MAX_CODES, MAX_SLOTS, Array, Growth, is_regression
+from ..tables import FIELDS, MAX_CODES, MAX_SLOTS, Array, Coded, Growth, is_regression
 from .lanes import WIDTH
 
 # Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
@@ -17,14 +17,14 @@ LEFT_STRIDE = MAX_SLOTS + WIDTH
 STACK_FIELDS = 3
 # A round of features ends once it has gathered this many codes, which the first-level cache can hold.
 ROUND_CODES = 8192
-# What a node notes of each feature that it tries. CODES is where they start in the buffer.
-FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE = range(7)
+# What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
+# `describe_split`.
+FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE, SHARED = range(8)
 PICK_FIELDS = 8
 
 
 class Workspace(NamedTuple):
     capacity: int  # rows, plus padding
-    bag: Array  # int32 (rows,): each row's weight in this tree
     # A node owns a range of positions in buffer `depth & 1`, and its children the same range in the other buffer.
     rows: Array  # uint32 (2, capacity)
     weights: Array  # int32 (2, capacity)
@@ -42,16 +42,17 @@ class Workspace(NamedTuple):
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
     order: Array  # int32 (ring,)
-    constant_until: Array  # int32 (ring,): nodes that start before this position lie under one where it was constant
+    # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
+    constant_until: Array
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     sketch: Array  # int32 (nodes, FIELDS)
     queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
-    draws: Array  # int64 (splits, 2): for random cuts, each split's key and its range of codes
+    draws: Array  # int64 (splits, 2): each split's key, and `shared << 32 | low << 16 | high`
     level_marks: Array  # int64: a bit for each level, all zero between uses
     cancelled: Array  # uint8 (1,), shared by all threads
 
 
-def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
+def new_workspace(coded: Coded, growth: Growth, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
     n_outputs, n_rows = targets.shape
     regression = is_regression(targets)
     capacity = n_rows + 2 * WIDTH
@@ -65,7 +66,6 @@ def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) ->
 
     return Workspace(
         capacity=capacity,
-        bag=np.zeros(n_rows, np.int32),
         rows=np.zeros(2 * capacity, np.uint32),
         weights=np.zeros(2 * capacity, np.int32),
         targets=np.zeros(n_outputs * 2 * capacity, targets.dtype),
@@ -80,12 +80,12 @@ def new_workspace(growth: Growth, targets: np.ndarray, cancelled: np.ndarray) ->
         totals=np.zeros(n_sums, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
-        order=np.zeros(growth.ring, np.int32),
-        constant_until=np.zeros(growth.ring, np.int32),
+        order=np.zeros(coded.ring, np.int32),
+        constant_until=np.zeros(coded.n_features + 1, np.int32),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         sketch=np.empty(2 * n_rows * FIELDS, np.int32),
         queue=np.empty(2 * n_rows + 2, np.int32),
-        draws=np.empty(2 * n_rows if growth.random_cuts else 0, np.int64),
+        draws=np.empty(2 * n_rows, np.int64),
         level_marks=np.zeros(MAX_CODES // 64 + 1, np.int64),
         cancelled=cancelled,
     )

@@ -4,6 +4,7 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..plan import reweigh
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
 from ..tables import Array, Sampling
 from .runtime import bundle_to_device, kernel
@@ -28,8 +29,9 @@ def draw_bags(sampling: Sampling, seed: int, first_tree: int, blocks_per_tree: i
 
 
 def bags(sampling: Sampling, seed: int, trees: range) -> Array:
-    """int32 (trees, rows): how often each tree drew each row, or the row's weight if there is no bootstrap."""
+    """As `cpu.bags`."""
     out = cupy.zeros((len(trees), sampling.n_rows), np.int32)
+    sampling = bundle_to_device(sampling)
     blocks_per_tree = -(-(sampling.n_draws or sampling.n_rows) // SPAN)
-    draw_bags(len(trees) * blocks_per_tree, bundle_to_device(sampling), seed, trees.start, blocks_per_tree, out)
-    return out
+    draw_bags(len(trees) * blocks_per_tree, sampling, seed, trees.start, blocks_per_tree, out)
+    return reweigh(cupy, sampling, out)

@@ -5,12 +5,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..rules.codes import stored_code
+from ..rules.codes import feature_of, stored_code, stored_low_bits
 from ..rules.draws import LEFT, RIGHT, draw
-from ..rules.nodes import describe_split, split_test
+from ..rules.nodes import describe_split, split_test, unseen_side
 from ..rules.primitives import choose, float64_from_bits
 from ..rules.scores import may_split
-from ..tables import CHILD, FIELDS, KEY, ODD_DEPTH, PURE, SIZE, SMALL_NODE, START, TEST, WEIGHT, Array, Coded, Growth
+from ..tables import (
+    CHILD,
+    FIELDS,
+    FINE,
+    KEY,
+    ODD_DEPTH,
+    PURE,
+    SIZE,
+    SMALL_NODE,
+    START,
+    TEST,
+    WEIGHT,
+    Array,
+    Coded,
+    Growth,
+)
 from .compiler import device
 from .threads import atomically
 
@@ -29,6 +44,8 @@ class Batch(NamedTuple):
     n_nodes: Array  # int32 (trees,)
     order: Array  # int32 (trees, ring)
     ranks: Array  # uint16 (trees, n_ranks)
+    fine_thresholds: Array  # float64, with room for every split
+    n_fine: Array  # int32 (1,)
 
 
 # The size classes: a warp finishes the whole subtree, a warp splits it, a block splits it, many blocks split it.
@@ -72,15 +89,12 @@ def target_at(batch: Batch, output: int, at: int) -> int:
 @device
 def code_of(coded: Coded, batch: Batch, tree: int, feature: int, row: int) -> int:
     """The row's code, or for a categorical feature the rank of its level in this tree."""
+    if feature >= coded.n_features:
+        return stored_low_bits(coded, feature - coded.n_features, row)
     code = stored_code(coded, feature, row)
     if coded.n_ranks > 0 and coded.level_start[feature] >= 0:
         return np.int64(batch.ranks[tree * coded.n_ranks + coded.level_start[feature] + code])
     return code
-
-
-@device
-def may_vary(coded: Coded, growth: Growth, feature: int) -> bool:
-    return feature < growth.n_features and coded.n_codes[feature] > 1
 
 
 @device
@@ -157,10 +171,15 @@ def record_split(
     start, size = np.int64(batch.sketch[record + START]), np.int64(batch.sketch[record + SIZE])
     weight = np.int64(batch.sketch[record + WEIGHT])
     child = np.int64(cuda.atomic.add(atomically(batch.n_nodes), tree, np.int32(2)))
-    threshold, fine = describe_split(coded, growth, key, feature, low, high, last_left, first_right)
-    batch.sketch[record + KEY] = threshold
+    shared = stored_code(coded, feature_of(coded, feature), np.int64(batch.rows[position(batch, tree, depth, start)]))
+    stored, threshold = describe_split(coded, growth, key, feature, shared, (low, high), (last_left, first_right))
+    test = split_test(feature, missing_code >= 0, missing_left != 0) | unseen_side(key, left_weight, weight)
+    if stored < 0:
+        stored, test = np.int64(cuda.atomic.add(atomically(batch.n_fine), 0, np.int32(1))), test | FINE
+        batch.fine_thresholds[stored] = threshold
+    batch.sketch[record + KEY] = stored
     batch.sketch[record + CHILD] = child
-    batch.sketch[record + TEST] = split_test(feature, missing_code >= 0, missing_left != 0, fine)
+    batch.sketch[record + TEST] = test
     start_node(batch, tree, child, start, n_left, left_weight, depth + 1)
     start_node(batch, tree, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return child

@@ -5,11 +5,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..columns import Bins, assemble, column_stride, value_counts, value_starts
+from ..columns import Bins, assemble, column_stride
 from ..cpu.runtime import spans
-from ..rules.codes import entries_per_code, first_rank, last_code_within
+from ..parts import starts_of
+from ..rules.codes import count_low_bits, last_code_within, value_of_rank
 from ..rules.primitives import choose, float_bits
-from ..tables import MAX_CODES, NARROW_CODES, Array, Coded
+from ..tables import NARROW_CODES, Array, Coded
 from .runtime import free_bytes, kernel
 from .threads import block_number, grid_thread, thread_number
 from .transfer import row_blocks
@@ -38,15 +39,19 @@ def write_sortable(columns: Array, count: int, missing: int, out: Array) -> None
 
 
 @kernel(THREADS)
-def write_values(coded: Coded, distinct: Array, distinct_start: Array, blocks_per_column: int) -> None:
-    """A block owns 256 codes of one column, and a thread one."""
+def write_values(
+    distinct: Array, distinct_start: Array, value_start: Array, categorical: Array, blocks_per_column: int, out: Array
+) -> None:
+    """A block owns 256 ranks of one column, and a thread one. The last value is repeated to fill the column's room."""
     column = block_number() // blocks_per_column
-    code = (block_number() - column * blocks_per_column) * THREADS + thread_number()
-    if code < coded.missing_code[column]:
-        first, entries = distinct_start[column], entries_per_code(coded.missing_code[column])
-        n_distinct, entry = distinct_start[column + 1] - first, coded.value_start[column] + code * entries
-        coded.values[entry + entries - 1] = np.float64(distinct[first + first_rank(code + 1, n_distinct) - 1])
-        coded.values[entry] = np.float64(distinct[first + first_rank(code, n_distinct)])
+    rank = (block_number() - column * blocks_per_column) * THREADS + thread_number()
+    if value_start[column] + rank < value_start[column + 1]:
+        if categorical[column]:
+            out[value_start[column] + rank] = np.float32(rank)
+        else:
+            out[value_start[column] + rank] = distinct[
+                min(distinct_start[column] + rank, distinct_start[column + 1] - 1)
+            ]
 
 
 @kernel(THREADS)
@@ -56,12 +61,18 @@ def write_codes(coded: Coded, columns: Array, n_rows: int, blocks_per_column: in
     row = (block_number() - column * blocks_per_column) * THREADS + thread_number()
     if row < n_rows:
         value, code = np.float64(columns[column * n_rows + row]), np.int64(coded.missing_code[column])
+        n_low_bits, low = np.int64(coded.low_bits[column]), 0
         if value == value:
             code = last_code_within(coded, column, value, 0, code - 1)
+            for bit in range(n_low_bits):
+                further = low + (1 << (n_low_bits - 1 - bit))
+                low = choose(value_of_rank(coded, column, (code << n_low_bits) + further) <= value, further, low)
         if coded.n_codes[column] > NARROW_CODES:
             coded.wide[column * coded.stride + row] = code
         else:
             coded.narrow[2 * column * coded.stride + row] = code
+        for plane in range((n_low_bits + 7) >> 3):
+            coded.low[(coded.low_plane[column] + plane) * n_rows + row] = low >> (8 * plane)
 
 
 def _as_columns(block: Any, dtype: np.dtype, n_threads: int) -> Array:
@@ -76,10 +87,16 @@ def _groups(matrix: Any) -> list[tuple[int, int]]:
     return spans(matrix.shape[1], min(most, free_bytes() // BYTES_PER_VALUE) // matrix.shape[0])
 
 
-def _encode_group(block: Any, dtype: np.dtype, wide: Array, n_threads: int) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Fill `wide`. Returns the columns' numbers of codes and of present codes, and their values."""
-    n_rows, n_columns = block.shape
-    columns = _as_columns(block, dtype, n_threads)
+def _code_group(columns: Array, bins: Bins, wide: Array) -> Array:
+    """Fill `wide`, and return the planes of low bits."""
+    (n_columns, n_rows), blocks = columns.shape, -(-columns.shape[1] // THREADS)
+    low = cupy.empty((int(bins.low_planes()[-1]), n_rows), np.uint8)
+    write_codes(n_columns * blocks, assemble(cupy, wide, low, bins, np.zeros(n_columns, bool)), columns, n_rows, blocks)
+    return low
+
+
+def _find_bins(columns: Array, n_levels: np.ndarray) -> Bins:
+    (n_columns, n_rows), dtype = columns.shape, columns.dtype
     ordered = cupy.empty(columns.shape, np.int32 if dtype == np.float32 else np.int64)
     missing = int(np.iinfo(ordered.dtype).max)
     write_sortable.over(columns.size, columns, columns.size, missing, ordered)
@@ -88,39 +105,39 @@ def _encode_group(block: Any, dtype: np.dtype, wide: Array, n_threads: int) -> t
     new = ordered != missing
     new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     n_distinct, any_missing = new.sum(axis=1).get(), (ordered[:, -1] == missing).get()
-    missing_code = np.minimum(n_distinct, MAX_CODES).astype(np.int32)
-    n_codes = missing_code + any_missing
-    values = cupy.empty(int(value_counts(missing_code).sum()), np.float64)
-    group = assemble(cupy, wide, n_codes, missing_code, values, np.zeros(n_columns, bool))
-    distinct_start = cupy.asarray(np.concatenate([[0], np.cumsum(n_distinct)]))
-    distinct = ordered[new]
+    low_bits = np.array([count_low_bits(count) for count in n_distinct.tolist()], np.int32)
+    missing_code = np.maximum(-(-n_distinct >> low_bits), n_levels).astype(np.int32)
+    counts = missing_code.astype(np.int64) << low_bits
+    values, distinct = cupy.empty(int(counts.sum()), dtype), ordered[new]
     distinct[...] = cupy.where(distinct < 0, distinct ^ missing, distinct)
-    blocks = -(-int(missing_code.max()) // THREADS)
-    write_values(n_columns * blocks, group, distinct.view(dtype), distinct_start, blocks)
-    blocks = -(-n_rows // THREADS)
-    write_codes(n_columns * blocks, group, columns, n_rows, blocks)
-    return n_codes, missing_code, values
-
-
-def encode(matrix: Any, dtype: np.dtype, categorical: np.ndarray, n_threads: int) -> Coded:
-    """Code a matrix whose slices are host or device arrays that cast exactly to the float type `dtype`."""
-    n_rows, n_features = matrix.shape
-    wide = cupy.empty((n_features, column_stride(n_rows)), np.uint16)
-    groups = _groups(matrix)
-    parts = [_encode_group(matrix[:, first:end], dtype, wide[first:end], n_threads) for first, end in groups]
-    n_codes, missing_code, values = zip(*parts, strict=True)
-    return assemble(
-        cupy, wide, np.concatenate(n_codes), np.concatenate(missing_code), cupy.concatenate(values), categorical
+    blocks, starts = -(-int(counts.max()) // THREADS), (cupy.asarray(starts_of(each)) for each in (n_distinct, counts))
+    write_values(
+        n_columns * blocks, distinct.view(dtype), *starts, cupy.asarray(n_levels > 0, np.int32), blocks, values
     )
+    return Bins(missing_code + any_missing, missing_code, low_bits, values)
 
 
-def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> np.ndarray:
+def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> Coded:
+    """As `cpu.encode`, but slices may also be device arrays."""
+    n_rows, n_features = matrix.shape
+    wide, parts, planes = cupy.empty((n_features, column_stride(n_rows)), np.uint16), [], []
+    for first, end in _groups(matrix):
+        columns = _as_columns(matrix[:, first:end], dtype, n_threads)
+        parts.append(_find_bins(columns, n_levels[first:end]))
+        planes.append(_code_group(columns, parts[-1], wide[first:end]))
+        del columns
+    *counts, values = zip(*parts, strict=True)
+    bins = Bins._make([*map(np.concatenate, counts), cupy.concatenate(values)])
+    return assemble(cupy, wide, cupy.concatenate(planes), bins, n_levels > 0)
+
+
+def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
     """As `cpu.coding.recode`."""
     n_rows, n_features = matrix.shape
-    wide, values = cupy.empty((n_features, column_stride(n_rows)), np.uint16), cupy.asarray(bins.values)
-    starts, blocks = value_starts(bins.missing_code), -(-n_rows // THREADS)
-    for first, end in _groups(matrix):
-        counts = bins.n_codes[first:end], bins.missing_code[first:end]
-        group = assemble(cupy, wide[first:end], *counts, values[int(starts[first]) :], np.zeros(end - first, bool))
-        write_codes((end - first) * blocks, group, _as_columns(matrix[:, first:end], dtype, 1), n_rows, blocks)
-    return wide.get()
+    wide = cupy.empty((n_features, column_stride(n_rows)), np.uint16)
+    bins = bins._replace(values=cupy.asarray(bins.values))
+    planes = [
+        _code_group(_as_columns(matrix[:, first:end], dtype, 1), bins.select(first, end), wide[first:end]).get()
+        for first, end in _groups(matrix)
+    ]
+    return wide.get(), np.concatenate(planes)

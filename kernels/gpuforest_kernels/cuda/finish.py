@@ -9,20 +9,18 @@ from numba_cuda_mlir import cuda
 
 from ..rules.codes import stored_code
 from ..rules.nodes import (
-    distance_fits,
+    is_listed_by_rank,
     leaf_mean,
     leaf_moments,
     leaf_scales,
-    left_is_heavier,
+    places_absent_levels,
     right_going_mask,
     split_word,
 )
 from ..rules.primitives import bit_length, choose, product
 from ..tables import (
-    ANY_FINE,
     CHILD,
     FIELDS,
-    FINE,
     FLAG_BITS,
     KEY,
     MASK_LEVELS,
@@ -31,7 +29,7 @@ from ..tables import (
     SIZE,
     START,
     TEST,
-    TOO_WIDE,
+    UNSEEN_LEFT,
     WEIGHT,
     Array,
     Coded,
@@ -150,25 +148,30 @@ def average_values(growth: Growth, batch: Batch, at: int, size: int, weight: int
 def list_levels(
     coded: Coded, batch: Batch, marks: Any, tree: int, record: int, lists: Array, entry: int
 ) -> tuple[int, int]:
-    """The warp finds the levels in a split's lighter child. Returns the mask and 0, or 0 and the list's length."""
+    """The warp finds the levels that part from unseen ones. Returns the mask and 0, or 0 and the list's length."""
     feature, left = (
         np.int64(batch.sketch[record + TEST]) >> FLAG_BITS,
         record_of(batch, tree, np.int64(batch.sketch[record + CHILD])),
     )
-    heavier_left = left_is_heavier(batch.sketch, record_of(batch, tree, 0), record)
-    lighter = left + choose(heavier_left, FIELDS, 0)
+    unseen_left = batch.sketch[record + TEST] & UNSEEN_LEFT != 0
+    listed = left + choose(unseen_left, FIELDS, 0)
     n_words = (np.int64(coded.missing_code[feature]) >> 5) + 1
     cuda.syncwarp()
     for index in range(lane_number(), n_words, WARP):
         marks[index] = 0
     cuda.syncwarp()
-    at = position(batch, tree, 0, np.int64(batch.sketch[lighter + START]))
-    for place in range(at + lane_number(), at + np.int64(batch.sketch[lighter + SIZE]), WARP):
+    at = position(batch, tree, 0, np.int64(batch.sketch[listed + START]))
+    for place in range(at + lane_number(), at + np.int64(batch.sketch[listed + SIZE]), WARP):
         level = stored_code(coded, feature, np.int64(batch.rows[place]))
         cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
+    if places_absent_levels(np.int64(coded.missing_code[feature]), np.int64(batch.sketch[record + SIZE])):
+        for level in range(lane_number(), np.int64(coded.missing_code[feature]), WARP):
+            rank = np.int64(batch.ranks[tree * coded.n_ranks + coded.level_start[feature] + level])
+            if is_listed_by_rank(rank, np.int64(batch.sketch[record + KEY]), unseen_left):
+                cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
     cuda.syncwarp()
     if coded.missing_code[feature] <= MASK_LEVELS:
-        return right_going_mask(np.int64(marks[0]), heavier_left), 0
+        return right_going_mask(np.int64(marks[0]), unseen_left), 0
     length = 1
     for index in range(n_words):
         marked = np.int64(marks[index]) & 0xFFFFFFFF
@@ -244,13 +247,7 @@ def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, o
     if reads_rows:
         batch.sketch[record + KEY] = key
     distance = 2 * n_splits + 1 - place
-    out.nodes[first + place] = split_word(
-        coded, growth.n_features, batch.sketch, record_of(batch, tree, 0), record, distance
-    )
-    if test & FINE != 0:
-        out.flags[ANY_FINE] = FINE
-    if not distance_fits(growth.n_features, distance):
-        out.flags[TOO_WIDE] = 1
+    out.nodes[first + place] = split_word(coded, batch.sketch, record_of(batch, tree, 0), record, distance)
 
 
 def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
@@ -276,7 +273,7 @@ def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
         leaf_spread=cupy.empty(n_values, np.float32),
         leaf_rows=cupy.empty(n_leaves, np.int32),
         leaf_weights=cupy.empty(n_leaves, np.int32),
-        flags=cupy.zeros(2, np.int64),
+        fine_thresholds=batch.fine_thresholds[: int(batch.n_fine[0])],
     )
 
     def run(step: int) -> None:

@@ -64,11 +64,11 @@ def fill_roots(
 
 
 @kernel(32)
-def queue_roots(growth: Growth, batch: Batch, level: Queues, tallies: Array, first_tree: int) -> None:
+def queue_roots(coded: Coded, growth: Growth, batch: Batch, level: Queues, tallies: Array, first_tree: int) -> None:
     """A thread owns a tree, whose features it shuffles."""
     tree = grid_thread()
     if tree < level.capacity:
-        shuffle_features(growth, first_tree + tree, batch.order, tree * growth.ring)
+        shuffle_features(coded, growth.seed, first_tree + tree, batch.order, tree * coded.ring)
         batch.n_nodes[tree] = 1
         start_node(batch, tree, 0, 0, np.int64(tallies[2 * tree]), np.int64(tallies[2 * tree + 1]), 0)
         enqueue(batch, growth, level, tree, 0, tree_key(growth.seed, first_tree + tree, ROOT))
@@ -95,14 +95,14 @@ def _capacities(sampling: Sampling, growth: Growth) -> tuple[int, int]:
 def bytes_per_tree(coded: Coded, sampling: Sampling, growth: Growth) -> int:
     """An upper estimate: the row buffers, the sketch, and the most that growing or finishing adds to them."""
     n_rows, n_nodes = _capacities(sampling, growth)
-    held = n_rows * (16 + 20 * growth.n_outputs) + n_nodes * 4 * FIELDS + 4 * growth.ring + 2 * coded.n_ranks
+    held = n_rows * (16 + 20 * growth.n_outputs) + n_nodes * (4 + 4 * FIELDS) + 4 * coded.ring + 2 * coded.n_ranks
     growing = 4 * sampling.n_rows + n_rows * (HISTOGRAM_BYTES_PER_ROW + 16) + 48 * coded.n_ranks
     return held + max(growing, n_nodes * (44 + 8 * growth.n_outputs))
 
 
 def _grow_batch(coded: Coded, targets: Array, sampling: Sampling, growth: Growth, trees: range) -> Grown:
     row_capacity, node_capacity = _capacities(sampling, growth)
-    length = len(trees) * row_capacity
+    length, bag = len(trees) * row_capacity, bags(sampling, growth.seed, trees)
     batch = Batch(
         regression=is_regression(targets),
         row_capacity=row_capacity,
@@ -114,15 +114,16 @@ def _grow_batch(coded: Coded, targets: Array, sampling: Sampling, growth: Growth
         shares=cupy.empty(growth.n_outputs * length, np.int32),
         sketch=cupy.empty(len(trees) * node_capacity * FIELDS, np.int32),
         n_nodes=cupy.empty(len(trees), np.int32),
-        order=cupy.empty(len(trees) * growth.ring, np.int32),
-        ranks=level_ranks(coded, targets, sampling, growth, trees),
+        order=cupy.empty(len(trees) * coded.ring, np.int32),
+        ranks=level_ranks(coded, targets, bag, growth, trees),
+        fine_thresholds=cupy.empty(len(trees) * node_capacity // 2, np.float64),
+        n_fine=cupy.zeros(1, np.int32),
     )
     level, tallies = _new_queues(growth, 0, len(trees)), cupy.zeros(2 * len(trees), np.int32)
     blocks_per_tree = -(-sampling.n_rows // THREADS)
-    bag = bags(sampling, growth.seed, trees)
     fill_roots(len(trees) * blocks_per_tree, growth, batch, bag, targets, sampling.n_rows, blocks_per_tree, tallies)
     del bag
-    queue_roots.over(len(trees), growth, batch, level, tallies, trees.start)
+    queue_roots.over(len(trees), coded, growth, batch, level, tallies, trees.start)
     while any(counts := level.counts.get().tolist()):
         below = _new_queues(growth, level.depth + 1, 2 * (counts[WARP_SIZED] + counts[BLOCK_SIZED] + counts[LARGE]))
         if counts[LARGE]:

@@ -14,7 +14,16 @@ from numba_cuda_mlir import cuda
 
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose, float32_from_bits, float_bits
-from ..rules.scores import NO_CUT, channel_score, cut_merit, packed_target, target_scale, weight_bits, within_accuracy
+from ..rules.scores import (
+    NO_CUT,
+    Terms,
+    channel_score,
+    cut_merit,
+    packed_target,
+    target_scale,
+    weight_bits,
+    within_accuracy,
+)
 from ..rules.slots import goes_left, slot_layout, slot_of
 from ..tables import MAX_SLOTS, Array, Coded, Growth
 from .batch import Batch, code_of, move_row, other_buffer, target_at, value_of
@@ -260,7 +269,9 @@ def tile_settled(
 
 
 @device
-def best_cut(by_warp: Any, growth: Growth, shared: Any, layout: Any, weight: int, size: int) -> tuple[int, int, int]:
+def best_cut(
+    by_warp: Any, growth: Growth, shared: Any, layout: Any, weight: int, size: int, terms: Terms
+) -> tuple[int, int, int]:
     """The highest merit among the finished scores, its side and its slot."""
     best = NO_CUT << 32
     for side in range(choose(layout[3] < 0, 1, 2)):
@@ -269,7 +280,7 @@ def best_cut(by_warp: Any, growth: Growth, shared: Any, layout: Any, weight: int
             score = float32_from_bits(word(shared, SCORES + side * MAX_SLOTS + slot))
             left_weight = left_sum(shared, WEIGHTS, slot, weight, layout, side)
             merit = cut_merit(
-                growth, score, left_weight, weight, left_sum(shared, ROWS, slot, size, layout, side), size
+                growth, score, left_weight, weight, left_sum(shared, ROWS, slot, size, layout, side), size, terms
             )
             best = max(best, np.int64(merit) << 32 | (2 * MAX_SLOTS - 1 - (side * MAX_SLOTS + slot)))
             slot += block_size()

@@ -6,10 +6,11 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..rules.codes import NO_COLUMN, low_column
 from ..rules.draws import ring_walk, search_goes_on
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, worth_splitting
+from ..rules.scores import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.slots import last_left_code
 from ..tables import MAX_SLOTS, Array, Coded, Growth
 from . import histogram as steps
@@ -22,7 +23,6 @@ from .batch import (
     code_of,
     enqueue_children,
     mark_pure,
-    may_vary,
     queued_node,
     record_split,
 )
@@ -112,14 +112,16 @@ def pick_large_features(coded: Coded, growth: Growth, batch: Batch, level: Queue
     index = block_number()
     tree, node, key, at, size, weight = queued_node(batch, level, LARGE, index)
     pure = steps.node_scale(batch, growth, nodes.bounds, 2 * index * growth.n_outputs, weight) == 0.0
-    place, step = ring_walk(growth, key)
-    n_drawn, n_found = 0, 0
-    while not pure and search_goes_on(growth, n_drawn, n_found, growth.max_features):
-        feature = np.int64(batch.order[tree * growth.ring + place])
-        place += step - choose(place + step >= growth.ring, growth.ring, 0)
-        n_drawn += 1
-        if not may_vary(coded, growth, feature):
-            continue
+    place, step = ring_walk(coded, key)
+    n_drawn, n_found, refined = 0, 0, NO_COLUMN
+    while refined != NO_COLUMN or (not pure and search_goes_on(coded, growth, n_drawn, n_found, growth.max_features)):
+        feature, refined = refined, NO_COLUMN
+        if feature == NO_COLUMN:
+            feature = np.int64(batch.order[tree * coded.ring + place])
+            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            n_drawn += 1
+            if feature == coded.n_features:
+                continue
         first_code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at]))
         # The stretches double, so that a feature that varies costs one load and a constant one few barriers.
         done, stretch, varies = 0, THREADS, False
@@ -135,6 +137,8 @@ def pick_large_features(coded: Coded, growth: Growth, batch: Batch, level: Queue
                 nodes.picks[entry + FEATURE] = feature
                 nodes.picks[entry + LOW] = NO_CODE
             n_found += 1
+        else:
+            refined = low_column(coded, feature)
     if thread_number() == 0:
         nodes.n_picks[index] = n_found
         if pure:
@@ -222,7 +226,7 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
         first_bound, steps.node_scale(batch, growth, nodes.bounds, first_bound, weight), size, weight
     )
     by_warp = cuda.shared.array(WARPS, np.int64)
-    best_merit, settled = NO_CUT, True
+    best_merit, settled, least = NO_CUT, True, least_score(growth, weight, fixed[1])
     for pick in range(first_pick, first_pick + np.int64(nodes.n_picks[index])):
         layout = pick_layout(coded, growth, nodes, key, size, pick)
         n_slots, end_channel = steps.slot_count(layout), 0
@@ -234,7 +238,8 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
             steps.score_tile(growth, batch, shared, layout, channels, weight)
             settled = settled and steps.tile_settled(growth, shared, channels, n_slots, nodes.bounds, fixed, weight)
             end_channel = channels[1]
-        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size)
+        terms = level_discount(coded, growth, layout[0], level.depth, size), least
+        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size, terms)
         if merit > best_merit and thread_number() == 0:
             high, first = np.int64(nodes.picks[pick * PICK_FIELDS + HIGH]), index * CUT_FIELDS
             nodes.cuts[first] = layout[0]
@@ -244,7 +249,7 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
             nodes.cuts[first + 4] = layout[3]
             nodes.cuts[first + 5] = side
         best_merit = max(best_merit, merit)
-    if thread_number() == 0 and (settled or not worth_splitting(growth, best_merit, weight, fixed[1])):
+    if thread_number() == 0 and (settled or not worth_splitting(best_merit, least)):
         nodes.n_picks[index] = 0
 
 

@@ -8,6 +8,7 @@ from ..rules.codes import stored_code
 from ..rules.draws import draw
 from ..rules.levels import (
     BLUR,
+    LAST_POSITION,
     LEVEL_BITS,
     MARK_SUM,
     N_SUMS,
@@ -15,7 +16,6 @@ from ..rules.levels import (
     PROJECTION,
     SQUARED_MARK_SUM,
     SQUARED_WEIGHT_SUM,
-    UNORDERED_LEVELS,
     WEIGHT_SUM,
     column_mean,
     column_trust,
@@ -24,10 +24,10 @@ from ..rules.levels import (
     mark_of,
     order_key,
     projected,
+    rank_of,
 )
 from ..rules.primitives import bit_length, float64_from_bits, float_bits
-from ..tables import Array, Coded, Growth, Sampling, is_regression
-from .bagging import bags
+from ..tables import Array, Coded, Growth, is_regression
 from .batch import sortable
 from .compiler import device
 from .runtime import kernel
@@ -130,7 +130,7 @@ def sum_levels(
     for cell in range(thread_number(), SHARED_SUMS, THREADS):
         cells[cell] = 0
     for feature in range(growth.n_features):
-        if coded.level_start[feature] < 0 or coded.missing_code[feature] <= UNORDERED_LEVELS:
+        if coded.level_start[feature] < 0:
             continue
         n_codes, column = (
             np.int64(coded.n_codes[feature]),
@@ -174,8 +174,7 @@ def write_sort_keys(
     key = draw(order_key(growth.seed, first_tree + index, BLUR), feature)
     for level in range(lane_number(), np.int64(coded.n_codes[feature]), WARP):
         at = N_SUMS * (first + level)
-        # The missing code takes the highest position, which no level reaches.
-        sort_key = ((1 << POSITION_BITS) - 1) << LEVEL_BITS | level
+        sort_key = LAST_POSITION << LEVEL_BITS | level
         if level < n_levels:
             sort_key = level_sort_key(
                 key,
@@ -197,16 +196,18 @@ def write_ranks(coded: Coded, sorted_keys: Array, count: int, ranks: Array) -> N
     if place < count:
         key = sorted_keys[place]
         first = place - place % coded.n_ranks + coded.level_start[key >> FEATURE_SHIFT]
-        ranks[first + (key & ((1 << LEVEL_BITS) - 1))] = place - first
+        ranks[first + (key & ((1 << LEVEL_BITS) - 1))] = rank_of(
+            key, place - first, np.int64(coded.missing_code[key >> FEATURE_SHIFT])
+        )
 
 
-def level_ranks(coded: Coded, targets: Array, sampling: Sampling, growth: Growth, numbers: range) -> Array:
+def level_ranks(coded: Coded, targets: Array, bags: Array, growth: Growth, numbers: range) -> Array:
     """uint16 (trees, n_ranks), flat: the rank of each level in each of these trees. The missing code keeps its own."""
     ranks = cupy.empty(len(numbers) * coded.n_ranks, np.uint16)
     if coded.n_ranks == 0:
         return ranks
-    rows = bags(sampling, growth.seed, numbers), is_regression(targets), targets, sampling.n_rows
-    blocks = len(numbers) * -(-sampling.n_rows // SPAN)
+    rows = bags, is_regression(targets), targets, bags.shape[1]
+    blocks = len(numbers) * -(-bags.shape[1] // SPAN)
     bounds, sums = cupy.full(2 * len(numbers), -HUGE, np.int64), cupy.zeros(N_SUMS * len(ranks), np.int64)
     bound_projections(blocks, growth, numbers.start, *rows, bounds)
     sum_levels(blocks, coded, growth, numbers.start, *rows, bounds, sums)

@@ -4,13 +4,14 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..rules.codes import NO_COLUMN, low_column
 from ..rules.draws import features_wanted, ring_walk, search_goes_on
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, worth_splitting
+from ..rules.scores import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.slots import last_left_code
 from ..tables import Array, Coded, Growth
 from . import histogram as steps
-from .batch import WARP_SIZED, Batch, Queues, enqueue_children, mark_pure, may_vary, queued_node, record_split
+from .batch import WARP_SIZED, Batch, Queues, enqueue_children, mark_pure, queued_node, record_split
 from .runtime import kernel
 from .threads import WARP, block_number, thread_number
 
@@ -56,16 +57,19 @@ def split_medium(
     stage_at = choose(size <= n_staged, 2 * (steps.TILE + n_tile_words), 0)
 
     best_merit, cut = NO_CUT, (0, 0, 0, 0, 0, 0)
-    place, step = ring_walk(growth, key)
-    n_drawn, n_found = 0, 0
-    while search_goes_on(growth, n_drawn, n_found, features_wanted(growth, size)):
-        feature = np.int64(batch.order[tree * growth.ring + place])
-        place += step - choose(place + step >= growth.ring, growth.ring, 0)
-        n_drawn += 1
-        if not may_vary(coded, growth, feature):
-            continue
+    place, step = ring_walk(coded, key)
+    n_drawn, n_found, refined, least_merit = 0, 0, NO_COLUMN, least_score(growth, weight, scale)
+    while refined != NO_COLUMN or search_goes_on(coded, growth, n_drawn, n_found, features_wanted(growth, size)):
+        feature, refined = refined, NO_COLUMN
+        if feature == NO_COLUMN:
+            feature = np.int64(batch.order[tree * coded.ring + place])
+            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            n_drawn += 1
+            if feature == coded.n_features:
+                continue
         low, high_and_missing = steps.code_bounds(by_warp, coded, batch, tree, feature, at, at + size, staged, stage_at)
         if not steps.varies(coded, feature, low, high_and_missing):
+            refined = low_column(coded, feature)
             continue
         n_found += 1
         layout = steps.layout_of(coded, growth, key, size, feature, low, high_and_missing)
@@ -80,14 +84,15 @@ def split_medium(
             end_channel = channels[1]
         if settled:
             return
-        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size)
+        terms = level_discount(coded, growth, feature, level.depth, size), least_merit
+        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size, terms)
         if merit > best_merit:
             high = high_and_missing >> 1
             best_merit, cut = (
                 merit,
                 (feature, low, high, last_left_code(layout[1], layout[2], high, slot), layout[3], side),
             )
-    if not worth_splitting(growth, best_merit, weight, scale):
+    if not worth_splitting(best_merit, least_merit):
         return
 
     steps.part_rows(coded, growth, batch, rows, at, size, cut, tallies, 0)

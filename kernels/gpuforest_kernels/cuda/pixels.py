@@ -68,7 +68,7 @@ def vote_on_patches(
             node = trees.node_start[tree]
             word = np.int64(trees.nodes[node])
             while word & 0xFFFFFFFF != 0:
-                node += patch_step(trees, tests, tree, word, images, corner, width)
+                node = patch_step(trees, tests, tree, node, images, corner, width)
                 word = np.int64(trees.nodes[node])
             add_vote(trees, tree, key_in(word), hard, totals, index * trees.n_classes)
 

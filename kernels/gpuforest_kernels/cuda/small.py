@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..rules.codes import NO_COLUMN, low_column
 from ..rules.draws import LEFT, RIGHT, draw, features_wanted, ring_walk, search_goes_on
 from ..rules.nodes import NO_CODE
 from ..rules.primitives import bit_length, choose
 from ..rules.scores import (
     NO_CUT,
+    ONE,
     channel_score,
     cut_merit,
+    least_score,
     may_split,
     packed_target,
     target_scale,
@@ -31,7 +34,6 @@ from .batch import (
     Queues,
     code_of,
     mark_pure,
-    may_vary,
     move_row,
     other_buffer,
     queued_node,
@@ -160,7 +162,7 @@ def merit_of(
             )
             score += channel_score(growth.entropy, left, total, left_weight, weight)
             place += count_bits(class_lanes)
-    return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first))
+    return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first, (ONE, ONE)))
 
 
 @device
@@ -204,15 +206,19 @@ def search(
     lane, members = lane_number(), (1 << end) - (1 << first)
     best_rank, best_feature, best_limit = NO_CUT << 32, 0, 0
     row = np.int64(batch.rows[at + lane]) if active else 0
-    place, step = ring_walk(growth, key)
-    n_drawn, n_found = 0, 0
+    place, step = ring_walk(coded, key)
+    n_drawn, n_found, refined = 0, 0, NO_COLUMN
     while True:
-        feature = -1
-        while active and feature < 0 and search_goes_on(growth, n_drawn, n_found, features_wanted(growth, end - first)):
-            drawn = np.int64(batch.order[tree * growth.ring + place])
-            place += step - choose(place + step >= growth.ring, growth.ring, 0)
+        feature, refined = refined, NO_COLUMN
+        while (
+            active
+            and feature < 0
+            and search_goes_on(coded, growth, n_drawn, n_found, features_wanted(growth, end - first))
+        ):
+            drawn = np.int64(batch.order[tree * coded.ring + place])
+            place += step - choose(place + step >= coded.ring, coded.ring, 0)
             n_drawn += 1
-            feature = choose(may_vary(coded, growth, drawn), drawn, -1)
+            feature = choose(drawn < coded.n_features, drawn, -1)
         if ballot(feature >= 0) == 0:
             return best_rank, best_feature, best_limit
         code, missing_code = 0, -1
@@ -223,6 +229,8 @@ def search(
         cuda.syncwarp()
         varies = ballot(code != codes[np.uint32(first)]) & members != 0
         missing_lanes = ballot(code == missing_code) & members
+        if feature >= 0 and not varies:
+            refined = low_column(coded, feature)
         if feature >= 0 and varies:
             n_found += 1
             limit = code
@@ -276,7 +284,7 @@ def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> N
             if ranks[other] > rank or (ranks[other] == rank and codes[other] < limit):
                 winner, rank, limit = other, ranks[other], np.int64(codes[other])
         feature = from_lane(feature, winner)
-        active = active and worth_splitting(growth, rank >> 32, weight, scale)
+        active = active and worth_splitting(rank >> 32, least_score(growth, weight, scale))
 
         code, missing_code = 0, -1
         if active:

@@ -1,38 +1,51 @@
-"""Which values share a code, and the way back from codes to values."""
+"""The way from rows to codes, and from codes to values."""
 
 import numpy as np
 
 from ..tables import MAX_CODES, NARROW_CODES, Array, Coded
 from . import rule
-from .primitives import choose
+from .primitives import bit_length, choose
 
-# In a column with more distinct values than codes, this many at each end keep a code to themselves.
-TAIL = 4096
-
-
-@rule
-def first_rank(code: int, n_distinct: int) -> int:
-    """The rank, among a column's distinct values, of the lowest that has `code`."""
-    if n_distinct <= MAX_CODES or code <= TAIL:
-        return code
-    if code >= MAX_CODES - TAIL:
-        return n_distinct - (MAX_CODES - code)
-    return TAIL + (code - TAIL) * (n_distinct - 2 * TAIL) // (MAX_CODES - 2 * TAIL)
+NO_COLUMN = -1
 
 
 @rule
-def entries_per_code(n_present_codes: int) -> int:
-    return 2 if n_present_codes == MAX_CODES else 1
+def count_low_bits(n_distinct: int) -> int:
+    """How many bits a feature's ranks must lose to fit the codes."""
+    return bit_length(max(n_distinct - 1, 0) // MAX_CODES)
+
+
+@rule
+def low_column(coded: Coded, column: int) -> int:
+    """The column that tells apart rows which share a code in this one, or NO_COLUMN."""
+    return choose(coded.low_bits[column] > 0, coded.n_features + column, NO_COLUMN)
+
+
+@rule
+def feature_of(coded: Coded, column: int) -> int:
+    return column - choose(column >= coded.n_features, coded.n_features, 0)
+
+
+@rule
+def has_own_values(coded: Coded, column: int) -> bool:
+    """Whether a code of this column alone stands for a number: not so for levels, or for low bits."""
+    return (column < coded.n_features) & (coded.level_start[column] < 0)
+
+
+@rule
+def value_of_rank(coded: Coded, feature: int, rank: int) -> float:
+    place = coded.value_start[feature] + rank
+    return np.float64(coded.values32[place]) if coded.in_float32 else coded.values64[place]
 
 
 @rule
 def lowest_value(coded: Coded, feature: int, code: int) -> float:
-    return coded.values[coded.value_start[feature] + code * entries_per_code(coded.missing_code[feature])]
+    return value_of_rank(coded, feature, code << np.int64(coded.low_bits[feature]))
 
 
 @rule
 def highest_value(coded: Coded, feature: int, code: int) -> float:
-    return coded.values[coded.value_start[feature] + (code + 1) * entries_per_code(coded.missing_code[feature]) - 1]
+    return value_of_rank(coded, feature, ((code + 1) << np.int64(coded.low_bits[feature])) - 1)
 
 
 @rule
@@ -50,6 +63,23 @@ def stored_code(coded: Coded, feature: int, row: int) -> int:
     if coded.n_codes[feature] > NARROW_CODES:
         return np.int64(coded.wide[feature * coded.stride + row])
     return np.int64(coded.narrow[2 * feature * coded.stride + row])
+
+
+@rule
+def stored_low_bits(coded: Coded, feature: int, row: int) -> int:
+    place = np.int64(coded.low_plane[feature]) * coded.n_rows + row
+    if coded.low_bits[feature] > 8:
+        return np.int64(coded.low[place]) | np.int64(coded.low[place + coded.n_rows]) << 8
+    return np.int64(coded.low[place])
+
+
+@rule
+def stored_value(coded: Coded, feature: int, code: int, row: int) -> float:
+    """The value of a row whose `code` is not the missing one."""
+    rank = code << np.int64(coded.low_bits[feature])
+    if coded.low_bits[feature] > 0:
+        rank += stored_low_bits(coded, feature, row)
+    return value_of_rank(coded, feature, rank)
 
 
 @rule

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from ..tables import Array, Growth, Sampling
+from ..tables import Array, Coded, Growth, Sampling
 from . import rule
+from .codes import count_below
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
 MIX_2 = np.uint64(0x94D049BB133111EB)
 
 ROOT, BOOTSTRAP, SHUFFLE, LEVEL_ORDER = range(4)  # what a tree's key is drawn on for
-LEFT, RIGHT, FEATURE_ORDER, FIRST_CUT = range(4)  # what a node's key is drawn on for
+# What a node's key is drawn on for. Column c's random cut takes FIRST_CUT + c.
+UNSEEN_SIDE, LEFT, RIGHT, FEATURE_ORDER, FIRST_CUT = range(-1, 4)
 
 
 @rule
@@ -23,7 +25,7 @@ def draw(key: int, index: int) -> np.int64:
 
 
 @rule
-def below(number: int, limit: int) -> int:
+def in_range(number: int, limit: int) -> int:
     """Scale a draw to `range(limit)`, for a limit under 2**31: the top bits of their 94-bit product."""
     return ((number >> 32) * limit + (((number & 0xFFFFFFFF) * limit) >> 32)) >> 31
 
@@ -38,12 +40,17 @@ def drawn_row(sampling: Sampling, key: int, index: int) -> int:
     """The row that one draw of a bootstrap picks."""
     number = draw(key, index)
     if not sampling.weighted:
-        return below(number, sampling.n_rows)
+        return in_range(number, sampling.n_rows)
     position = number >> 1
+    if sampling.n_strata > 0:
+        stratum = count_below(sampling.stratum_draws, 0, sampling.n_strata, index + 1)
+        first = sampling.stratum_bounds[stratum]
+        length = sampling.stratum_bounds[stratum + 1] - first
+        position = first + min(np.int64(np.float64(position) * 2.0**-62 * np.float64(length)), length - 1)
     row = np.int64(sampling.guide[position >> sampling.guide_shift])
     while sampling.bounds[row] <= position:
         row += 1
-    return row
+    return np.int64(sampling.members[row]) if sampling.n_strata > 0 else row
 
 
 @rule
@@ -55,24 +62,23 @@ def undrawn_weight(sampling: Sampling, key: int, row: int) -> int:
 
 
 @rule
-def shuffle_features(growth: Growth, tree: int, order: Array, first: int) -> None:
-    """Fill the tree's ring at `order[first:]` with a permutation. Entries from n_features up are holes."""
-    key = tree_key(growth.seed, tree, SHUFFLE)
-    for place in range(growth.ring):
-        other = first + below(draw(key, place), place + 1)
-        order[first + place] = place
+def shuffle_features(coded: Coded, seed: int, tree: int, order: Array, first: int) -> None:
+    """Fill the tree's ring at `order[first:]` with a permutation of `coded.ring_features`."""
+    key = tree_key(seed, tree, SHUFFLE)
+    for place in range(coded.ring):
+        other = first + in_range(draw(key, place), place + 1)
         order[first + place] = order[other]
-        order[other] = place
+        order[other] = coded.ring_features[place]
 
 
 @rule
-def ring_walk(growth: Growth, node_key: int) -> tuple[int, int]:
+def ring_walk(coded: Coded, node_key: int) -> tuple[int, int]:
     """Where a node starts on the tree's ring of features, and its step. The ring is prime, so any step visits all.
 
     Unlike a shuffle per node, this needs no memory, and threads can each take their own place in the order.
     """
     number = draw(node_key, FEATURE_ORDER)
-    return ((number >> 32) * growth.ring) >> 31, 1 + (((number & 0xFFFFFFFF) * (growth.ring - 1)) >> 32)
+    return ((number >> 32) * coded.ring) >> 31, 1 + (((number & 0xFFFFFFFF) * (coded.ring - 1)) >> 32)
 
 
 @rule
@@ -82,5 +88,5 @@ def features_wanted(growth: Growth, size: int) -> int:
 
 
 @rule
-def search_goes_on(growth: Growth, n_drawn: int, n_found: int, n_wanted: int) -> bool:
-    return n_drawn < growth.ring and n_found < n_wanted and (n_found == 0 or n_drawn < growth.max_draws)
+def search_goes_on(coded: Coded, growth: Growth, n_drawn: int, n_found: int, n_wanted: int) -> bool:
+    return n_drawn < coded.ring and n_found < n_wanted and (n_found == 0 or n_drawn < growth.max_draws)

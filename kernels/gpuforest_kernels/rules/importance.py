@@ -15,7 +15,7 @@ from ..tables import MISSING_KEY, Array, Trees
 from . import rule
 from .draws import draw, tree_key
 from .primitives import choose, product
-from .routing import NO_SIDE, distance_in, goes_right, input_in, surrogate_side
+from .routing import NO_SIDE, goes_right, input_in, left_child, surrogate_side
 
 CYCLE = 16  # what a tree's key is drawn on for, well clear of the purposes of growth
 # A ticket's other 30 bits hold its row, and its tree's number within a batch.
@@ -84,13 +84,13 @@ def key_for(trees: Trees, rows: Rows, word: int, row: int, donor: int, feature: 
 
 @rule
 def first_surrogate(trees: Trees, tree: int, node: int, word: int) -> int:
-    return ((node + distance_in(trees, word) - tree - 1) >> 1) * trees.max_surrogates
+    return ((left_child(trees, node, word) - tree - 1) >> 1) * trees.max_surrogates
 
 
 @rule
 def shuffled_step(trees: Trees, rows: Rows, tree: int, node: int, word: int, row: int, donor: int, feature: int) -> int:
     """`routing.next_node`, when `row` has `donor`'s value of `feature`."""
-    key, left = key_for(trees, rows, word, row, donor, feature), node + distance_in(trees, word)
+    key, left = key_for(trees, rows, word, row, donor, feature), left_child(trees, node, word)
     if trees.max_surrogates > 0 and key == MISSING_KEY:
         best = first_surrogate(trees, tree, node, word)
         for place in range(best, best + trees.max_surrogates):

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import rule
 from .draws import LEVEL_ORDER, draw, tree_key
-from .primitives import Number, product
+from .primitives import Number, choose, product
 
 # Integer sums over the in-bag rows of one level, from their weights and marks.
 WEIGHT_SUM, SQUARED_WEIGHT_SUM, MARK_SUM, SQUARED_MARK_SUM = range(4)
@@ -29,6 +29,10 @@ CHANCE_UNIT = 65536.0
 # A sort key leaves 24 bits above these for the feature.
 LEVEL_BITS, POSITION_BITS = 16, 23
 PROJECTION, BLUR = range(2)
+# The rank of a level that has no row in the tree's bag. Every split sends it where unseen levels go.
+NO_RANK = 65535
+# No level in the bag reaches this position, so the others, and the missing code, sort last.
+LAST_POSITION = (1 << POSITION_BITS) - 1
 
 
 @rule
@@ -96,10 +100,17 @@ def level_sort_key(
     key: int, level: int, weight: int, squared_weights: int, marks: int, mean: float, explained: float, blurred: float
 ) -> int:
     """The level's position, with the level itself in the low bits. `key` is the column's own."""
-    effect = 0.0
-    if weight > 0:
-        # Unequal weights make a level's rows count for fewer.
-        evidence = product(np.float64(weight) * np.float64(weight) / np.float64(squared_weights), explained)
-        effect = (np.float64(marks) / np.float64(weight) - mean) / TOP_MARK * evidence / (evidence + (1.0 - explained))
+    if weight == 0:
+        return LAST_POSITION << LEVEL_BITS | level
+    # Unequal weights make a level's rows count for fewer.
+    evidence = product(np.float64(weight) * np.float64(weight) / np.float64(squared_weights), explained)
+    effect = (np.float64(marks) / np.float64(weight) - mean) / TOP_MARK * evidence / (evidence + (1.0 - explained))
     position = product(effect, 1.0 - blurred) + product(signed_draw(key, level), blurred)
     return np.int64((position + 1.0) * np.float64((1 << (POSITION_BITS - 1)) - 1)) << LEVEL_BITS | level
+
+
+@rule
+def rank_of(sort_key: int, place: int, n_levels: int) -> int:
+    """The rank of the level whose key sorted to `place`. The missing code keeps its own number."""
+    unranked = (sort_key >> LEVEL_BITS) & LAST_POSITION == LAST_POSITION and place < n_levels
+    return choose(unranked, NO_RANK, place)

@@ -13,13 +13,16 @@ from ..tables import (
     MISSING_LEFT,
     SAW_MISSING,
     TEST,
+    UNSEEN_LEFT,
     WEIGHT,
     Array,
     Coded,
     Growth,
 )
 from . import rule
-from .codes import highest_value, lowest_value
+from .codes import feature_of, value_of_rank
+from .draws import UNSEEN_SIDE, draw, in_range
+from .levels import NO_RANK
 from .primitives import Number, bit_length, choose, float32_from_bits, float_bits, product
 from .routing import key_of, key_of_float32
 from .scores import power_of_two
@@ -28,6 +31,8 @@ from .slots import random_threshold
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # More than any code: the lowest code on the right when only missing rows go there.
 NO_CODE = 65535
+# See `places_absent_levels`.
+ABSENCE_RATIO = 8
 # No threshold takes this key: it would send zero right, though zero is not above the value it stands for.
 MINUS_ZERO_KEY = 0x7FFFFFFF
 
@@ -62,28 +67,57 @@ def threshold_key(threshold: float, below: float, above: float) -> int:
 
 @rule
 def describe_split(
-    coded: Coded, growth: Growth, node_key: int, feature: int, low: int, high: int, last_left: int, first_right: int
-) -> tuple[int, int]:
-    """The sketch's KEY, and FINE or 0, for a split between two codes of a node whose codes span `low..high`."""
-    if coded.level_start[feature] >= 0:
-        return 0, 0
+    coded: Coded, growth: Growth, node_key: int, column: int, shared: int, span: tuple[int, int], gap: tuple[int, int]
+) -> tuple[int, float]:
+    """The sketch's KEY, or -1 if only a fine threshold will do, and that threshold.
+
+    The node's codes `span` these two, and `gap` is the last on the left and the first on the right. In a column of low
+    bits, `shared` is the code that all its rows have in the feature's own column.
+    """
+    last_left, first_right = gap
+    if coded.level_start[column] >= 0:
+        return choose(first_right == NO_CODE, NO_CODE, (last_left + first_right) >> 1), 0.0
     if first_right == NO_CODE:
-        return key_of_float32(np.float32(np.inf)), 0
-    below, above = highest_value(coded, feature, last_left), lowest_value(coded, feature, first_right)
-    threshold = midway(below, above)
-    if growth.random_cuts:
-        drawn = random_threshold(coded, node_key, feature, low, high)
+        return key_of_float32(np.float32(np.inf)), 0.0
+    feature = feature_of(coded, column)
+    n_low_bits = np.int64(coded.low_bits[feature])
+    if column == feature:
+        last_left, first_right = ((last_left + 1) << n_low_bits) - 1, first_right << n_low_bits
+    else:
+        last_left, first_right = (shared << n_low_bits) + last_left, (shared << n_low_bits) + first_right
+    below, above = value_of_rank(coded, feature, last_left), value_of_rank(coded, feature, first_right)
+    middle = threshold = midway(below, above)
+    if growth.random_cuts and column == feature:
+        drawn = random_threshold(coded, node_key, feature, span[0], span[1])
         if below <= drawn < above:
             threshold = drawn
-    key = threshold_key(threshold, below, above)
-    if key < 0:
-        return last_left << 16 | first_right, FINE
-    return key, 0
+    return threshold_key(threshold, below, above), middle
 
 
 @rule
-def split_test(feature: int, any_missing: bool, missing_left: bool, fine: int) -> int:
-    return feature << FLAG_BITS | choose(any_missing, SAW_MISSING, 0) | choose(missing_left, MISSING_LEFT, 0) | fine
+def split_test(column: int, any_missing: bool, missing_left: bool) -> int:
+    return column << FLAG_BITS | choose(any_missing, SAW_MISSING, 0) | choose(missing_left, MISSING_LEFT, 0)
+
+
+@rule
+def unseen_side(node_key: int, left_weight: int, weight: int) -> int:
+    """UNSEEN_LEFT or 0: the side of a random unit of the node's weight. Over a forest, unseen levels take both."""
+    return choose(in_range(draw(node_key, UNSEEN_SIDE), weight) < left_weight, UNSEEN_LEFT, 0)
+
+
+@rule
+def places_absent_levels(n_levels: int, size: int) -> bool:
+    """Whether levels that a node lacks go by their rank. Otherwise they go where unseen ones do.
+
+    With many rows a level, one that is absent does not belong in this part of the table, and its rank would mislead.
+    With few rows, listing all the levels would make the model too large.
+    """
+    return size <= ABSENCE_RATIO * n_levels and n_levels <= ABSENCE_RATIO * size
+
+
+@rule
+def is_listed_by_rank(rank: int, last_left: int, unseen_left: bool) -> bool:
+    return rank != NO_RANK and (rank > last_left) == unseen_left
 
 
 @rule
@@ -94,26 +128,25 @@ def left_is_heavier(sketch: Array, root: int, record: int) -> bool:
 
 
 @rule
-def split_word(coded: Coded, n_features: int, sketch: Array, root: int, record: int, distance: int) -> int:
+def split_word(coded: Coded, sketch: Array, root: int, record: int, distance: int) -> int:
     """The finished node, as a signed number, for a split whose left child is `distance` nodes further on."""
     test = np.int64(sketch[record + TEST])
-    feature = test >> FLAG_BITS
-    learned = (test & SAW_MISSING != 0) & (coded.level_start[feature] < 0)
-    left = choose(learned, test & MISSING_LEFT != 0, left_is_heavier(sketch, root, record))
-    n_bits = bit_length(2 * n_features)
-    low_half = (distance << 1 | choose(left, 1, 0)) << n_bits | (1 + feature + choose(test & FINE != 0, n_features, 0))
+    feature = feature_of(coded, test >> FLAG_BITS)
+    left = choose(test & SAW_MISSING != 0, test & MISSING_LEFT != 0, left_is_heavier(sketch, root, record))
+    left = choose(coded.level_start[feature] < 0, left, test & UNSEEN_LEFT != 0)
+    n_bits, index = bit_length(2 * coded.n_features), 1 + feature + choose(test & FINE != 0, coded.n_features, 0)
+    low_half = (stored_distance(n_bits, distance) << 1 | choose(left, 1, 0)) << n_bits | index
     return np.int64(sketch[record + KEY]) << 32 | low_half
 
 
 @rule
-def distance_fits(n_features: int, distance: int) -> bool:
-    return distance >> (31 - bit_length(2 * n_features)) == 0
+def stored_distance(n_input_bits: int, distance: int) -> int:
+    return choose(distance >> (31 - n_input_bits) == 0, distance, 0)
 
 
 @rule
-def right_going_mask(lighter_levels: int, heavier_left: bool) -> int:
-    """Levels that the node never saw follow the heavier child."""
-    return lighter_levels if heavier_left else lighter_levels ^ 0xFFFFFFFF
+def right_going_mask(listed_levels: int, unseen_left: bool) -> int:
+    return listed_levels if unseen_left else listed_levels ^ 0xFFFFFFFF
 
 
 @rule

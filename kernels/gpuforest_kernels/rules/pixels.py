@@ -14,9 +14,9 @@ import numpy as np
 from ..tables import Array, Trees
 from . import rule
 from .codes import count_below
-from .draws import below, draw
+from .draws import draw, in_range
 from .primitives import Number, choose
-from .routing import distance_in, fine_key, input_in, key_of, word_sends_right
+from .routing import fine_key, input_in, key_of, left_child, word_sends_right
 
 VALUE, DIFFERENCE, MAX = range(3)
 OFFSET_BITS = 15
@@ -46,8 +46,8 @@ class Patches(NamedTuple):
 def drawn_test(key: int, number: int, kind: int, size: int) -> int:
     """A test at random offsets in a square patch. Those of a pair differ, if the patch has two pixels."""
     area = size * size
-    first = below(draw(key, 2 * number), area)
-    second = choose(kind == VALUE, first, (first + 1 + below(draw(key, 2 * number + 1), area - 1)) % area)
+    first = in_range(draw(key, 2 * number), area)
+    second = choose(kind == VALUE, first, (first + 1 + in_range(draw(key, 2 * number + 1), area - 1)) % area)
     pair = ((second // size) << OFFSET_BITS | second % size) << (2 * OFFSET_BITS)
     return choose(kind == DIFFERENCE, 1, 0) << (4 * OFFSET_BITS) | pair | (first // size) << OFFSET_BITS | first % size
 
@@ -64,7 +64,7 @@ def place_patch(images: Images, starts: Array, n_images: int, key: int, number: 
     first_run, end_run = images.first_run[image], images.first_run[image + 1]
     room = images.run_start[end_run] - images.run_start[first_run]
     low, high = index * room // count, (index + 1) * room // count
-    chosen = images.run_start[first_run] + low + below(draw(key, index), high - low)
+    chosen = images.run_start[first_run] + low + in_range(draw(key, index), high - low)
     run = first_run + count_below(images.run_start, first_run + 1, end_run, chosen + 1)
     return images.run_corner[run] + chosen - images.run_start[run], image
 
@@ -83,12 +83,13 @@ def result_of(images: Images, test: int, corner: int, width: int) -> Number:
 
 
 @rule
-def patch_step(trees: Trees, tests: Array, tree: int, word: int, images: Images, corner: int, width: int) -> int:
-    """How far a patch moves on from the split `word`. Only that split's test is computed."""
+def patch_step(trees: Trees, tests: Array, tree: int, node: int, images: Images, corner: int, width: int) -> int:
+    """Where a patch goes from the split `node`. Only that split's test is computed."""
+    word = np.int64(trees.nodes[node])
     feature = input_in(trees, word) - 1
     fine = feature - trees.n_features
     if fine >= 0:
         feature = np.int64(trees.fine_features[fine])
     value = np.float64(result_of(images, tests[tree * trees.n_features + feature], corner, width))
     key = fine_key(trees, fine, value) if fine >= 0 else key_of(value)
-    return distance_in(trees, word) + choose(word_sends_right(trees, word, key, 0), 1, 0)
+    return left_child(trees, node, word) + choose(word_sends_right(trees, word, key, 0), 1, 0)

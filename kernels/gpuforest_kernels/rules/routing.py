@@ -56,6 +56,18 @@ def distance_in(trees: Trees, word: int) -> int:
 
 
 @rule
+def is_far(trees: Trees, word: Number) -> Number:
+    """Whether a node is a split whose word has no room for its distance. It also takes lanes."""
+    return (distance_in(trees, word) == 0) & (input_in(trees, word) != 0)
+
+
+@rule
+def left_child(trees: Trees, node: int, word: int) -> int:
+    """Nodes are numbered through all trees. A leaf is its own child."""
+    return node + (np.int64(trees.distances[node]) if trees.is_wide else distance_in(trees, word))
+
+
+@rule
 def word_sends_right(trees: Trees, word: Number, key: Number, n_levels: Number) -> Number:
     """`goes_right` where the word alone decides: for a threshold, or up to MASK_LEVELS levels. It also takes lanes."""
     by_threshold = choose(key == MISSING_KEY, (word >> trees.input_bits) & 1 == 0, key > key_in(word))
@@ -103,7 +115,7 @@ def next_node(trees: Trees, tree: int, node: int, word: int, keys: Array, first:
     Nodes are numbered through all trees, as in `trees.nodes`.
     """
     key = np.int64(keys[first + input_in(trees, word) * stride])
-    left = node + distance_in(trees, word)
+    left = left_child(trees, node, word)
     if trees.max_surrogates > 0 and key == MISSING_KEY:
         # Before a split's left child come a root for each tree so far, and two children for each earlier split.
         best = ((left - tree - 1) >> 1) * trees.max_surrogates

@@ -6,7 +6,7 @@ a channel, for each class, or for each output in regression. The float32 steps t
 
 import numpy as np
 
-from ..tables import SMALL_NODE, Growth
+from ..tables import SMALL_NODE, Coded, Growth
 from . import rule
 from .primitives import (
     Number,
@@ -22,6 +22,10 @@ from .primitives import (
 )
 
 NO_CUT = -1
+# In a node of up to this many rows, a categorical column competes on equal terms.
+UNDISCOUNTED_ROWS = 128
+# A column's `level_discount` and its node's `least_score`.
+Terms = tuple[float, float]
 ZERO = np.float32(0)
 ONE = np.float32(1)
 ROOT_HALF_BITS = 0x3F3504F3
@@ -95,14 +99,45 @@ def channel_score(entropy: bool, left: Number, total: int, left_weight: Number, 
 
 
 @rule
-def cut_merit(growth: Growth, score: Number, left_weight: Number, weight: int, left_rows: Number, size: int) -> Number:
+def least_score(growth: Growth, weight: int, scale: float) -> float:
+    """The score at which a node's cut gains `min_impurity_decrease`, less a margin for float32 rounding."""
+    if growth.min_gain == 0.0:
+        return ZERO
+    least = growth.min_gain * (1.0 - 2.0**-20)
+    return np.float32(least if growth.entropy else least * np.float64(weight) * scale * scale)
+
+
+@rule
+def level_discount(coded: Coded, growth: Growth, column: int, depth: int, size: int) -> float:
+    """What a column's scores are multiplied by: for a categorical one, one over the bits that name a level.
+
+    Levels can mimic any column that they are correlated with, and would displace it. A row with a new level would then
+    have nothing to fall back on. With the discount such columns split first, and the levels take what remains. It fades
+    in small nodes, where it would favour noise, and ends halfway to a depth limit, so that the levels get their turn.
+    """
+    if coded.level_start[column] < 0 or 2 * (depth + 1) > growth.max_depth:
+        return ONE
+    n_bits = max(bit_length(np.int64(coded.missing_code[column]) - 1), 1)
+    # A node that tries few of the features gives the others their turn anyway.
+    discount = to_float32(growth.n_features) / to_float32(growth.n_features + (n_bits - 1) * growth.max_features)
+    return min(max(discount, to_float32(UNDISCOUNTED_ROWS) / to_float32(size)), ONE)
+
+
+@rule
+def cut_merit(
+    growth: Growth, score: Number, left_weight: Number, weight: int, left_rows: Number, size: int, terms: Terms
+) -> Number:
     """The finished score as an integer that sorts the same way, or NO_CUT if a side is too small.
 
     Of equal merits the feature drawn first wins, then missing rows on the right, then the lowest cut.
     """
-    right_weight = weight - left_weight
+    right_weight, (discount, least) = weight - left_weight, terms
     if not growth.entropy:
         score = score / (to_float32(left_weight) * to_float32(right_weight))
+    if discount < ONE:
+        # A cut that gains enough stays above those that do not.
+        enough = choose(score < least, score, least)
+        score = choose(score * discount > enough, score * discount, enough)
     allowed = (left_weight >= growth.min_leaf_weight) & (right_weight >= growth.min_leaf_weight)
     if growth.min_leaf_rows > 1:
         allowed = allowed & (left_rows >= growth.min_leaf_rows) & (size - left_rows >= growth.min_leaf_rows)
@@ -110,12 +145,6 @@ def cut_merit(growth: Growth, score: Number, left_weight: Number, weight: int, l
 
 
 @rule
-def worth_splitting(growth: Growth, merit: int, weight: int, scale: float) -> bool:
+def worth_splitting(merit: int, least: float) -> bool:
     """A cut that gains nothing is still taken by default: XOR needs one."""
-    if merit == NO_CUT or growth.min_gain == 0.0:
-        return merit != NO_CUT
-    gain = np.float64(float32_from_bits(merit))
-    if not growth.entropy:
-        gain = gain / np.float64(weight) / scale / scale
-    # The margin covers float32 rounding, so that a gain exactly at the limit passes.
-    return gain * (1.0 + 2.0**-20) >= growth.min_gain
+    return merit >= float_bits(least)

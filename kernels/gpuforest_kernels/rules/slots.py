@@ -8,7 +8,7 @@ import numpy as np
 
 from ..tables import MAX_SLOTS, SMALL_NODE, Coded, Growth
 from . import rule
-from .codes import highest_value, last_code_within, lowest_value
+from .codes import has_own_values, highest_value, last_code_within, lowest_value
 from .draws import FIRST_CUT, draw
 from .primitives import Number, bit_length, choose, product
 
@@ -37,7 +37,7 @@ def slot_layout(
 ) -> tuple[int, int]:
     """The base and shift for a node whose present codes span `low..high`."""
     if growth.random_cuts and low < high:
-        if coded.level_start[feature] >= 0:
+        if not has_own_values(coded, feature):
             cut = low + ((draw(node_key, FIRST_CUT + feature) >> 32) * (high - low) >> 31)
         else:
             threshold = random_threshold(coded, node_key, feature, low, high)

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..tables import MISSING_KEY, Array, Coded, Trees
 from . import rule
-from .codes import highest_value, stored_code
+from .codes import stored_code, stored_value
 from .draws import draw, tree_key
 from .nodes import MINUS_ZERO_KEY, midway, value_of_key
 from .primitives import choose
-from .routing import distance_in, fine_key, goes_right, input_in, key_in, key_of, level_key
+from .routing import fine_key, goes_right, input_in, key_in, key_of, left_child, level_key
 
 # A split's record. Its children own the seats FIRST..MIDDLE and MIDDLE..END; TREE counts within the batch.
 FIRST, MIDDLE, END, TREE, DEPTH, FEATURE, SPLIT_FIELDS = range(7)
@@ -61,11 +61,11 @@ def splits_before(trees: Trees, tree: int) -> int:
 
 @rule
 def training_key(coded: Coded, trees: Trees, feature: int, index: int, row: int) -> int:
-    """A training row's key for input `index`, which is made from `feature`. Values that share a code share a key."""
+    """A training row's key for input `index`, which is made from `feature`."""
     code = stored_code(coded, feature, row)
     if code == coded.missing_code[feature]:
         return MISSING_KEY
-    value = highest_value(coded, feature, code)
+    value = stored_value(coded, feature, code, row)
     if index > trees.n_features:
         return fine_key(trees, index - 1 - trees.n_features, value)
     n_levels = np.int64(trees.n_levels[index])
@@ -81,7 +81,7 @@ def find_leaf(coded: Coded, trees: Trees, search: Search, member: int, row: int)
     node, seat = np.int64(trees.node_start[tree]), np.int64(0)
     word = np.int64(trees.nodes[node])
     while word & 0xFFFFFFFF != 0:
-        node += distance_in(trees, word)
+        node = left_child(trees, node, word)
         record = (((node - tree - 1) >> 1) - earlier) * SPLIT_FIELDS
         key = training_key(coded, trees, np.int64(search.splits[record + FEATURE]), input_in(trees, word), row)
         right = goes_right(trees, tree, word, key)
