@@ -1,6 +1,5 @@
 """Fits and predictions on a cluster of two worker processes, held against those of one machine."""
 
-import multiprocessing
 import os
 import pickle
 import signal
@@ -16,15 +15,15 @@ import polars as pl
 import pytest
 import scipy.sparse
 from dask import config, delayed
-from distributed import Client, LocalCluster, get_task_stream, wait
-from distributed.utils import get_mp_context
+from distributed import get_task_stream, get_worker, wait
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest import dask as cluster
-from gpuforest.dask import _memory, _tasks
+from gpuforest.dask import _growing, _memory, _tasks
+from tests.clusters import cluster_in_this_process, make, two_worker_processes
 from tests.conftest import REAL_GPU
 from tests.problems import ESTIMATORS, FORESTS, outputs, same_trees, table
 
@@ -37,23 +36,8 @@ SAMPLED = "does not fit on a worker"
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    settings = {"n_workers": 2, "threads_per_worker": 2, "memory_limit": "1500MB"}
-    with config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
-        get_mp_context()  # its first call sets a list of its own
-    # Workers are forked with these already imported, and so are those that replace the killed ones.
-    multiprocessing.set_forkserver_preload(["gpuforest.dask"])
-    with (
-        config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
-        LocalCluster(
-            host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}, **settings
-        ) as own,
-        Client(own) as client,
-    ):
+    with two_worker_processes() as client:
         yield client
-
-
-def make(kind=RandomForestClassifier, n_estimators=9, **parameters):
-    return kind(n_estimators, **{"random_state": 0, "device": "cpu", **parameters})
 
 
 def in_parts(frame, *cuts):
@@ -136,19 +120,42 @@ def test_partitions_may_differ_in_their_categories_and_types(tmp_path):
     assert_same(forest, make().fit(whole.drop(columns="y"), whole["y"]))
 
 
-@pytest.mark.filterwarnings("error:.*separate runs")
-def test_rows_match_after_a_merge_whose_order_varies():
-    x = np.random.default_rng(0).integers(2, size=2000)
-    rows = dd.from_pandas(pd.DataFrame({"x": x, "y": x > 0, "key": np.arange(2000) % 7}), 4)
-    rows = rows.merge(dd.from_pandas(pd.DataFrame({"key": range(7), "more": 1}), 2), on="key", broadcast=False)
-    with get_task_stream() as stream:
-        forest = cluster.fit(make(), rows[["x", "more"]], rows["y"], rows["more"])
-    assert sum("hashjoin" in str(task["key"]) for task in stream.data) == rows.npartitions
-    assert forest.n_nodes_ == 3 * len(forest)
-    for lazy_X in (rows[["x"]], rows[["x"]].to_dask_array()):
-        with pytest.warns(UserWarning, match="separate runs") as caught:
-            cluster.fit(make(max_depth=1), lazy_X, rows["y"].to_dask_array())
-        assert caught[0].filename == __file__
+@pytest.mark.parametrize("job", ["fit", "predict"])
+def test_an_adaptive_cluster_starts_from_no_workers(job):
+    X, y = table()
+    local = make().fit(X, y)
+    with cluster_in_this_process(0) as client:
+        client.cluster.adapt(minimum=0, maximum=1, interval="20ms")
+        if job == "fit":
+            assert_same(cluster.fit(make(), X, y, client=client), local)
+        else:
+            assert np.array_equal(client.compute(cluster.predict(local, X, client)).result(30), local.predict(X))
+
+
+@pytest.mark.parametrize("worker_memory", [None, LITTLE_MEMORY // 2], ids=["shared", "sampled"])
+def test_an_adaptive_cluster_grows_while_trees_do(monkeypatch, worker_memory):
+    X, y = table(n_rows=3000)
+    forest, growers = make(n_estimators=12, max_samples=300), set()
+
+    def grow(*arguments, real=_growing._grow):
+        growers.add(get_worker().address)
+        return real(*arguments)
+
+    @contextmanager
+    def adapt_after_the_first_trees(*_):
+        def advance(_):
+            if len(client.nthreads()) == 1:
+                client.cluster.adapt(minimum=1, maximum=2, interval="20ms", target_duration="1ms")
+                client.wait_for_workers(2, timeout=30)
+
+        yield advance
+
+    with cluster_in_this_process(1) as client, monkeypatch.context() as patch:
+        patch.setattr(_growing, "_grow", grow)
+        patch.setattr("gpuforest._fit.fitting.progress_bar", adapt_after_the_first_trees)
+        cluster.fit(forest, X, y, client=client, worker_memory=worker_memory)
+    assert len(growers) == 2
+    assert_same(forest, clone(forest).fit(X, y))
 
 
 @contextmanager
@@ -214,6 +221,14 @@ def test_several_outputs(kind):
         assert np.array_equal(cluster.predict(forest, lazy).compute(), local.predict(X))
         if kind is RandomForestClassifier:
             np.testing.assert_equal(list(map(np.asarray, cluster.predict_proba(forest, lazy))), local.predict_proba(X))
+
+
+def test_out_of_bag_shares_of_many_classes_are_stored_as_on_one_machine():
+    X, _ = table(n_rows=300)
+    y, weights = X[:, 0].argsort().argsort() // 4, np.arange(300) % 5
+    forest = cluster.fit(make(n_estimators=20, oob_error_goal=0.0), da.from_array(X, (101, 5)), y, weights)
+    assert "_oob_shares" in vars(forest)
+    assert_same(forest, clone(forest).fit(X, y, weights))
 
 
 def long_table(n_rows=150_000):

@@ -38,10 +38,14 @@ from ._tasks import Tasks
 
 
 def _leaves(piece: Piece, schema: Schema, model: Model, order: Order) -> np.ndarray:
-    matrix = schema.read(piece.table, piece.keep)
+    matrix = schema.read(piece.table(), piece.keep)
     place = choose_place(order.device, matrix.gpu, order.work, fitting=True)
     with place.entered():
         return to_host(place.back_end.leaves(model, place.take(matrix.values, matrix.gpu), matrix.dtype, 1))
+
+
+def _mean_votes(piece: Piece, state: dict[str, Any], hard: bool) -> list[Votes]:
+    return votes_of_all_trees(state, piece.table(), hard)
 
 
 class Cluster(Site):
@@ -139,5 +143,5 @@ class Cluster(Site):
     def mean_votes(self, state: dict[str, Any], hard: bool) -> list[Votes]:
         tasks = self._tasks
         sent = tasks.put(for_workers(state))
-        by_table = tasks.gather([tasks.submit(votes_of_all_trees, sent, x, hard) for x in self._partitions.tables])
-        return [block for blocks in by_table for block in blocks]
+        by_piece = tasks.gather([tasks.submit(_mean_votes, x, sent, hard) for x in self._partitions.pieces(None)])
+        return [block for blocks in by_piece for block in blocks]

@@ -68,7 +68,7 @@ class Columns:
     ) -> None:
         """`earlier` is the schema of a warm start."""
         check_same_columns(earlier, *header)
-        by_type = tasks.gather([tasks.submit(features_of_objects, piece.table) for piece in pieces])
+        by_type = tasks.gather([tasks.submit(features_of_objects, piece.unchecked) for piece in pieces])
         reading = reading._replace(counted=frozenset(known_categorical(reading.chosen, earlier).union(*by_type)))
         self._tasks, self._pieces, self._header, self._reading, self._earlier = tasks, pieces, header, reading, earlier
         n_threads, longest = tasks.n_threads(), MERGED_CELLS // pieces[-1].end
@@ -76,7 +76,7 @@ class Columns:
             longest = max(longest, MERGED_CELLS // (16 * MAX_CODES))
         self._spans = [range(*span) for span in spans(header.n_features, min(longest, header.n_features // n_threads))]
         cuts = [slice(span.start, span.stop) for span in self._spans]
-        by_piece = [tasks.split(tasks.submit(distinct_values, *piece[:2], reading), cuts) for piece in pieces]
+        by_piece = [tasks.split(tasks.submit(_distinct_values, piece, reading), cuts) for piece in pieces]
         self._merged = [
             tasks.fold(merge_distinct, list(parts), span, reading)
             for span, parts in zip(self._spans, zip(*by_piece, strict=True), strict=True)
@@ -95,11 +95,15 @@ class Columns:
         tasks, sketched = self._tasks, self._reading.sketched
         bins = tasks.submit(_join_bins, self._each_span(_find_bins, schema, device, work))
         results = [
-            tasks.submit(_code_piece, piece.table, piece.keep, own, schema, bins, sketched, device, work)
+            tasks.submit(_code_piece, piece, own, schema, bins, sketched, device, work)
             for piece, own in zip(self._pieces, targets, strict=True)
         ]
         blocks, tops = zip(*(tasks.split(result, range(2)) for result in results), strict=True)
         return tasks.submit(_with_tops, bins, tasks.fold(_highest, list(tops))) if sketched else bins, list(blocks)
+
+
+def _distinct_values(piece: Piece, reading: Reading) -> list[Distinct]:
+    return distinct_values(piece.table(), piece.keep, reading)
 
 
 def _find_bins(merged: list[Distinct], features: range, schema: Schema, device: str, work: float) -> Bins:
@@ -117,8 +121,7 @@ def _join_bins(parts: list[Bins]) -> Bins:
 
 
 def _code_piece(
-    table: Any,
-    keep: np.ndarray | None,
+    piece: Piece,
     targets: np.ndarray,
     schema: Schema,
     bins: Bins,
@@ -127,7 +130,7 @@ def _code_piece(
     work: float,
 ) -> tuple[Block, np.ndarray]:
     """Also gives, if the bins come from sketches, each code's highest value in each column whose values share codes."""
-    matrix, bins = schema.read(table, keep), received(bins)
+    matrix, bins = schema.read(piece.table(), piece.keep), received(bins)
     place, n_rows = choose_place(device, matrix.gpu, work, fitting=True), matrix.values.shape[0]
     with place.entered():
         codes, low = place.back_end.coding.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)

@@ -39,7 +39,8 @@ def fit(
         Its `device` and `n_jobs` apply to each worker.
     X : Dask array, Dask frame, or a table in memory, of shape (n_samples, n_features)
     y : Dask collection or array-like of shape (n_samples,) or (n_samples, n_outputs)
-        Matched with `X` by position, however it is partitioned.
+        Matched with `X` by position, however it is partitioned. After a shuffle, sort or merge, take both from
+        the same frame: inputs whose rows may be in different orders are refused.
     sample_weight : Dask collection or array-like of shape (n_samples,), optional
     client : distributed.Client, optional
         By default the current one.

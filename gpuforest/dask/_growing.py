@@ -1,5 +1,6 @@
 """Growing trees on the workers: on all rows, which each then holds, or each tree on the rows that it drew."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ from .._devices import choose_place
 from .._fit.growing import Job, Recipe, grow_model
 from ._coding import Block, Rows, join_blocks
 from ._tasks import Tasks, received, worker_threads
+
+# Trees that are handed out cannot go to a worker that joins, so a batch takes about this long at most.
+BATCH_SECONDS = 5.0
+# How often to look for workers that have joined.
+POLL_SECONDS = 1.0
 
 
 class Order(NamedTuple):
@@ -69,22 +75,30 @@ class Growers:
         self._tasks, self._sampling, self._bins, self._blocks = tasks, sampling, bins, blocks
         self._order, self._seed = tasks.put(order), order.growth.seed
         self._joined: dict[str, Future] = {}
+        # By worker, how many trees each of its threads grows in BATCH_SECONDS.
+        self._pace: dict[str, int] = {}
 
     def on_all_rows(self, numbers: range, most_trees: int) -> Iterator[tuple[Future, range]]:
         """Batches as they end. They shrink as the trees run out, so that the workers finish together.
 
         A worker gets one at a time, for all its threads. With one for each, each would need its own copy of the codes.
         """
-        tasks, running = self._tasks, dict[Future, tuple[str, range]]()
+        tasks, running, last_rounds = self._tasks, dict[Future, tuple[str, range, int, float]](), 1
         while numbers or running:
             workers = tasks.workers()
             self._joined = {worker: rows for worker, rows in self._joined.items() if worker in workers}
-            for worker in sorted(workers.keys() - {worker for worker, _ in running.values()}):
-                rounds = min(-(-len(numbers) // (2 * sum(workers.values()))), max(most_trees // workers[worker], 1))
+            for worker in sorted(workers.keys() - {worker for worker, *_ in running.values()}):
+                share = -(-len(numbers) // (2 * sum(workers.values())))
+                rounds = max(min(share, most_trees // workers[worker], self._pace.get(worker, 1)), 1)
                 if some := numbers[: rounds * workers[worker]]:
-                    running[self._submit_batch(worker, some)], numbers = (worker, some), numbers[len(some) :]
-            for future in tasks.wait(list(running), "FIRST_COMPLETED"):
-                yield future, running.pop(future)[1]
+                    running[self._submit_batch(worker, some)] = worker, some, rounds, time.perf_counter()
+                    numbers = numbers[len(some) :]
+            # The scheduler takes a task for the work of one thread, and for as long as the latest batches.
+            tasks.announce(_grow_trees, -(-len(numbers) // last_rounds))
+            for future in tasks.wait(list(running), "FIRST_COMPLETED", POLL_SECONDS):
+                worker, some, last_rounds, began = running.pop(future)
+                self._pace[worker] = int(last_rounds * BATCH_SECONDS / (time.perf_counter() - began))
+                yield future, some
 
     def _submit_batch(self, worker: str, numbers: range) -> Future:
         if worker not in self._joined:
@@ -106,6 +120,7 @@ class Growers:
                 tasks.submit(_draw, self._sampling, self._seed, tree, bounds, near=places[tree]) for tree in places
             ]
             picks = [tasks.map(_pick, self._blocks, tasks.split(drawn, pieces)) for drawn in draws]
+            tasks.announce(_grow_tree, len(numbers) - len(places))
             tasks.wait([pick for own in picks for pick in own])
             batches = []
             for (tree, worker), own in zip(places.items(), picks, strict=True):

@@ -38,7 +38,7 @@ def _vote(
     earlier: list[OutOfBag],
 ) -> tuple[list[OutOfBag], np.ndarray]:
     """The piece's running results, and its share of the losses, after as many of the trees as have `bits`."""
-    matrix, in_bag, models = schema.read(piece.table, piece.keep), np.concatenate(bits), []
+    matrix, in_bag, models = schema.read(piece.table(), piece.keep), np.concatenate(bits), []
     n_left = len(in_bag)
     for model, _ in batches:
         if n_trees := min(model.trees.n_trees, n_left):

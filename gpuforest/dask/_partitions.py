@@ -1,16 +1,17 @@
 """X as pieces of rows on the cluster, and y and the weights as arrays on the client."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from dask import is_dask_collection
-from dask.base import collections_to_expr
-from dask.dataframe.dask_expr import new_collection
-from dask.utils import key_split
+from dask.core import flatten
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from distributed import Future
 
 from gpuforest_kernels.cpu.runtime import spans
 
@@ -18,12 +19,14 @@ from .._inputs import to_host
 from .._inputs.containers import open_table
 from .._inputs.matrix import check_shape
 from .._inputs.pieces import cut_rows
+from ._graphs import Graph, one_graph, renamed, with_ordered_shuffles
+from ._row_order import RowOrder, check_unchanged, fingerprint, row_labels
 from ._tasks import Tasks
 
 # A table in memory is cut into pieces of at most this many cells, and into one for each thread at least.
 PIECE_CELLS = 1 << 23
-# The tasks whose rows arrive in an order that varies from one run to the next.
-SHUFFLES = ("shuffle-transfer", "hash-join-transfer")
+# The inputs are computed at most this often, if a worker is lost each time.
+MOST_RUNS = 3
 
 
 class Header(NamedTuple):
@@ -35,46 +38,23 @@ class Header(NamedTuple):
 class Piece(NamedTuple):
     """A partition of X that has rows of non-zero weight. Its futures reach a task as their results."""
 
-    table: Any
+    unchecked: Any  # read it through `table`
+    fingerprint: int | None  # as it was when y was computed, or None for a table in memory
     keep: Any  # which rows those are, unless all rows of X are
     first: int  # its place among those rows
     end: int
 
-
-def in_whole_rows(X: da.Array) -> da.Array:
-    """The array with a single chunk along each axis but the first."""
-    if np.isnan(X.shape[1:]).any():
-        X = X.copy().compute_chunk_sizes()
-    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-
-
-def _shuffles(collection: Any) -> frozenset[Any]:
-    return frozenset(key for key in collection.__dask_graph__() if key_split(key) in SHUFFLES)
+    def table(self) -> Any:
+        """Dask computes a lost partition again, and nothing makes it give the same rows."""
+        if self.fingerprint is not None:
+            check_unchanged(self.unchecked, self.fingerprint)
+        return self.unchecked
 
 
-def _parts(inputs: list[Any]) -> list[list[Any]]:
-    """The delayed partitions of each input, or none for one in memory."""
-    lazy = {place: data for place, data in enumerate(inputs) if is_dask_collection(data)}
-    for data in lazy.values():
-        if not isinstance(data, da.Array | dd.DataFrame | dd.Series):
-            raise TypeError(f"Expected a Dask array, frame or series, or data in memory. Got {type(data).__name__}.")
-    if frames := {place: data for place, data in lazy.items() if not isinstance(data, da.Array)}:
-        # Optimised one by one, X and y would each get their own run of a merge or a sort, and so their own row order.
-        together = collections_to_expr(list(frames.values())).optimize()
-        lazy.update(zip(frames, map(new_collection, together), strict=True))
-    if len(set(map(_shuffles, lazy.values())) - {frozenset()}) > 1:
-        warnings.warn(
-            "X, y and the weights come from separate runs of a shuffle, sort or merge, so their rows may not match. "
-            "Pass them as Dask frames and series, or persist() the frame before you make arrays of it.",
-            stacklevel=7,
-        )
-    parts: list[list[Any]] = [[] for _ in inputs]
-    for place, data in lazy.items():
-        is_frame = place in frames
-        parts[place] = (
-            data.to_delayed(optimize_graph=False) if is_frame else list(in_whole_rows(data).to_delayed().flat)
-        )
-    return parts
+class Survey(NamedTuple):
+    n_rows: int
+    header: Header | None
+    fingerprint: int | None
 
 
 def cut_table(X: Any, n_threads: int) -> Iterator[tuple[Any, int]]:
@@ -85,11 +65,12 @@ def cut_table(X: Any, n_threads: int) -> Iterator[tuple[Any, int]]:
         yield cut_rows(table, first, end), end - first
 
 
-def _survey(piece: Any) -> tuple[int, Header | None]:
+def _survey(piece: Any, is_computed: bool) -> Survey:
     if len(piece.shape) == 2 and piece.shape[0] == 0:
-        return 0, None
+        return Survey(0, None, None)
     table = open_table(piece)
-    return table.shape[0], Header(table.shape[1], table.names, table.labels)
+    header = Header(table.shape[1], table.names, table.labels)
+    return Survey(table.shape[0], header, fingerprint(piece) if is_computed else None)
 
 
 def _join_vectors(parts: list[np.ndarray]) -> np.ndarray:
@@ -101,35 +82,91 @@ def _join_vectors(parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts, dtype=object if len(kinds) > 1 and not kinds <= set("biuf") else None)
 
 
+class Run(NamedTuple):
+    """The lazy inputs, computed once."""
+
+    tables: list[Future]  # of X, unless it is in memory
+    surveys: list[Survey]
+    vectors: list[list[np.ndarray]]  # the partitions of the others
+    labels: list[list[list[int]]]  # as `RowOrder.check` takes them
+
+    def sizes(self) -> list[list[int]]:
+        of_tables = [[survey.n_rows for survey in self.surveys]] if self.tables else []
+        return of_tables + [[len(np.atleast_1d(part)) for part in parts] for parts in self.vectors]
+
+    def fingerprints(self) -> list[Any]:
+        return [self.surveys, *(list(map(fingerprint, parts)) for parts in self.vectors)]
+
+
+def _run(tasks: Tasks, graph: Graph, keys: list[list[Key]], order: RowOrder, has_X: bool, afresh: bool) -> Run:
+    token = uuid4().hex
+    labelled = {key: ("row_labels-" + token, place) for place, key in enumerate(flatten(order.watched))}
+    graph, changed = with_ordered_shuffles(graph)
+    graph = graph | {name: Task(name, row_labels, TaskRef(key)) for key, name in labelled.items()}
+    graph, names = renamed(graph, changed | set(flatten(keys) if afresh else ()), token)
+    keys = [[names.get(key, key) for key in own] for own in keys]
+    watched = [[[labelled[key] for key in parts] for parts in own] for own in order.watched]
+    parts, labels = tasks.compute(graph, [keys, watched])
+    tables = parts.pop(0) if has_X else []
+    surveys = [tasks.submit(_survey, table, True) for table in tables]
+    return Run(tables, *tasks.gather([surveys, [tasks.map(to_host, own) for own in parts], labels]))
+
+
+def _compute(tasks: Tasks, inputs: list[Any]) -> Run:
+    """X and y are matched by position, so the steps that they share must have run just once for both."""
+    if not (lazy := list(filter(is_dask_collection, inputs))):
+        return Run([], [], [], [])
+    for data in lazy:
+        if not isinstance(data, da.Array | dd.DataFrame | dd.Series):
+            raise TypeError(f"Expected a Dask array, frame or series, or data in memory. Got {type(data).__name__}.")
+    any_in_memory = any(not (data is None or is_dask_collection(data) or np.isscalar(data)) for data in inputs)
+    graph, keys = one_graph(lazy)
+    order, earlier = RowOrder(tasks, lazy, any_in_memory, graph, keys), None
+    for _ in range(MOST_RUNS):
+        began = tasks.last_event()
+        run = _run(tasks, graph, keys, order, is_dask_collection(inputs[0]), afresh=earlier is not None)
+        # After a loss, X may come from one run of a random step and y from another. Equal results rule that out.
+        if len(lazy) == 1 or not tasks.lost_worker_since(began) or run.fingerprints() == earlier:
+            order.check(run.labels, run.sizes())
+            return run
+        earlier = run.fingerprints()
+        tasks.wait(run.tables)  # so that nothing of this run is left for the next to use
+        del run
+    raise RuntimeError(
+        f"A worker was lost each of the {MOST_RUNS} times that X and y were computed, and their rows came out "
+        "differently each time, so they may not match. Seed any random step, or write the table to files first."
+    )
+
+
 class Partitions:
-    """It computes the inputs once, and holds on to those partitions of X that have rows."""
+    """It computes the inputs, and holds on to those partitions of X that have rows."""
 
     def __init__(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> None:
         self._tasks = tasks
-        parts = _parts([X, y, sample_weight])
-        # In one graph, so that what they have in common is computed once.
-        futures = iter(tasks.compute([part for some in parts for part in some]))
-        tables, *vectors = ([next(futures) for _ in some] for some in parts)
-        tables = tables or [tasks.put(table) for table, _ in cut_table(X, tasks.n_threads())]
-        surveys = tasks.gather([tasks.submit(_survey, table) for table in tables])
-        self.tables = [table for table, (n_rows, _) in zip(tables, surveys, strict=True) if n_rows]
-        self._bounds = np.cumsum([0, *(n_rows for n_rows, _ in surveys if n_rows)]).tolist()
-        self.n_rows, headers = self._bounds[-1], [header for _, header in surveys if header]
+        tables, surveys, vectors, _ = _compute(tasks, [X, y, sample_weight])
+        if not tables:
+            tables = [tasks.put(table) for table, _ in cut_table(X, tasks.n_threads())]
+            surveys = tasks.gather([tasks.submit(_survey, table, False) for table in tables])
+        self._whole, self.n_rows = list[Piece](), 0
+        for table, survey in zip(tables, surveys, strict=True):
+            if survey.n_rows:
+                self._whole.append(Piece(table, survey.fingerprint, None, self.n_rows, self.n_rows + survey.n_rows))
+                self.n_rows += survey.n_rows
+        headers = [survey.header for survey in surveys if survey.header]
         check_shape((self.n_rows, headers[0].n_features if headers else X.shape[1]))
         self.header: Header = headers[0]
         if any(header != self.header for header in headers):
             raise ValueError("The partitions of X do not all have the same columns in the same order.")
         self.y, self.sample_weight = (
-            _join_vectors(tasks.gather([tasks.submit(to_host, part) for part in some])) if some else data
-            for data, some in zip((y, sample_weight), vectors, strict=True)
+            _join_vectors(vectors.pop(0)) if is_dask_collection(data) else data for data in (y, sample_weight)
         )
 
     def pieces(self, keep: np.ndarray | None) -> list[Piece]:
+        if keep is None:
+            return self._whole
         pieces: list[Piece] = []
-        for table, first, end in zip(self.tables, self._bounds, self._bounds[1:], strict=False):
-            if keep is None:
-                pieces.append(Piece(table, None, first, end))
-            elif n_kept := int(keep[first:end].sum()):
+        for piece in self._whole:
+            if n_kept := int((own := keep[piece.first : piece.end]).sum()):
                 start = pieces[-1].end if pieces else 0
-                pieces.append(Piece(table, self._tasks.put(keep[first:end]), start, start + n_kept))
+                pieces.append(piece._replace(keep=self._tasks.put(own), first=start, end=start + n_kept))
         return pieces

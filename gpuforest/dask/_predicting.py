@@ -18,7 +18,8 @@ from .._forest import Forest
 from .._inputs import to_host
 from .._inputs.matrix import check_shape
 from .._regressors import _predictions
-from ._partitions import cut_table, in_whole_rows
+from ._graphs import in_whole_rows
+from ._partitions import cut_table
 from ._tasks import Tasks, find_client
 
 
@@ -119,7 +120,9 @@ class _Predictor:
             raise TypeError(f"Expected a Dask array or frame, or a table in memory. Got {type(X).__name__}.")
         else:
             schema.open(X)
-            X = [(put(piece), n) for piece, n in cut_table(X, tasks.n_threads() if tasks else count_threads(None))]
+            # This does not wait for workers, of which an adaptive cluster has none until there are tasks.
+            n_threads = sum(client.nthreads().values()) if client else 0
+            X = [(put(piece), n) for piece, n in cut_table(X, n_threads or count_threads(None))]
         light = object.__new__(type(forest))
         light.__dict__.update(for_workers(state))
         self._X, self._forest = X, delayed(put(light))

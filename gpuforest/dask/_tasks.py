@@ -1,12 +1,14 @@
 """Handing tasks to `distributed`. Each is a pure function of its inputs, so a lost result can be computed again."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from operator import getitem
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import dask
 import numpy as np
+from dask.core import flatten
 from dask.sizeof import sizeof
 from distributed import Client, Future, get_client, get_worker, wait
 
@@ -18,6 +20,9 @@ Bundle = TypeVar("Bundle", bound=NamedTuple)
 
 # Results that are folded together are taken this many at a time.
 FAN_IN = 16
+# A resource that no worker has, and the most tasks that wait for it.
+NEVER = {"gpuforest-trees-to-come": 1}
+MOST_STAND_INS = 1000
 
 
 @sizeof.register(Model)
@@ -57,6 +62,8 @@ class Tasks:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._futures: WeakSet[Future] = WeakSet()
+        self._calls: list[Future] = []
+        self._stand_ins: list[Future] = []
 
     def submit(self, function: Callable[..., Any], *arguments: Any, near: str | None = None) -> Future:
         """`near` is the worker to prefer. Any other will do if that one is lost."""
@@ -71,13 +78,14 @@ class Tasks:
         """Send a value once, for many tasks."""
         return self.submit(_held, value)
 
-    def compute(self, parts: list[Any]) -> list[Future]:
-        futures = self.client.compute(parts)
-        self._futures.update(futures)
+    def compute(self, graph: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        """A future in the place of each key, in lists as deep as theirs."""
+        futures = self.client.get(graph, keys, sync=False)
+        self._futures.update(flatten(futures))
         return futures
 
-    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Future]:
-        futures = self.client.map(function, *map(list, arguments), pure=False)
+    def map(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> list[Future]:
+        futures = self.client.map(function, *map(list, arguments), pure=False, **options)
         self._futures.update(futures)
         return futures
 
@@ -98,16 +106,38 @@ class Tasks:
     def workers(self) -> dict[str, int]:
         """The threads of each worker, once there is one."""
         while not (threads := self.client.nthreads()):
-            self.client.wait_for_workers(1)
+            # An adaptive cluster starts a worker only for a task, and keeps it only while it holds a result.
+            self._calls.append(self.put(None))
+            self.wait(self._calls[-1:])
         return threads
 
     def n_threads(self) -> int:
         return sum(self.workers().values())
 
-    def wait(self, futures: list[Future], until: str = "ALL_COMPLETED") -> set[Future]:
+    def announce(self, function: Callable[..., Any], count: int) -> None:
+        """Tell the scheduler that this many tasks of `function` are still to come, so that an adaptive cluster grows.
+
+        It counts only tasks that it has, at the time that their like have taken. So it gets some that cannot run.
+        """
+        del self._stand_ins[count:]
+        if (n_new := min(count, MOST_STAND_INS) - len(self._stand_ins)) > 0:
+            self._stand_ins += self.map(function, range(n_new), resources=NEVER)
+
+    def last_event(self) -> float:
+        """The time of the scheduler's latest note on the workers and clients that came and went."""
+        return max((time for time, _ in self.client.get_events("all")), default=0.0)
+
+    def lost_worker_since(self, began: float) -> bool:
+        """Also true if the scheduler's notes no longer reach back that far."""
+        events = self.client.get_events("all")
+        left = (event for time, event in events if time > began and event.get("action") == "remove-worker")
+        return not events or events[0][0] > began or any(x["lost-computed-tasks"] or not x["expected"] for x in left)
+
+    def wait(self, futures: list[Future], until: str = "ALL_COMPLETED", seconds: float | None = None) -> list[Future]:
         """Those that have ended."""
-        with self.client.as_current():
-            return wait(futures, return_when=until).done
+        with self.client.as_current(), suppress(TimeoutError):
+            wait(futures, seconds, until)
+        return [future for future in futures if future.done()]
 
     def close(self) -> None:
         """Stop and free everything now. After an error, the traceback would keep the futures alive."""
