@@ -169,7 +169,7 @@ def measure_memory(run: Measurement) -> None:
 
 
 def measure_stages(run: Measurement) -> None:
-    from gpuforest_kernels.timing import record
+    from gpuforest_kernels.host.timing import record
 
     stages = {}
     for step, call in (("fit", run.fit), ("predict", run.predict)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
 
 from ._docstrings import documented
 from ._fit.out_of_bag import expand_shares

@@ -6,12 +6,12 @@ import threading
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import joblib
 
 from gpuforest_kernels import cpu
+from gpuforest_kernels.backend import Backend, GpuBackend
 
 from ._inputs import to_host
 
@@ -30,7 +30,7 @@ _gpu_process: int | None = None
 
 
 class Place(NamedTuple):
-    back_end: ModuleType
+    back_end: Backend
     gpu: int | None
     reason: str
 
@@ -39,7 +39,7 @@ class Place(NamedTuple):
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
     def entered(self) -> AbstractContextManager:
-        return nullcontext() if self.gpu is None else self.back_end.use_device(self.gpu)
+        return nullcontext() if self.gpu is None else cast(GpuBackend, self.back_end).use_device(self.gpu)
 
     def take(self, values: Any, held_on: int | None) -> Any:
         """A matrix that this place can read. Back ends fetch host matrices themselves, a part at a time."""
@@ -52,7 +52,7 @@ class NoGpuError(RuntimeError):
     """A GPU was asked for and cannot be used."""
 
 
-def _open_gpu(number: int | None) -> tuple[ModuleType, int]:
+def _open_gpu(number: int | None) -> tuple[GpuBackend, int]:
     """The CUDA back end and a usable device, by default CuPy's current one."""
     global _gpu_process
     if _gpu_process not in (None, os.getpid()):

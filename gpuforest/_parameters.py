@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.tables import MAX_WEIGHT
+from gpuforest_kernels.arrays import MAX_WEIGHT
 
 from ._devices import DEVICE_NAME
 

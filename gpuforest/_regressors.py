@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
 
 from ._docstrings import documented
 from ._forest import Forest

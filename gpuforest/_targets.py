@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest_kernels.cpu.distinct import MOST_DISTINCT, factorise
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array, Trees
+from gpuforest_kernels.host.distinct import MOST_DISTINCT, factorise
+from gpuforest_kernels.objectives import OBJECTIVES, Objective
 
 from ._inputs import to_host
 from ._parameters import check_limit
@@ -151,3 +152,7 @@ def _is_missing(label: Any) -> bool:
     """NaN and NaT differ from themselves, and pandas' NA gives no plain answer."""
     same = label == label
     return label is None or not (isinstance(same, (bool, np.bool_)) and same)
+
+
+def objective_of(trees: Trees, entropy: bool) -> Objective:
+    return OBJECTIVES["squared_error" if not trees.n_classes else "entropy" if entropy else "gini"]

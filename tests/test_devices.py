@@ -14,7 +14,7 @@ import gpuforest_kernels
 from gpuforest import RandomForestClassifier, RandomForestRegressor, _devices
 from gpuforest.__main__ import main
 from gpuforest._devices import count_threads
-from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.model.builder import ModelBuilder
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 

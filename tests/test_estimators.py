@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
-from gpuforest_kernels import timing
+from gpuforest_kernels.host import timing
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 

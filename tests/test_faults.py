@@ -15,9 +15,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest_kernels import paths
-from gpuforest_kernels.cpu.runtime import kernel
-from gpuforest_kernels.model import ModelBuilder
+from gpuforest_kernels.jit.compiling import kernel
+from gpuforest_kernels.model import paths
+from gpuforest_kernels.model.builder import ModelBuilder
 from tests.problems import make, table
 
 

@@ -24,8 +24,8 @@ from gpuforest._model_file.storage import FORMAT
 from gpuforest.image import ImageForestClassifier, _growing, _reading, _voting
 from gpuforest.metrics import ClassificationReport
 from gpuforest_kernels import cpu
-from gpuforest_kernels.model_check import model_arrays
-from gpuforest_kernels.parts import starts_of
+from gpuforest_kernels.model.check import model_arrays
+from gpuforest_kernels.model.slicing import starts_of
 from gpuforest_kernels.rules.pixels import FIT_PATCHES
 from tests.models.make import image_answers
 

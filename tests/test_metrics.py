@@ -18,7 +18,7 @@ from benchmarks import reports as benchmark
 from gpuforest._display import Table, format_number
 from gpuforest._targets import number_labels
 from gpuforest.metrics import ClassificationReport
-from gpuforest_kernels.cpu.distinct import MOST_DISTINCT, factorise
+from gpuforest_kernels.host.distinct import MOST_DISTINCT, factorise
 
 from_labels, from_confusion = ClassificationReport.from_labels, ClassificationReport.from_confusion
 

@@ -20,7 +20,7 @@ from sklearn.metrics import balanced_accuracy_score
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._model_file import storage
 from gpuforest._model_file.storage import FORMAT
-from gpuforest_kernels.model_check import model_arrays
+from gpuforest_kernels.model.check import model_arrays
 from tests.models.make import MODELS, answers
 from tests.tree_tables import KINDS, fit_kind, new_rows
 

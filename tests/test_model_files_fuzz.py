@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from gpuforest import load
 from gpuforest._model_file.storage import FORMAT, checksum, read_arrays
-from gpuforest_kernels.tables import MASK_LEVELS
+from gpuforest_kernels.arrays import MASK_LEVELS
 from tests.tree_tables import KINDS, fit_kind, new_rows, walk
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
 import gpuforest
-from gpuforest_kernels.model_check import checked_model, model_arrays
+from gpuforest_kernels.model.check import checked_model, model_arrays
 from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, new_rows, walk
 
 

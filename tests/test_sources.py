@@ -5,7 +5,7 @@ import importlib.util
 
 import pytest
 
-from gpuforest_kernels import sources
+from gpuforest_kernels.jit import sources
 
 FILES = [path for path in sources.ROOT.rglob("*.py") if path.name != "__init__.py"]
 
@@ -38,5 +38,5 @@ def test_a_fingerprint_follows_a_rule_and_nothing_unrelated(monkeypatch):
         return sources.fingerprint.__wrapped__("gpuforest_kernels.cpu.growth")
 
     read, before = sources._read, sources.fingerprint("gpuforest_kernels.cpu.growth")
-    assert fingerprint_with_edited(sources.ROOT / "rules" / "scores.py") != before
+    assert fingerprint_with_edited(sources.ROOT / "objectives" / "gini.py") != before
     assert fingerprint_with_edited(sources.ROOT / "rules" / "proximity.py") == before

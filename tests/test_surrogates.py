@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier
-from gpuforest_kernels import cpu, plan
+from gpuforest_kernels import cpu
+from gpuforest_kernels.arrays import MASK_LEVELS
 from gpuforest_kernels.cpu.keys import GENERAL, PLAIN, plan_block
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.surrogate_check import check_surrogates
-from gpuforest_kernels.tables import MASK_LEVELS
+from gpuforest_kernels.host import plan
+from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.model.surrogate_check import check_surrogates
+from gpuforest_kernels.objectives import OBJECTIVES
 
 SEED = 7
 
@@ -49,7 +51,9 @@ def grow(table, max_surrogates, numbers=range(3), sampling=None, device="cpu", n
     sampling = sampling or plan.plan_sampling(len(X), len(X), None)[0]
     growth = plan.plan_growth(
         sampling,
-        **dict(seed=SEED, n_features=X.shape[1], n_outputs=1, n_classes=2, target_exponent=0, entropy=False),
+        **dict(
+            seed=SEED, n_features=X.shape[1], n_outputs=1, n_classes=2, target_exponent=0, objective=OBJECTIVES["gini"]
+        ),
         **dict(random_cuts=False, max_features=max_features, max_depth=None, min_samples_split=2, min_samples_leaf=1),
         **dict(min_weight_fraction_leaf=0.0, min_impurity_decrease=0.0, regression_accuracy=0.0),
     )

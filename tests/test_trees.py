@@ -12,7 +12,7 @@ from sklearn import ensemble
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._analysis.impurity_importance import feature_importances
-from gpuforest_kernels import parts
+from gpuforest_kernels.model import slicing as parts
 from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
 
 ONE_TREE = {"n_estimators": 1, "bootstrap": False, "max_features": None, "random_state": 0, "n_jobs": 1}

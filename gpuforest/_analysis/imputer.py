@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest_kernels.cpu.runtime import spans
+from gpuforest_kernels.jit.threads import spans
 
 from .._classifiers import RandomForestClassifier
 from .._docstrings import documented

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.host.timing import stage
 from gpuforest_kernels.rules.importance import Rises
-from gpuforest_kernels.timing import stage
 
 from .._devices import choose_place, count_threads
 from .._display import Displayed, Table, format_number
@@ -83,7 +83,7 @@ def oob_importance(state: dict[str, Any], X: Any, y: Any, local: bool) -> Import
         with stage("check"):
             check_rows(model, seed, sampling, place, values, matrix.dtype, n_threads, PURPOSE)
         with stage("shuffle"):
-            rises = place.back_end.importance.rises(
+            rises = place.back_end.permutation_rises(
                 model, values, matrix.dtype, targets, sampling, seed, bool(local), n_threads
             )
     if not rises.n_left_out.any():

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest_kernels.cpu.runtime import spans
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.jit.threads import spans
 
 from .._classifiers import RandomForestClassifier
 from .._docstrings import documented

@@ -3,9 +3,10 @@
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from gpuforest_kernels import plan
-from gpuforest_kernels.tables import Growth, Model
-from gpuforest_kernels.timing import stage
+from gpuforest_kernels.arrays import GrowthParams, Model
+from gpuforest_kernels.host import plan
+from gpuforest_kernels.host.timing import stage
+from gpuforest_kernels.objectives import OBJECTIVES
 
 from .._inputs import Schema
 from .._model_file.fitted import implied_attributes
@@ -79,7 +80,7 @@ def _describe_problem(
     }
 
 
-def _plan_growth(forest: "Forest", state: dict[str, Any], problem: Problem) -> Growth:
+def _plan_growth(forest: "Forest", state: dict[str, Any], problem: Problem) -> GrowthParams:
     return plan.plan_growth(
         problem.sampling,
         seed=state["_seed"],
@@ -87,7 +88,7 @@ def _plan_growth(forest: "Forest", state: dict[str, Any], problem: Problem) -> G
         n_outputs=len(problem.classes_per_output),
         n_classes=int(problem.classes_per_output.sum()),
         target_exponent=state["_target_exponent"],
-        entropy=state["_entropy"],
+        objective=OBJECTIVES["squared_error" if not forest._classifies else "entropy" if state["_entropy"] else "gini"],
         random_cuts=forest._random_cuts,
         max_features=count_features(forest.max_features, state["_schema"].n_features),
         max_depth=depth_limit(forest.max_depth, forest.max_leaf_nodes),

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gpuforest_kernels.cpu.sparse_coding import SparseCoded, encode_sparse, has_stored_form
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.prune import prune
-from gpuforest_kernels.tables import Coded, Grown, Growth, Model, Sampling
-from gpuforest_kernels.timing import stage
+from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, GrowthParams, Model, Sampling
+from gpuforest_kernels.cpu.sparse_coding import SparseCodedMatrix, encode_sparse, has_stored_form
+from gpuforest_kernels.host.timing import stage
+from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.model.prune import prune
+from gpuforest_kernels.model.slicing import select
 
 from .._devices import Place
 from .._progress import Advance
@@ -36,7 +36,7 @@ class Job(NamedTuple):
     targets: np.ndarray
     target_exponent: int
     sampling: Sampling
-    growth: Growth
+    growth: GrowthParams
 
 
 class Recipe(NamedTuple):
@@ -62,18 +62,24 @@ def grows_on_entries(values: Any, recipe: Recipe) -> bool:
     return has_stored_form(values) and not recipe.max_surrogates
 
 
-def encode(job: Job, recipe: Recipe) -> Coded | SparseCoded:
+def encode(job: Job, recipe: Recipe) -> CodedMatrix | SparseCodedMatrix:
     with stage("encode"):
         if job.place.gpu is None and grows_on_entries(job.values, recipe):
             return encode_sparse(job.values.stored("csc"), job.dtype, job.n_threads)
         return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels, job.n_threads)
 
 
-def grow_model(job: Job, recipe: Recipe, coded: Coded | SparseCoded, numbers: range, advance: Advance) -> Model:
+def grow_model(
+    job: Job, recipe: Recipe, coded: CodedMatrix | SparseCodedMatrix, numbers: range, advance: Advance
+) -> Model:
     """A model of the trees with these numbers."""
+    # Only the CPU is ever given a sparse one, and only without surrogates.
+    coded = cast(CodedMatrix, coded)
     back_end, builder = job.place.back_end, ModelBuilder(recipe.n_levels, recipe.classes_per_output, len(numbers))
     with ExitStack() as cleanup:
-        batches: Iterator[Grown] = back_end.grow(coded, job.targets, job.sampling, job.growth, numbers, job.n_threads)
+        batches: Iterator[GrownTrees] = back_end.grow(
+            coded, job.targets, job.sampling, job.growth, numbers, job.n_threads
+        )
         if hasattr(batches, "close"):
             # An exception's traceback would keep the generator alive, and its threads growing trees.
             cleanup.callback(batches.close)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels import cpu
-from gpuforest_kernels.tables import Model, Sampling
+from gpuforest_kernels.arrays import Model, Sampling
 
 from .._inputs.warm_start import refuse_warm_start
 from .._targets import Targets

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from gpuforest_kernels.cpu.runtime import in_threads
-from gpuforest_kernels.tables import Model, OutOfBag, Trees
+from gpuforest_kernels.arrays import Model, OutOfBag, Trees
+from gpuforest_kernels.jit.threads import in_threads
 
 from .._inputs import Matrix
 from .._predict.predicting import in_user_units

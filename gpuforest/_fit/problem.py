@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels import plan
-from gpuforest_kernels.tables import Sampling
+from gpuforest_kernels.arrays import Sampling
+from gpuforest_kernels.host import plan
 
 from .._targets import Targets
 from .history import check_same_targets, record_round

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpuforest_kernels.tables import Growth, Model, Sampling
+from gpuforest_kernels.arrays import GrowthParams, Model, Sampling
 
 from .._devices import choose_place, count_threads
 from .._inputs import Schema, learn
@@ -34,7 +34,7 @@ class Site(ABC):
         """Read y, the weights and X. `earlier` has the attributes of a warm start."""
 
     @abstractmethod
-    def working(self, growth: Growth, recipe: Recipe, n_trees: int) -> AbstractContextManager[None]:
+    def working(self, growth: GrowthParams, recipe: Recipe, n_trees: int) -> AbstractContextManager[None]:
         """A context for the calls below."""
 
     @abstractmethod
@@ -76,7 +76,7 @@ class ThisMachine(Site):
         return problem, schema
 
     @contextmanager
-    def working(self, growth: Growth, recipe: Recipe, n_trees: int) -> Iterator[None]:
+    def working(self, growth: GrowthParams, recipe: Recipe, n_trees: int) -> Iterator[None]:
         problem, matrix, n_threads = self._problem, self._matrix, self.n_threads
         work = (
             0

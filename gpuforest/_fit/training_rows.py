@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.runtime import spans
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.tables import Model, Sampling
+from gpuforest_kernels.arrays import Model, Sampling
+from gpuforest_kernels.jit.threads import spans
+from gpuforest_kernels.model.slicing import select
+from gpuforest_kernels.rules.node_word import is_leaf
 
 from .._devices import Place
 from .._inputs import Matrix
@@ -78,7 +79,7 @@ def check_rows(
         nodes = nodes + xp.asarray(part.trees.node_start[:-1, None])
         bags = back_end.bags(sampling, seed, range(first, end))
         weights = back_end.to_host(xp.bincount(nodes.ravel(), bags.ravel(), len(part.trees.nodes)))
-        if not np.array_equal(weights[part.trees.nodes.astype(np.uint32) == 0], part.leaf_weights.unpack()):
+        if not np.array_equal(weights[is_leaf(part.trees.nodes)], part.leaf_weights.unpack()):
             raise ValueError(
                 f"{purpose} needs the rows that the forest was fitted on, in the same order. These are not: they do "
                 "not fill the leaves as those did."

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
-from gpuforest_kernels.cpu.runtime import in_threads, spans
+from gpuforest_kernels.arrays import Model, OutOfBag
 from gpuforest_kernels.cpu.sparse_coding import has_stored_form
-from gpuforest_kernels.tables import Model, OutOfBag
+from gpuforest_kernels.jit.threads import in_threads, spans
 
 from .._devices import Place
 from .._inputs import Matrix

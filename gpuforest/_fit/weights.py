@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels import plan
-from gpuforest_kernels.tables import MAX_WEIGHT, Sampling
+from gpuforest_kernels.arrays import MAX_WEIGHT, Sampling
+from gpuforest_kernels.host import plan
 
 from .._inputs import to_host
 from .._parameters import check_limit, count_draws

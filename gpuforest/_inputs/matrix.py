@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.tables import MAX_CODES, MAX_WEIGHT
+from gpuforest_kernels.arrays import MAX_CODES, MAX_WEIGHT
 
 MAX_ROWS = MAX_WEIGHT
 # A model keeps a few bytes for every feature, and a prediction makes a key for each.

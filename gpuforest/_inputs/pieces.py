@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.arrays import MAX_CODES
 from gpuforest_kernels.rules.draws import MIX_1, MIX_2
-from gpuforest_kernels.tables import MAX_CODES
 
 from .columns import KIND_OF_DTYPE, Column, Kind, as_objects
 from .containers import Table, column_at, open_table, to_host

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.paths import paths
-from gpuforest_kernels.tables import Model
+from gpuforest_kernels.arrays import Model
+from gpuforest_kernels.model.paths import paths
+from gpuforest_kernels.model.slicing import select
 
 from .._analysis.impurity_importance import feature_importances
 from .._devices import count_threads

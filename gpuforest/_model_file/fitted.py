@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.model_check import is_vector, require
-from gpuforest_kernels.tables import MAX_WEIGHT, Trees
+from gpuforest_kernels.arrays import MAX_WEIGHT, Trees
+from gpuforest_kernels.model.check import is_vector, require
 
 from .._fit.history import EXTRAS, FIRST_TREE, N_DRAWS, N_ROWS, ROUND_ATTRIBUTES, TARGET_CHECKSUM
 from .._fit.out_of_bag import FOR_REPORT, OUT_OF_BAG

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest_kernels.model_check import checked_model, model_arrays, require
+from gpuforest_kernels import arrays as kernel_arrays
+from gpuforest_kernels.model.check import checked_model, model_arrays, require
 
 from .._inputs import Schema
 from .._parameters import check_present
@@ -150,3 +152,7 @@ def set_state(forest: Any, state: dict[str, Any]) -> None:
     bases = [kind for kind in map(_estimator_class, ESTIMATORS) if isinstance(forest, kind)]
     defaults = vars(bases[0]()) if bases else {}
     vars(forest).update(defaults | with_later_attributes(state["attributes"]) | fitted)
+
+
+# Trees that were pickled in format 1 name this module.
+sys.modules["gpuforest_kernels.tables"] = kernel_arrays

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpuforest_kernels import cpu
+from gpuforest_kernels.arrays import Array
 from gpuforest_kernels.cpu.predict import is_quick
-from gpuforest_kernels.cpu.runtime import spans
-from gpuforest_kernels.tables import Array
-from gpuforest_kernels.timing import stage
+from gpuforest_kernels.host.timing import stage
+from gpuforest_kernels.jit.threads import spans
 
 from .._devices import choose_place, count_threads
 from .._inputs import Table, arrays_on, to_host

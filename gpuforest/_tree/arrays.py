@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import starts_of, unpack
-from gpuforest_kernels.paths import depth
-from gpuforest_kernels.summary import Task, summarise
-from gpuforest_kernels.tables import Model, Trees
+from gpuforest_kernels.arrays import Model, Trees
+from gpuforest_kernels.model.paths import depth
+from gpuforest_kernels.model.slicing import starts_of, unpack
+from gpuforest_kernels.model.summary import Task, summarise
 
 from .._inputs import Schema
+from .._targets import objective_of
 from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_lists, read_tests
 
 
@@ -124,7 +125,7 @@ class TreeArrays:
 def describe_tree(model: Model, schema: Schema, entropy: bool, target_exponent: int, weight_unit: float) -> TreeArrays:
     """Describe the only tree of `model`."""
     trees, grown = model.trees, unpack(model)
-    summary = summarise(grown, Task(trees.n_outputs, trees.n_classes, entropy))
+    summary = summarise(grown, Task(objective_of(trees, entropy), trees.n_outputs, trees.n_classes))
     feature, threshold, flags, keys = read_tests(trees, trees.nodes)
     is_split = feature != TREE_UNDEFINED
     left = np.where(is_split, 2 * np.cumsum(is_split) - 1, TREE_LEAF)
@@ -181,7 +182,7 @@ def _surrogates(trees: Trees, schema: Schema, is_split: np.ndarray) -> dict[str,
 def _class_shares(model: Model, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """For each class in each of these distinct nodes: the node's place in `nodes`, the output, class and share."""
     trees, grown = model.trees, unpack(model)
-    task = Task(trees.n_outputs, trees.n_classes, entropy=False)
+    task = Task(objective_of(trees, False), trees.n_outputs, trees.n_classes)
     summary = summarise(grown, task)
     # Each node's list is a pair of its length and weight, then a pair for each class.
     heads, places = starts_of(1 + summary.n_present[nodes]), np.full(len(grown.nodes), -1, np.int64)
@@ -197,7 +198,7 @@ def node_values(model: Model, target_exponent: int) -> np.ndarray:
     """Class shares or mean targets, of shape (nodes, outputs, most classes)."""
     trees = model.trees
     if trees.n_classes == 0:
-        means = summarise(unpack(model), Task(trees.n_outputs, 0, entropy=False)).means
+        means = summarise(unpack(model), Task(objective_of(trees, False), trees.n_outputs, 0)).means
         return np.ldexp(means, target_exponent).reshape(-1, trees.n_outputs, 1)
     nodes, outputs, classes, shares = _class_shares(model, np.arange(len(trees.nodes)))
     values = np.zeros((len(trees.nodes), trees.n_outputs, np.diff(trees.class_start).max()))

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import select, starts_of, unpack
-from gpuforest_kernels.summary import Task, summarise
-from gpuforest_kernels.tables import Trees
+from gpuforest_kernels.model.slicing import select, starts_of, unpack
+from gpuforest_kernels.model.summary import Task, summarise
+from gpuforest_kernels.model.votes import leaf_votes
+from gpuforest_kernels.rules.node_word import input_in
 
 from .._fit.history import FIRST_TREE, weight_unit
+from .._targets import objective_of
 from .arrays import node_values
-from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, list_heads, read_tests, spread
+from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_tests, spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +84,7 @@ def describe_forest(state: dict[str, Any]) -> ForestArrays:
     """Describe the forest whose attributes are `state`."""
     model, exponent = state["_model"], state["_target_exponent"]
     trees, n_nodes = model.trees, np.diff(model.trees.node_start)
-    summary = summarise(unpack(model), Task(trees.n_outputs, trees.n_classes, state["_entropy"]))
+    summary = summarise(unpack(model), Task(objective_of(trees, state["_entropy"]), trees.n_outputs, trees.n_classes))
     feature, threshold, flags, keys = read_tests(trees, trees.nodes)
     is_split = feature != TREE_UNDEFINED
     # A tree of n nodes has (n - 1) / 2 splits.
@@ -92,13 +94,8 @@ def describe_forest(state: dict[str, Any]) -> ForestArrays:
     unit = np.repeat(units, np.diff(trees.node_start[np.append(first_trees, trees.n_trees)]))
     with np.errstate(over="ignore"):
         impurity = np.ldexp(summary.losses / summary.weights / trees.n_outputs, 2 * exponent)
-    leaves = np.flatnonzero(~is_split)
-    if trees.n_classes:
-        classes = state["classes_"] if trees.n_outputs > 1 else [state["classes_"]]
-        voters, columns, values = _class_votes(trees, leaves, keys[leaves], state["voting"] == "hard")
-    else:
-        classes, voters = [], np.repeat(leaves, trees.n_outputs)
-        columns, values = np.tile(np.arange(trees.n_outputs), len(leaves)), np.ldexp(trees.leaf_values, exponent)
+    vote_start, columns, values = leaf_votes(trees, state.get("voting") == "hard")
+    classes = [] if not trees.n_classes else state["classes_"] if trees.n_outputs > 1 else [state["classes_"]]
     return ForestArrays(
         n_features=trees.n_features,
         n_classes=np.maximum(np.diff(trees.class_start), 1).astype(np.intp),
@@ -108,34 +105,13 @@ def describe_forest(state: dict[str, Any]) -> ForestArrays:
         children_left=np.where(is_split, 2 * (np.cumsum(is_split) - earlier_splits) - 1, TREE_LEAF),
         feature=feature,
         threshold=threshold,
-        is_fine=trees.nodes & np.uint64((1 << trees.input_bits) - 1) > trees.n_features,
+        is_fine=input_in(trees, trees.nodes) > trees.n_features,
         n_node_samples=summary.rows,
         weighted_n_node_samples=summary.weights * unit,
         impurity=impurity,
-        vote_start=starts_of(np.bincount(voters, minlength=len(feature))),
+        vote_start=vote_start,
         vote_columns=columns,
-        vote_values=values,
+        vote_values=np.ldexp(values, exponent),
         tree_values=lambda tree: node_values(select(model, tree, tree + 1), exponent),
         **level_sets(trees, level_counts(trees, feature), flags, keys),
     )
-
-
-def _class_votes(trees: Trees, leaves: np.ndarray, keys: np.ndarray, hard: bool) -> tuple[np.ndarray, ...]:
-    """The leaf, class and share of each vote, in that order."""
-    is_mixed = keys >= trees.n_classes
-    heads = list_heads(trees, leaves, keys - trees.n_classes)
-    counts = np.ones(len(leaves), np.intp)
-    counts[is_mixed] = trees.lists[heads[is_mixed]]
-    owners, places = spread(counts)
-    classes, shares, mixed = keys[owners], np.ones(len(owners)), is_mixed[owners]
-    head = heads[owners[mixed]]
-    pairs = head + 2 + 2 * places[mixed]
-    classes[mixed], shares[mixed] = trees.lists[pairs], trees.lists[pairs + 1] / trees.lists[head + 1]
-    if not hard:
-        return leaves[owners], classes, shares
-    # A ballot is one output of one leaf. It goes to the heaviest class, the lowest of equals.
-    ballots = owners * trees.n_outputs + np.searchsorted(trees.class_start, classes, side="right") - 1
-    most = np.maximum.reduceat(shares, np.flatnonzero(np.diff(ballots, prepend=-1)))
-    best = np.flatnonzero(shares == most[ballots])
-    best = best[np.diff(ballots[best], prepend=-1) > 0]
-    return leaves[owners[best]], classes[best], np.ones(len(best))

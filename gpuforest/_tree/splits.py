@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import starts_of
-from gpuforest_kernels.tables import MASK_LEVELS, Trees
+from gpuforest_kernels.arrays import MASK_LEVELS, Trees
+from gpuforest_kernels.model.slicing import starts_of
+from gpuforest_kernels.rules.node_word import flag_in, input_in, key_in
 
 # scikit-learn's marks for a leaf's children, and for its feature and threshold.
 TREE_LEAF, TREE_UNDEFINED = -1, -2
@@ -20,8 +21,8 @@ def read_tests(trees: Trees, words: np.ndarray) -> tuple[np.ndarray, ...]:
 
     Thresholds count from their column's origin.
     """
-    keys, low_halves = (words >> np.uint64(32)).astype(np.int64), words.astype(np.uint32).astype(np.intp)
-    inputs, flags = low_halves & ((1 << trees.input_bits) - 1), (low_halves >> trees.input_bits) & 1 == 1
+    words = words.view(np.int64)
+    keys, inputs, flags = key_in(words), input_in(trees, words), flag_in(trees, words) == 1
     feature = np.concatenate([[TREE_UNDEFINED], np.arange(trees.n_features), trees.fine_features])[inputs]
     is_categorical, is_fine = level_counts(trees, feature) > 0, inputs > trees.n_features
     is_numeric = (inputs > 0) & ~is_categorical

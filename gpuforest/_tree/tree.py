@@ -10,8 +10,8 @@ from scipy.sparse import csr_matrix
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
 
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.paths import depth, paths
+from gpuforest_kernels.model.paths import depth, paths
+from gpuforest_kernels.model.slicing import select
 
 from .._analysis.impurity_importance import feature_importances
 from .._fit.history import weight_unit

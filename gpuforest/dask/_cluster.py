@@ -10,8 +10,8 @@ import numpy as np
 from distributed import Future
 
 from gpuforest_kernels import cpu
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.tables import Growth, Model
+from gpuforest_kernels.arrays import GrowthParams, Model
+from gpuforest_kernels.model.slicing import select
 
 from .._devices import Place, choose_place
 from .._fit.fitting import wants_out_of_bag
@@ -86,7 +86,7 @@ class Cluster(Site):
         return problem, schema
 
     @contextmanager
-    def working(self, growth: Growth, recipe: Recipe, n_trees: int) -> Iterator[None]:
+    def working(self, growth: GrowthParams, recipe: Recipe, n_trees: int) -> Iterator[None]:
         forest, exponent = self._forest, self._problem.attributes["_target_exponent"]
         self._order = Order(growth, recipe, exponent, forest.device, forest.n_jobs, self._work)
         yield

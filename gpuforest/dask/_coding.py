@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Future
 
-from gpuforest_kernels.columns import Bins, bins_of, column_stride
-from gpuforest_kernels.cpu.runtime import spans
-from gpuforest_kernels.tables import MAX_CODES, NARROW_CODES
+from gpuforest_kernels.arrays import MAX_CODES, NARROW_CODES
+from gpuforest_kernels.host.bins import Bins, bins_of, column_stride
+from gpuforest_kernels.jit.threads import spans
 
 from .._devices import choose_place
 from .._inputs import Schema, to_host
@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
     narrow: np.ndarray  # uint8 (features with at most NARROW_CODES codes, rows)
     wide: np.ndarray  # uint16 (the other features, rows)
-    low: np.ndarray  # as `Coded.low`
+    low: np.ndarray  # as `CodedMatrix.low`
     targets: np.ndarray  # (outputs, rows)
 
     def take(self, rows: np.ndarray) -> "Block":
@@ -45,7 +45,7 @@ class Block(NamedTuple):
 class Rows(NamedTuple):
     """Coded rows as trees are grown on them."""
 
-    codes: np.ndarray  # as `Coded.wide`
+    codes: np.ndarray  # as `CodedMatrix.wide`
     low: np.ndarray
     targets: np.ndarray
 
@@ -133,7 +133,7 @@ def _code_piece(
     matrix, bins = schema.read(piece.table(), piece.keep), received(bins)
     place, n_rows = choose_place(device, matrix.gpu, work, fitting=True), matrix.values.shape[0]
     with place.entered():
-        codes, low = place.back_end.coding.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
+        codes, low = place.back_end.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
     shared = np.flatnonzero(sketched & (bins.low_bits > 0)).tolist()
     tops = np.full((len(shared), MAX_CODES + 1), -np.inf, matrix.dtype)
     for feature, top in zip(shared, tops, strict=True):

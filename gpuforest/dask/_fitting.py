@@ -8,7 +8,7 @@ import numpy as np
 from dask.utils import parse_bytes
 from distributed import Client
 
-from gpuforest_kernels.parts import leaf_starts
+from gpuforest_kernels.model.slicing import leaf_starts
 
 from .._forest import Forest
 from .._parameters import is_integer

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from distributed import Future
 
-from gpuforest_kernels import plan
-from gpuforest_kernels.columns import Bins, assemble
+from gpuforest_kernels.arrays import GrowthParams, Model, Sampling
 from gpuforest_kernels.cpu.drawing import counted_draws
-from gpuforest_kernels.tables import Growth, Model, Sampling
+from gpuforest_kernels.host import plan
+from gpuforest_kernels.host.bins import Bins, assemble
 
 from .._devices import choose_place
 from .._fit.growing import Job, Recipe, grow_model
@@ -26,7 +26,7 @@ POLL_SECONDS = 1.0
 class Order(NamedTuple):
     """What all the tasks of a fit are told."""
 
-    growth: Growth
+    growth: GrowthParams
     recipe: Recipe
     target_exponent: int
     device: str

@@ -1,11 +1,12 @@
 """Whether the coded matrix fits on a worker, and if it does not, how many rows a tree can take."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
-from gpuforest_kernels.tables import MAX_CODES
+from gpuforest_kernels.arrays import MAX_CODES
+from gpuforest_kernels.backend import GpuBackend
 
 from .._devices import choose_place
 from ._tasks import Tasks, worker_threads
@@ -37,7 +38,7 @@ def _look_around(device: str, n_jobs: int | None, work: float) -> Room:
     place, gpu_bytes = choose_place(device, None, work / n_threads, fitting=True), None
     if place.gpu is not None:
         with place.entered():
-            gpu_bytes = int(GPU_SHARE * place.back_end.runtime.free_bytes())
+            gpu_bytes = int(GPU_SHARE * cast(GpuBackend, place.back_end).free_bytes())
     host_bytes = int(HOST_SHARE * (worker.memory_manager.memory_limit or MEMORY_LIMIT))
     return Room(host_bytes, gpu_bytes, worker.state.nthreads, n_threads)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from distributed import Future
 
+from gpuforest_kernels.arrays import Model, OutOfBag, Sampling
 from gpuforest_kernels.cpu.drawing import bag_bits
-from gpuforest_kernels.cpu.runtime import spans
-from gpuforest_kernels.parts import select
-from gpuforest_kernels.tables import Model, OutOfBag, Sampling
+from gpuforest_kernels.jit.threads import spans
+from gpuforest_kernels.model.slicing import select
 
 from .._devices import choose_place
 from .._fit.vote_blocks import vote_in_blocks

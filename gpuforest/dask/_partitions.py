@@ -13,7 +13,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Future
 
-from gpuforest_kernels.cpu.runtime import spans
+from gpuforest_kernels.jit.threads import spans
 
 from .._inputs import to_host
 from .._inputs.containers import open_table

@@ -12,7 +12,7 @@ from dask.core import flatten
 from dask.sizeof import sizeof
 from distributed import Client, Future, get_client, get_worker, wait
 
-from gpuforest_kernels.tables import Model
+from gpuforest_kernels.arrays import Model
 
 from .._devices import count_threads
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import starts_of
+from gpuforest_kernels.model.slicing import starts_of
 
 from .._inputs import as_objects
 from .._tree.forest import ForestArrays

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.model_check import checked_model, model_arrays, require
+from gpuforest_kernels.model.check import checked_model, model_arrays, require
 from gpuforest_kernels.rules.pixels import OFFSET_BITS, OFFSET_MASK
 
 from .._model_file.forests import IMAGE_ESTIMATOR, write_estimator

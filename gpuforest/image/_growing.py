@@ -1,17 +1,19 @@
 """Growing trees on patches. Each tree has its own images, patches and tests, so its own coded matrix."""
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels import cpu, plan
-from gpuforest_kernels.columns import NO_LOW_BITS, Bins, assemble, column_stride
-from gpuforest_kernels.cpu.runtime import in_threads
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.parts import starts_of
+from gpuforest_kernels import cpu
+from gpuforest_kernels.arrays import Array, CodedMatrix, GrowthParams, Model, Sampling
+from gpuforest_kernels.backend import Backend
+from gpuforest_kernels.host import plan
+from gpuforest_kernels.host.bins import NO_LOW_BITS, Bins, assemble, column_stride
+from gpuforest_kernels.jit.threads import in_threads
+from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.model.slicing import starts_of
+from gpuforest_kernels.objectives import OBJECTIVES
 from gpuforest_kernels.rules.pixels import FIT_PATCHES, Images, Patches
-from gpuforest_kernels.tables import Array, Coded, Growth, Model, Sampling
 
 from .._devices import choose_place, count_threads
 from .._parameters import check_limit, count_features, count_rows
@@ -44,7 +46,7 @@ def within_limit(counts: np.ndarray, most: int | None) -> np.ndarray:
 class Results:
     """The matrix of test results, (patches, tests). `encode` asks for a few columns at a time, and only those exist."""
 
-    def __init__(self, back_end: ModuleType, images: Images, patches: Patches, tests: Array) -> None:
+    def __init__(self, back_end: Backend, images: Images, patches: Patches, tests: Array) -> None:
         self.back_end, self.images, self.patches, self.tests = back_end, images, patches, tests
         self.shape = patches.count, len(tests)
 
@@ -55,7 +57,7 @@ class Results:
         return columns.T[index[0]]
 
 
-def _code_results(back_end: ModuleType, images: Images, patches: Patches, tests: Array) -> Coded:
+def _code_results(back_end: Backend, images: Images, patches: Patches, tests: Array) -> CodedMatrix:
     xp, n_tests = back_end.xp, len(tests)
     if images.pixels.dtype != np.int16:
         return back_end.encode(
@@ -71,7 +73,7 @@ def _code_results(back_end: ModuleType, images: Images, patches: Patches, tests:
     return coded._replace(value_start=xp.zeros(n_tests, np.int64))
 
 
-def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_classes: int) -> Growth:
+def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_classes: int) -> GrowthParams:
     return plan.plan_growth(
         sampling,
         seed=seed,
@@ -79,7 +81,7 @@ def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_clas
         n_outputs=1,
         n_classes=n_classes,
         target_exponent=0,
-        entropy=settings["criterion"] != "gini",
+        objective=OBJECTIVES["gini" if settings["criterion"] == "gini" else "entropy"],
         random_cuts=False,
         max_features=count_features(settings["max_features"], int(settings["n_tests"])),
         max_depth=settings["max_depth"],

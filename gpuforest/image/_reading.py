@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import product
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest_kernels.backend import Backend
 from gpuforest_kernels.cpu.pixels import runs_inside
-from gpuforest_kernels.cpu.runtime import read_only
-from gpuforest_kernels.parts import starts_of
+from gpuforest_kernels.jit.compiling import read_only
+from gpuforest_kernels.model.slicing import starts_of
 from gpuforest_kernels.rules.pixels import Images
 
 from .._inputs import to_host
@@ -145,7 +145,7 @@ def _storage(seen: np.ndarray, name: str, rescale: bool) -> tuple[int, np.dtype]
     return 1, np.dtype(np.float32 if np.can_cast(seen.dtype, np.float32) else np.float64)
 
 
-def pack(pictures: Sequence[Picture], back_end: ModuleType) -> Images:
+def pack(pictures: Sequence[Picture], back_end: Backend) -> Images:
     """The pictures in one bundle, on the back end's device."""
     starts = starts_of([picture.values.size for picture in pictures])
     pixels = np.zeros(starts[-1], np.result_type(*{picture.dtype for picture in pictures}))

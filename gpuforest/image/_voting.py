@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import starts_of
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.model.slicing import starts_of
 from gpuforest_kernels.rules.pixels import PREDICT_PATCHES, Patches
-from gpuforest_kernels.tables import Array
 
 from .._devices import Place, choose_place, count_threads
 from ._reading import Grey, Picture, count_patches, pack, tiles

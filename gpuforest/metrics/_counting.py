@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
 
 from .._inputs import as_objects, to_host
 from .._targets import MISSING_TARGET, merge_labels, number_labels

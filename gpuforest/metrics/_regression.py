@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
 
 from .._display import Displayed, Table, format_number
 from .._inputs import to_host

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
 
 from .._fit.weights import read_sample_weight
 from .._inputs import to_host

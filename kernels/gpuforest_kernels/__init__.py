@@ -1,4 +1,4 @@
 """The compiled half of gpuforest. Private: users import `gpuforest`.
 
-Imports run one way: a back end (`cpu`, `cuda`) -> `rules` -> `tables`.
+Imports run one way: `cpu` or `cuda` -> `backend` -> `host` -> `model` -> `objectives` -> `jit` -> `rules` -> `arrays`.
 """

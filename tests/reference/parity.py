@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from gpuforest_kernels import cpu
-from gpuforest_kernels.columns import bins_of
-from gpuforest_kernels.tables import OutOfBag
+from gpuforest_kernels.arrays import OutOfBag
+from gpuforest_kernels.host.bins import bins_of
 
 from .problems import Problem, fit
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels import plan
-from gpuforest_kernels.model import ModelBuilder
-from gpuforest_kernels.tables import Coded, Growth, Model, Sampling
+from gpuforest_kernels.arrays import CodedMatrix, GrowthParams, Model, Sampling
+from gpuforest_kernels.host import plan
+from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.objectives import OBJECTIVES
 
 EXTREMES = [-np.inf, -1e308, -1e39, -3e38, -1.0, -1e-45, -0.0, 0.0, 5e-324, 1e-45, 1.0, 3e38, 1e39, 1e308, np.inf]
 # Each takes a generator and a number of rows.
@@ -172,11 +173,11 @@ def problems(sizes=(1, 2, 5, 16, 17, 32, 33, 64, 65, 129, 300), **fixed):
 
 class Fitted(NamedTuple):
     model: Model
-    coded: Coded
+    coded: CodedMatrix
     targets: np.ndarray
     target_exponent: int
     sampling: Sampling
-    growth: Growth
+    growth: GrowthParams
 
 
 def prepare(problem, back_end):
@@ -186,13 +187,14 @@ def prepare(problem, back_end):
     else:
         targets, exponent = plan.scale_targets(problem.y.T)
     sampling, _ = plan.plan_sampling(problem.n_rows, problem.n_draws, problem.weights)
-    shared = ("seed", "n_outputs", "entropy", "random_cuts", "max_features", "max_depth", "regression_accuracy")
+    shared = ("seed", "n_outputs", "random_cuts", "max_features", "max_depth", "regression_accuracy")
     limits = ("min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "min_impurity_decrease")
     growth = plan.plan_growth(
         sampling,
         n_features=len(problem.columns),
         n_classes=problem.n_classes * problem.n_outputs,
         target_exponent=exponent,
+        objective=OBJECTIVES["entropy" if problem.entropy else "gini" if problem.n_classes else "squared_error"],
         **{name: getattr(problem, name) for name in shared + limits},
     )
     coded = back_end.encode(problem.X, problem.X.dtype, problem.n_levels, 1)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.cpu.runtime import in_threads, spans
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.jit.threads import in_threads, spans
 
 from ..._devices import Place, choose_place, count_threads
 from ..._inputs import Matrix

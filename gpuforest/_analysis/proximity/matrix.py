@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gpuforest_kernels.cpu.runtime import spans
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.jit.threads import spans
 from gpuforest_kernels.rules.proximity import NOBODY
-from gpuforest_kernels.tables import Array
 
 from ..._inputs import to_host
 from .job import ALTERNATIVES

@@ -6,9 +6,9 @@ do. So a row's sum of squares is, over all pairs of trees, the number of rows th
 
 import numpy as np
 
-from gpuforest_kernels.cpu.runtime import in_threads
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.jit.threads import in_threads
 from gpuforest_kernels.rules.proximity import Pairs
-from gpuforest_kernels.tables import Array
 
 from .sides import Side, group
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.rules.proximity import NOBODY, SPARE_BITS, Lists, Pairs, Seats
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.rules.proximity import NOBODY, SPARE_BITS, LeafIds, Lists, Pairs
 
 from .job import Job
 from .overlaps import beats_walking, squared_counts
@@ -73,7 +73,7 @@ class Pairing:
         leaves, weights = xp.zeros((2, seats.n_trees, len(groups)), np.int32)
         leaves[tree_of, group_of], weights[tree_of, group_of] = leaf_of - leaf_start[tree_of], mates.weights[entries]
         rows = group(xp, xp.arange(len(groups)), xp.ones(len(groups) - 1, bool))
-        columns = Side(self.job, Seats(leaves, weights, True, leaf_start, *leaves.shape), *rows)
+        columns = Side(self.job, LeafIds(leaves, weights, True, leaf_start, *leaves.shape), *rows)
         return Pairing(self.job, self.kind, queries, columns, self.totals[kept]), self.columns.rows.members[groups]
 
     def product(self, vectors: Array, title: str | None = "Multiplying") -> Array:

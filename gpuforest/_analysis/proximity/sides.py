@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.cpu.runtime import in_threads, spans
-from gpuforest_kernels.parts import leaf_starts
-from gpuforest_kernels.rules.proximity import NO_LEAF, Lists, Seats
-from gpuforest_kernels.tables import Array, Model, Trees
+from gpuforest_kernels.arrays import Array, Model, Trees
+from gpuforest_kernels.jit.threads import in_threads, spans
+from gpuforest_kernels.model.slicing import leaf_starts
+from gpuforest_kernels.rules.node_word import is_leaf
+from gpuforest_kernels.rules.proximity import NO_LEAF, LeafIds, Lists
 
 from ..._fit.training_rows import TrainingRows, as_grown, check_rows
 from ..._inputs import Matrix
@@ -26,7 +27,7 @@ class Side:
     """Rows in groups, and the leaves of those."""
 
     job: Job
-    seats: Seats
+    seats: LeafIds
     rows: Lists  # of each group
     group_of: Array  # int32 (rows,)
     left_out: Array | None = None  # int64 (groups, words): a bit for each tree that did not draw it. None: all trees
@@ -104,7 +105,7 @@ def seat_rows(job: Job, model: Model, matrix: Matrix, grouped: bool = True) -> S
     rows, group_of = group(xp, order, differs)
     leaves = _leaves_by_tree(job, model.trees, ids, rows.members[rows.start[:-1]])
     leaf_start = xp.asarray(leaf_starts(model.trees) + np.arange(len(leaves) + 1))
-    return Side(job, Seats(leaves, xp.empty((0, 0), np.int32), False, leaf_start, *leaves.shape), rows, group_of)
+    return Side(job, LeafIds(leaves, xp.empty((0, 0), np.int32), False, leaf_start, *leaves.shape), rows, group_of)
 
 
 def seat_training_rows(
@@ -122,7 +123,7 @@ def seat_training_rows(
     leaves, order = side.seats.leaves, side.rows.members
     columns = side.seats
     if kind == "gap":
-        # Growth sent rows with missing values its own way, and the leaves' values are means over those.
+        # GrowthParams sent rows with missing values its own way, and the leaves' values are means over those.
         grown = as_grown(model)
         in_bag = (
             leaves.copy() if grown is model else _leaves_by_tree(job, grown.trees, node_ids(job, grown, matrix), order)
@@ -170,7 +171,7 @@ def _leaves_by_tree(job: Job, trees: Trees, ids: Array, rows: Array) -> Array:
     def renumber(part: slice) -> None:
         for tree in range(part.start, part.stop):
             nodes = xp.asarray(trees.nodes[trees.node_start[tree] : trees.node_start[tree + 1]])
-            leaves[tree] = xp.cumsum(nodes.astype(np.uint32) == 0, dtype=np.int32).take(leaves[tree])
+            leaves[tree] = xp.cumsum(is_leaf(nodes), dtype=np.int32).take(leaves[tree])
 
     _each_piece(job, len(rows), trees.n_trees, transpose)
     _each_piece(job, trees.n_trees, len(rows), renumber)
@@ -179,7 +180,7 @@ def _leaves_by_tree(job: Job, trees: Trees, ids: Array, rows: Array) -> Array:
 
 def _left_to_right(trees: Trees) -> np.ndarray:
     """int64 (nodes,): for the first tree, numbers below 2**30 that ascend from left to right, down to a depth of 30."""
-    is_split = trees.nodes[: trees.node_start[1]].astype(np.uint32) != 0
+    is_split = ~is_leaf(trees.nodes[: trees.node_start[1]])
     places = np.zeros(len(is_split), np.int64)
     first, end, step = 0, 1, 1 << 29
     while first < end:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest_kernels.parts import leaf_starts
-from gpuforest_kernels.tables import Array
+from gpuforest_kernels.arrays import Array
+from gpuforest_kernels.model.slicing import leaf_starts
 
 from ..._fit.history import round_sampling
 from ..._fit.training_rows import TrainingRows, read_training_rows

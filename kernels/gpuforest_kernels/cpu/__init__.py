@@ -1,12 +1,13 @@
-"""The CPU back end: NumPy arrays, and loops that Numba compiles. `cuda` offers the same functions."""
+"""The CPU back end: NumPy arrays, and loops that Numba compiles. It meets `backend.Backend`."""
 
 import numpy as xp
 from numpy import asarray as to_host
 
-from . import importance, pixels, proximity
+from . import pixels, proximity
 from .bagging import bags
-from .coding import encode
+from .coding import encode, recode
 from .growth import grow
+from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
 from .surrogates import add_surrogates
 
@@ -15,10 +16,11 @@ __all__ = [
     "bags",
     "encode",
     "grow",
-    "importance",
     "leaves",
+    "permutation_rises",
     "pixels",
     "proximity",
+    "recode",
     "to_host",
     "vote_out_of_bag",
     "votes",

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..plan import reweigh
+from ..arrays import Sampling
+from ..host.plan import reweigh
+from ..jit.compiling import kernel
+from ..jit.lanes import pointers
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
-from ..tables import Sampling
-from .lanes import pointers
-from .runtime import kernel
 
 
 @kernel

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import NARROW_CODES, Array, Coded
-from .lanes import load_pair, offset, pointers
-from .runtime import in_threads, kernel, spans
+from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..jit.compiling import kernel
+from ..jit.lanes import load_pair, offset, pointers
+from ..jit.threads import in_threads, spans
 
 LINE = 64
 # The second-level cache of a current core, roughly. Tables below a few times this gain nothing.
@@ -27,7 +28,7 @@ class ByRow(NamedTuple):
 
 
 @kernel
-def _copy_rows(matrix: Coded, copy: ByRow, first_row: int, end_row: int) -> None:
+def _copy_rows(matrix: CodedMatrix, copy: ByRow, first_row: int, end_row: int) -> None:
     coded, by_row = pointers(matrix), pointers(copy)
     for first in range(first_row, end_row, TILE):
         for feature in range(coded.n_features):
@@ -43,7 +44,7 @@ def _copy_rows(matrix: Coded, copy: ByRow, first_row: int, end_row: int) -> None
                     target[row * by_row.row_bytes] = column[row]
 
 
-def copy_by_row(coded: Coded, n_rows: int, n_columns_read: int, n_threads: int) -> ByRow:
+def copy_by_row(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads: int) -> ByRow:
     """`n_columns_read` is trees times features a node, which tells whether the copy would pay for itself."""
     widths = 1 + (coded.n_codes[: coded.n_features] > NARROW_CODES)
     places, row_bytes = np.cumsum(widths) - widths, int(widths.sum())

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Bins, assemble, column_stride
+from ..arrays import NARROW_CODES, CodedMatrix
+from ..host.bins import Bins, assemble, column_stride
+from ..jit.compiling import kernel, read_only
+from ..jit.lanes import as_bytes, offset, pointers
+from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.codes import count_low_bits
 from ..rules.primitives import choose
 from ..rules.routing import ZERO
-from ..tables import NARROW_CODES, Coded
-from .lanes import as_bytes, offset, pointers
-from .runtime import in_threads, kernel, read_only, spans
 
 # Columns are copied and sorted in blocks of about this many values, and at least half a cache line across, unless
 # that makes a block so large that the threads together would hold much of the matrix as floats.
@@ -121,7 +122,7 @@ def _block_width(n_rows: int, dtype: np.dtype) -> int:
     return max(BLOCK_VALUES // n_rows, min(FEWEST_BYTES // dtype.itemsize, MOST_BLOCK_VALUES // n_rows))
 
 
-def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> Coded:
+def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> CodedMatrix:
     """Code a matrix whose slices are arrays that cast exactly to the float type `dtype`.
 
     `n_levels` is 0 for a numeric feature. Each level's code is its number, even if the rows lack some.
@@ -160,7 +161,9 @@ def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -
 
 
 def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
-    """`Coded.wide` and `low`, with two axes and on the host, for some rows of the table that `bins` were found for."""
+    """`CodedMatrix.wide` and `low`, with two axes and on the host, for some rows of the table that `bins` were found
+    for.
+    """
     n_rows, n_features = matrix.shape
     wide = np.empty((n_features, column_stride(n_rows)), np.uint16)
     planes = [

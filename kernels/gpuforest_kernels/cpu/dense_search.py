@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import NARROW_CODES, SMALL_NODE, CodedMatrix, GrowthParams
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
+from ..objectives.merit import level_discount, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
-from ..rules.draws import features_wanted, ring_walk, search_goes_on
+from ..rules.feature_walk import features_wanted, next_feature, search_goes_on, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.scores import level_discount, worth_splitting
 from ..rules.slots import slot_of
-from ..tables import NARROW_CODES, SMALL_NODE, Coded, Growth
 from .by_row import ByRow
-from .lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
 from .moves import GROUP, gather
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sums import add_rows, compare_rows
@@ -33,14 +33,14 @@ from .workspace import (
 
 
 @inlined
-def gather_low_bits(coded: Coded, feature: int, rows: Any, size: int, codes: Any) -> None:
+def gather_low_bits(coded: CodedMatrix, feature: int, rows: Any, size: int, codes: Any) -> None:
     for i in range(size):
         codes[i] = stored_low_bits(coded, feature, np.int64(rows[i]))
     store(codes, size, codes[0])
 
 
 @inlined
-def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
+def gather_codes(coded: CodedMatrix, by_row: ByRow, ranks: Any, feature: int, rows: Any, size: int, codes: Any) -> None:
     """Copy the node's codes of one feature to `codes`, padded with the first.
 
     Reading past the node is safe, since every entry of the row buffers names some row.
@@ -67,7 +67,13 @@ def gather_codes(coded: Coded, by_row: ByRow, ranks: Any, feature: int, rows: An
 
 @inlined
 def sum_by_slot(
-    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+    work: Workspace,
+    growth: GrowthParams,
+    at: int,
+    size: int,
+    n_present: int,
+    codes: Any,
+    layout: tuple[int, int, int, int],
 ) -> int:
     """Fill `left` through a histogram. Returns the number of entries filled."""
     base, shift, missing_code, missing_slot = layout
@@ -92,7 +98,13 @@ def sum_by_slot(
 
 @inlined
 def sum_by_row(
-    work: Workspace, growth: Growth, at: int, size: int, n_present: int, codes: Any, layout: tuple[int, int, int, int]
+    work: Workspace,
+    growth: GrowthParams,
+    at: int,
+    size: int,
+    n_present: int,
+    codes: Any,
+    layout: tuple[int, int, int, int],
 ) -> int:
     """Fill `left` for a small node, with a cut after each row's slot. Returns the number of entries filled."""
     base, shift, missing_code, missing_slot = layout
@@ -109,7 +121,7 @@ def sum_by_row(
 
 
 def search_columns(
-    work: Workspace, coded: Coded, source: ByRow, growth: Growth, ranks: Any, node: Any
+    work: Workspace, coded: CodedMatrix, source: ByRow, growth: GrowthParams, ranks: Any, node: Any
 ) -> tuple[int, int, Any]:
     """The winning candidate, or -1 if none is worth a split; its slot; and the node's codes of its feature.
 
@@ -119,7 +131,7 @@ def search_columns(
     key, depth, start, at, size, n_present, least = node
     best = no_cuts()
     rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
-    place, step = ring_walk(coded, key)
+    place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
@@ -128,8 +140,7 @@ def search_columns(
             first_kept, used = n_found, 0
         n_gathered = n_found
         while used <= ROUND_CODES and search_goes_on(coded, growth, n_drawn, n_gathered, n_wanted):
-            feature = np.int64(work.order[place])
-            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            feature, place = next_feature(coded, work.order, 0, place, step)
             n_drawn += 1
             # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
             entry = offset(work.picks, n_gathered * PICK_FIELDS)

@@ -1,23 +1,10 @@
-"""From a sketch to a finished tree: breadth-first order, packed splits and summed-up leaves."""
+"""From node records to a finished tree: breadth-first order, packed splits and summed-up leaves."""
 
 from typing import Any
 
 import numpy as np
 
-from ..rules import inlined
-from ..rules.codes import stored_code
-from ..rules.nodes import (
-    describe_split,
-    is_listed_by_rank,
-    leaf_mean,
-    leaf_moments,
-    leaf_scales,
-    places_absent_levels,
-    right_going_mask,
-    split_word,
-)
-from ..rules.primitives import bit_length, choose
-from ..tables import (
+from ..arrays import (
     CHILD,
     FIELDS,
     FINE,
@@ -31,21 +18,27 @@ from ..tables import (
     TEST,
     UNSEEN_LEFT,
     WEIGHT,
-    Coded,
-    Grown,
-    Growth,
+    CodedMatrix,
+    GrownTrees,
+    GrowthParams,
 )
-from .lanes import offset
-from .sums import by_task, node_targets, tally
+from ..jit.lanes import offset
+from ..objectives.regression import fixed_mean, fixed_part, leaf_loss, leaf_scales, leaf_term, spread_of
+from ..rules import inlined
+from ..rules.codes import stored_code
+from ..rules.node_word import leaf_word
+from ..rules.primitives import bit_length, choose
+from ..rules.splits import describe_split, finished_split, is_listed_by_rank, places_absent_levels, right_going_mask
+from .sums import by_task, node_targets, sum_node
 from .workspace import Workspace
 
 
 def _finish_class_leaf(
-    work: Workspace, growth: Growth, out: Grown, leaf: int, at: int, record: Any, n_listed: int
+    work: Workspace, growth: GrowthParams, out: GrownTrees, leaf: int, at: int, record: Any, n_listed: int
 ) -> tuple[int, int]:
     if record[TEST] & PURE and growth.n_outputs == 1:
         return np.int64(work.targets[at]), n_listed
-    n_present = tally(work, growth, at, np.int64(record[SIZE]), np.int64(record[WEIGHT]))[0]
+    n_present = sum_node(work, growth, at, np.int64(record[SIZE]), np.int64(record[WEIGHT]))[0]
     entry = offset(out.lists, n_listed)
     entry[0], entry[1] = n_present, record[WEIGHT]
     for index in range(n_present):
@@ -54,10 +47,10 @@ def _finish_class_leaf(
 
 
 def _finish_value_leaf(
-    work: Workspace, growth: Growth, out: Grown, leaf: int, at: int, record: Any, n_listed: int
+    work: Workspace, growth: GrowthParams, out: GrownTrees, leaf: int, at: int, record: Any, n_listed: int
 ) -> tuple[int, int]:
     size, weight = np.int64(record[SIZE]), np.int64(record[WEIGHT])
-    variance = 0.0
+    loss = 0.0
     for output in range(growth.n_outputs):
         values = node_targets(work, output, at)
         mean = lowest = highest = values[0]
@@ -65,14 +58,17 @@ def _finish_value_leaf(
             for i in range(size):
                 lowest, highest = min(lowest, values[i]), max(highest, values[i])
             unit, fine = leaf_scales(highest - lowest, weight)
-            total = squares = 0
+            total = terms = 0
             for i in range(size):
-                first, second = leaf_moments(values[i], np.int64(work.weights[at + i]), lowest, unit, fine)
-                total, squares = total + first, squares + second
-            mean, deviation = leaf_mean(total, squares, weight, lowest, unit, fine)
-            variance += deviation * deviation
+                total += fixed_part((values[i] - lowest) * unit, np.int64(work.weights[at + i]), fine)
+            centre = fixed_mean(total, weight, fine)
+            for i in range(size):
+                term = leaf_term(growth.objective, (values[i] - lowest) * unit, centre, lowest * unit)
+                terms += fixed_part(term, np.int64(work.weights[at + i]), fine)
+            mean = lowest + centre / unit
+            loss += leaf_loss(growth.objective, fixed_mean(terms, weight, fine), centre, unit)
         out.leaf_values[leaf * growth.n_outputs + output] = mean
-    out.leaf_spread[leaf] = np.sqrt(variance / growth.n_outputs)
+    out.leaf_spread[leaf] = spread_of(growth.objective, loss / growth.n_outputs)
     return leaf, n_listed
 
 
@@ -81,11 +77,11 @@ finish_leaf = by_task(_finish_class_leaf, _finish_value_leaf)
 
 
 @inlined
-def finish_level_set(work: Workspace, coded: Coded, ranks: Any, out: Grown, node: int, n_listed: int) -> int:
+def finish_level_set(work: Workspace, coded: CodedMatrix, ranks: Any, out: GrownTrees, node: int, n_listed: int) -> int:
     """Set a categorical split's key from the levels that part from unseen ones. Returns the new length of the lists."""
-    record = offset(work.sketch, node * FIELDS)
+    record = offset(work.records, node * FIELDS)
     feature, unseen_left = np.int64(record[TEST] >> FLAG_BITS), record[TEST] & UNSEEN_LEFT != 0
-    listed = offset(work.sketch, (record[CHILD] + choose(unseen_left, 1, 0)) * FIELDS)
+    listed = offset(work.records, (record[CHILD] + choose(unseen_left, 1, 0)) * FIELDS)
     for position in range(listed[START], listed[START] + listed[SIZE]):
         level = stored_code(coded, feature, np.int64(work.rows[position]))
         work.level_marks[level >> 6] |= 1 << (level & 63)
@@ -111,13 +107,15 @@ def finish_level_set(work: Workspace, coded: Coded, ranks: Any, out: Grown, node
 
 
 @inlined
-def set_thresholds(work: Workspace, coded: Coded, growth: Growth, n_splits: int, fine: Any, n_fine: int) -> int:
+def set_thresholds(
+    work: Workspace, coded: CodedMatrix, growth: GrowthParams, n_splits: int, fine: Any, n_fine: int
+) -> int:
     """Turn each split's gap into a threshold. Done in one loop, the misses in the value tables overlap.
 
     Fine thresholds are added to the `n_fine` in `fine`, and their new number is returned.
     """
     for split in range(n_splits):
-        record = offset(work.sketch, work.queue[split] * FIELDS)
+        record = offset(work.records, work.queue[split] * FIELDS)
         column, gap = np.int64(record[TEST] >> FLAG_BITS), np.int64(record[KEY])
         noted = growth.random_cuts or column >= coded.n_features
         node_key, codes = (work.draws[2 * split], work.draws[2 * split + 1]) if noted else (0, 0)
@@ -133,13 +131,19 @@ def set_thresholds(work: Workspace, coded: Coded, growth: Growth, n_splits: int,
 
 @inlined
 def finish_tree(
-    work: Workspace, coded: Coded, growth: Growth, ranks: Any, out: Grown, n_nodes: int, list_limit: int
+    work: Workspace,
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    ranks: Any,
+    out: GrownTrees,
+    n_nodes: int,
+    list_limit: int,
 ) -> int:
     """Write the tree at the start of `out`. Returns the length of its lists, or -1 if that could pass `list_limit`."""
     work.queue[0] = 0
     end = 1
     for place in range(n_nodes):
-        record = offset(work.sketch, work.queue[place] * FIELDS)
+        record = offset(work.records, work.queue[place] * FIELDS)
         work.queue[end], work.queue[end + 1] = record[CHILD], record[CHILD] + 1
         end += choose(record[CHILD] != 0, 2, 0)
         if coded.n_ranks > 0 and record[CHILD] == 0 and record[TEST] & ODD_DEPTH:
@@ -149,18 +153,18 @@ def finish_tree(
     n_listed = n_leaves = 0
     for place in range(n_nodes):
         node = np.int64(work.queue[place])
-        record = offset(work.sketch, node * FIELDS)
+        record = offset(work.records, node * FIELDS)
         if n_listed > list_limit:
             return -1
         if record[CHILD] == 0:
             at = record[START] + (record[TEST] & ODD_DEPTH) * work.capacity
             key, n_listed = finish_leaf(work, growth, out, n_leaves, at, record, n_listed)
-            out.nodes[place] = key << 32
+            out.nodes[place] = leaf_word(key)
             out.leaf_rows[n_leaves], out.leaf_weights[n_leaves] = record[SIZE], record[WEIGHT]
             n_leaves += 1
             continue
         if coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
             n_listed = finish_level_set(work, coded, ranks, out, node, n_listed)
         distance = 2 * (place - n_leaves) + 1 - place
-        out.nodes[place] = split_word(coded, work.sketch, 0, node * FIELDS, distance)
+        out.nodes[place] = finished_split(coded, growth, work.records, 0, node * FIELDS, distance)
     return n_listed

@@ -6,20 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rules import inlined
-from ..rules.draws import (
-    LEFT,
-    RIGHT,
-    ROOT,
-    draw,
-    shuffle_features,
-    tree_key,
-)
-from ..rules.nodes import split_test, unseen_side
-from ..rules.primitives import choose
-from ..rules.scores import least_score, may_split
-from ..rules.slots import last_left_code
-from ..tables import (
+from ..arrays import (
     CHILD,
     FIELDS,
     KEY,
@@ -29,23 +16,30 @@ from ..tables import (
     START,
     TEST,
     WEIGHT,
-    Coded,
-    Grown,
-    Growth,
+    CodedMatrix,
+    GrownTrees,
+    GrowthParams,
     Sampling,
-    is_regression,
 )
+from ..jit.compiling import by_types, kernel
+from ..jit.lanes import offset, pointers
+from ..jit.threads import in_threads, spans
+from ..objectives.merit import least_score, may_split
+from ..rules import inlined
+from ..rules.draws import LEFT, RIGHT, ROOT, draw, tree_key
+from ..rules.feature_walk import shuffle_features
+from ..rules.primitives import choose
+from ..rules.slots import last_left_code
+from ..rules.splits import split_test, unseen_side
 from .bagging import bags
 from .by_row import ByRow, copy_by_row
 from .dense_search import search_columns
 from .finish import finish_tree, set_thresholds
-from .lanes import offset, pointers
 from .levels import level_ranks
-from .runtime import by_types, in_threads, kernel, spans
 from .search import part_rows
-from .sparse_coding import SparseCoded
+from .sparse_coding import SparseCodedMatrix
 from .sparse_search import SparseSource, new_sparse_source, search_entries
-from .sums import node_targets, tally
+from .sums import node_targets, sum_node
 from .workspace import (
     BASE,
     FEATURE,
@@ -69,13 +63,15 @@ search = by_types(lambda _, __, source, *___: search_columns if source.instance_
 @inlined
 def start_node(work: Workspace, node: int, start: int, size: int, weight: int, depth: int) -> None:
     """Record a new node as a leaf, which it stays unless it is split later."""
-    record = offset(work.sketch, node * FIELDS)
+    record = offset(work.records, node * FIELDS)
     record[START], record[SIZE], record[WEIGHT], record[CHILD] = start, size, weight, 0
     record[TEST] = (depth & ODD_DEPTH) | choose(size == 1, PURE, 0)
 
 
 @inlined
-def plant(work: Workspace, coded: Coded, growth: Growth, bag: Any, targets: Any, n_rows: int, tree: int) -> None:
+def fill_root(
+    work: Workspace, coded: CodedMatrix, growth: GrowthParams, bag: Any, targets: Any, n_rows: int, tree: int
+) -> None:
     """Put the tree's distinct in-bag rows in the root, and shuffle its features."""
     size = weight = 0
     for output in range(growth.n_outputs):
@@ -87,7 +83,7 @@ def plant(work: Workspace, coded: Coded, growth: Growth, bag: Any, targets: Any,
             weight += bag[row]
     start_node(work, 0, 0, size, weight, 0)
     shuffle_features(coded, growth.seed, tree, work.order, 0)
-    for place in range(coded.ring):
+    for place in range(coded.walk_length):
         work.constant_until[work.order[place]] = 0
     work.constant_until[coded.n_features] = size
 
@@ -95,9 +91,9 @@ def plant(work: Workspace, coded: Coded, growth: Growth, bag: Any, targets: Any,
 @inlined
 def split_node(
     work: Workspace,
-    coded: Coded,
+    coded: CodedMatrix,
     source: ByRow | SparseSource,
-    growth: Growth,
+    growth: GrowthParams,
     ranks: Any,
     node: int,
     depth: int,
@@ -105,10 +101,10 @@ def split_node(
     child: int,
 ) -> bool:
     """Split `node` into `child` and the node after it, if it should be."""
-    record = offset(work.sketch, node * FIELDS)
+    record = offset(work.records, node * FIELDS)
     start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
     at = start + (depth & 1) * work.capacity
-    n_present, pure, settled, scale = tally(work, growth, at, size, weight)
+    n_present, pure, settled, scale = sum_node(work, growth, at, size, weight)
     record[TEST] |= choose(pure, PURE, 0)
     if settled:
         return False
@@ -137,9 +133,9 @@ def split_node(
 
 
 @inlined
-def push(work: Workspace, growth: Growth, n_waiting: int, node: int, depth: int, key: int) -> int:
+def push(work: Workspace, growth: GrowthParams, n_waiting: int, node: int, depth: int, key: int) -> int:
     """Put `node` on the stack unless it must stay a leaf. Returns the stack's height."""
-    entry, record = offset(work.stack, n_waiting * STACK_FIELDS), offset(work.sketch, node * FIELDS)
+    entry, record = offset(work.stack, n_waiting * STACK_FIELDS), offset(work.records, node * FIELDS)
     entry[0], entry[1], entry[2] = node, depth, key
     return n_waiting + may_split(growth, depth, np.int64(record[SIZE]), np.int64(record[WEIGHT]))
 
@@ -147,21 +143,21 @@ def push(work: Workspace, growth: Growth, n_waiting: int, node: int, depth: int,
 @kernel
 def _grow_trees(
     workspace: Workspace,
-    matrix: Coded,
+    matrix: CodedMatrix,
     source: ByRow | SparseSource,
-    growth: Growth,
+    growth: GrowthParams,
     in_bag: np.ndarray,
     targets: np.ndarray,
     ranks: np.ndarray,
     first_tree: int,
-    grown: Grown,
+    grown: GrownTrees,
     list_limit: int,
 ) -> int:
     """Fill `grown`, and return the number of its fine thresholds, or -1 if the lists need more room."""
     n_fine = 0
     work, coded, out = pointers(workspace), pointers(matrix), pointers(grown)
     for index in range(len(grown.n_nodes)):
-        plant(work, coded, growth, pointers(in_bag[index]), pointers(targets), in_bag.shape[1], first_tree + index)
+        fill_root(work, coded, growth, pointers(in_bag[index]), pointers(targets), in_bag.shape[1], first_tree + index)
         tree_ranks = offset(pointers(ranks), index * coded.n_ranks)
         zero = np.int64(0)
         n_nodes, n_waiting = 1, push(work, growth, zero, zero, zero, tree_key(growth.seed, first_tree + index, ROOT))
@@ -183,7 +179,7 @@ def _grow_trees(
         out.n_nodes[index], out.n_listed[index] = n_nodes, n_listed
         n_leaves = (n_nodes + 1) // 2
         list_limit -= n_listed
-        out = Grown(
+        out = GrownTrees(
             offset(out.nodes, n_nodes),
             out.n_nodes,
             offset(out.lists, n_listed),
@@ -193,11 +189,12 @@ def _grow_trees(
             offset(out.leaf_rows, n_leaves),
             offset(out.leaf_weights, n_leaves),
             out.fine_thresholds,
+            out.input_bits,
         )
     return n_fine
 
 
-def _sized(grown: Grown, growth: Growth, n_fine: int) -> Grown:
+def _sized(grown: GrownTrees, growth: GrowthParams, n_fine: int) -> GrownTrees:
     """The filled part of the arrays."""
     n_nodes = int(grown.n_nodes.sum())
     n_leaves = (n_nodes + len(grown.n_nodes)) // 2
@@ -213,19 +210,24 @@ def _sized(grown: Grown, growth: Growth, n_fine: int) -> Grown:
 
 
 def grow(
-    matrix: Coded | SparseCoded, targets: np.ndarray, sampling: Sampling, growth: Growth, trees: range, n_threads: int
-) -> Iterator[Grown]:
+    matrix: CodedMatrix | SparseCodedMatrix,
+    targets: np.ndarray,
+    sampling: Sampling,
+    growth: GrowthParams,
+    trees: range,
+    n_threads: int,
+) -> Iterator[GrownTrees]:
     """Grow the trees with these numbers, and yield them in order, a few at a time."""
     cancelled = np.zeros(1, np.uint8)
     own = threading.local()
-    coded, entries = matrix if isinstance(matrix, SparseCoded) else (matrix, None)
+    coded, entries = matrix if isinstance(matrix, SparseCodedMatrix) else (matrix, None)
     by_row = None if entries else copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features, n_threads)
     most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
     listed_per_leaf = 2 + 2 * min(growth.n_channels, growth.n_outputs * -(-sampling.n_rows // most_leaves))
 
-    def grow_span(span: tuple[int, int]) -> Grown:
+    def grow_span(span: tuple[int, int]) -> GrownTrees:
         if not hasattr(own, "workspace"):
             own.workspace, own.listed_per_leaf = new_workspace(coded, growth, targets, cancelled), listed_per_leaf
             own.source = new_sparse_source(entries, growth) if entries else by_row
@@ -233,10 +235,10 @@ def grow(
         in_bag = bags(sampling, growth.seed, numbers)
         ranks = level_ranks(coded, targets, in_bag, growth, numbers)
         n_leaves = len(numbers) * most_leaves
-        n_values = n_leaves if is_regression(targets) else 0
+        n_values = 0 if growth.objective.is_classifier() else n_leaves
         while True:
             list_limit = n_leaves * own.listed_per_leaf
-            grown = Grown(
+            grown = GrownTrees(
                 nodes=np.empty(2 * n_leaves, np.int64),
                 n_nodes=np.zeros(len(numbers), np.int64),
                 lists=np.empty(list_limit + longest_entry, np.int32),
@@ -246,6 +248,7 @@ def grow(
                 leaf_rows=np.empty(n_leaves, np.int32),
                 leaf_weights=np.empty(n_leaves, np.int32),
                 fine_thresholds=np.empty(n_leaves),
+                input_bits=growth.input_bits,
             )
             n_fine = _grow_trees(
                 own.workspace, coded, own.source, growth, in_bag, targets, ranks, numbers.start, grown, list_limit

@@ -9,8 +9,8 @@ import numpy as np
 from numba import typeof, types
 from numba.extending import intrinsic
 
-from ..tables import Model, Trees
-from .lanes import pointer_type
+from ..arrays import Model, Trees
+from ..jit.lanes import pointer_type
 
 HOST = -1
 _DTYPES = {

@@ -7,17 +7,18 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from ..arrays import Array, Model, Sampling, Trees
+from ..jit.compiling import kernel
+from ..jit.lanes import offset, pointers, prefetch
+from ..jit.threads import in_threads, spans
 from ..rules import inlined
-from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, ticket
-from ..rules.routing import key_in
-from ..tables import Array, Model, Sampling, Trees
+from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, sort_key_of
+from ..rules.node_word import key_in
 from .bagging import bags
 from .handles import handle_of, trees_at
 from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
 from .keys import TILE, fill_tile
-from .lanes import offset, pointers, prefetch
 from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, dense_rows
-from .runtime import in_threads, kernel, spans
 from .walk import fetch_trees
 
 # A task takes trees until they have this many (row, tree) pairs, in the bag or not.
@@ -51,25 +52,25 @@ def _fill_keys(handle: np.ndarray, values: np.ndarray, keys: np.ndarray) -> None
 
 
 @kernel
-def _issue_tickets(table: Rows, seed: int, first_tree: int, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A ticket for each row that each tree left out, and where each tree's tickets start."""
-    tickets, starts, count = np.empty(bags.size + 1, np.int64), np.zeros(len(bags) + 1, np.int64), 0
+def _make_sort_keys(table: Rows, seed: int, first_tree: int, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A sort key for each row that each tree left out, and where each tree's sort keys start."""
+    sort_keys, starts, count = np.empty(bags.size + 1, np.int64), np.zeros(len(bags) + 1, np.int64), 0
     for index in range(len(bags)):
         key, bag = cycle_key(seed, first_tree + index), pointers(bags[index])
         for row in range(table.n_rows):
-            pointers(tickets)[count] = ticket(pointers(table), key, index, row)
+            pointers(sort_keys)[count] = sort_key_of(pointers(table), key, index, row)
             count += bag[row] == 0
         starts[index + 1] = count
-    return tickets[:count], starts
+    return sort_keys[:count], starts
 
 
 @inlined
-def start_tile(trees: Trees, rows: Rows, tickets: Any, first: int, end: int, start: int, walkers: Walkers) -> int:
-    """Pair the rows from `start` in the cycle `tickets[first:end]` with their donors. Returns how many fit."""
+def start_tile(trees: Trees, rows: Rows, sort_keys: Any, first: int, end: int, start: int, walkers: Walkers) -> int:
+    """Pair the rows from `start` in the cycle `sort_keys[first:end]` with their donors. Returns how many fit."""
     count = min(TILE, end - start)
     for place in range(count):
-        row = row_on(rows, tickets[start + place])
-        walkers.tile_pairs[place] = donor_of(rows, tickets, start + place, first, end) << 32 | row
+        row = row_on(rows, sort_keys[start + place])
+        walkers.tile_pairs[place] = donor_of(rows, sort_keys, start + place, first, end) << 32 | row
         prefetch(rows.targets, row * trees.n_outputs, row * trees.n_outputs + 1)
         if trees.n_features <= STREAMED_ROW_KEYS:
             prefetch(rows.keys, row * trees.n_inputs & -16, row * trees.n_inputs + 1 + trees.n_features)
@@ -111,7 +112,7 @@ def _shuffle_trees(
     handle: np.ndarray,
     table: Rows,
     first_tree: int,
-    tickets: np.ndarray,
+    sort_keys: np.ndarray,
     starts: np.ndarray,
     scratch: Walkers,
     running: Sums,
@@ -124,7 +125,7 @@ def _shuffle_trees(
         tree, first, end, first_listed = first_tree + index, starts[index], starts[index + 1], n_listed
         fetch_trees(trees, tree, tree + 1, end - first)
         for start in range(first, end, TILE):
-            count = start_tile(trees, rows, pointers(tickets), first, end, start, walkers)
+            count = start_tile(trees, rows, pointers(sort_keys), first, end, start, walkers)
             n_turns = find_turns(trees, rows, tree, walkers, count)
             follow_turns(trees, rows, tree, walkers, n_turns)
             count_rows(trees, rows, walkers, count, sums)
@@ -150,7 +151,7 @@ def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np
     return keys
 
 
-def rises(
+def permutation_rises(
     model: Model,
     matrix: Any,
     dtype: np.dtype,
@@ -175,10 +176,10 @@ def rises(
             )
             spaces[thread] = make_walkers(trees, rows, int(most_features.max())), sums
         first, end = span
-        tickets, starts = _issue_tickets(rows, seed, first, bags(sampling, seed, range(first, end)))
-        tickets.sort()
+        sort_keys, starts = _make_sort_keys(rows, seed, first, bags(sampling, seed, range(first, end)))
+        sort_keys.sort()
         room = int(most_features[first:end].sum())
-        *entries, totals = _shuffle_trees(handle_of(model), rows, first, tickets, starts, *spaces[thread], room)
+        *entries, totals = _shuffle_trees(handle_of(model), rows, first, sort_keys, starts, *spaces[thread], room)
         return np.diff(starts), *(column[totals != 0] for column in (*entries, totals))
 
     parts = list(in_threads(work, spans(trees.n_trees, TASK_PAIRS // rows.n_rows, n_threads), n_threads))

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import MASK_LEVELS, MISSING_KEY, Array, Trees
+from ..jit.lanes import WIDTH, load, offset, store
 from ..rules import inlined
 from ..rules.importance import UNSHUFFLED, Rows, count_deciders, decider, shuffled_step
+from ..rules.node_word import distance_in, input_in, is_far, is_leaf
 from ..rules.primitives import choose, to_int64
-from ..rules.routing import distance_in, input_in, is_far, word_sends_right
-from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
+from ..rules.routing import word_sends_right
 from .keys import TILE
-from .lanes import WIDTH, as_halves, load, offset, store
 from .moves import gather
 from .walk import ROOM, STEPS
 
@@ -150,7 +151,7 @@ def keep_first_turns(walkers: Walkers, n_kept: int, end: int) -> int:
 @inlined
 def find_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int) -> int:
     """Walk the first `count` of `tile_pairs` to their `tile_leaves`. Returns the number of `turns` on the way."""
-    halves, n_turns = as_halves(trees.nodes), 0
+    n_turns = 0
     for i in range(count):
         walkers.nodes[i], walkers.tags[i], walkers.pairs[i] = trees.node_start[tree], i, walkers.tile_pairs[i]
     while count > 0:
@@ -164,7 +165,7 @@ def find_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, count: int
             node, place, pair = walkers.nodes[i], walkers.tags[i], walkers.pairs[i]
             walkers.tile_leaves[place] = node
             walkers.nodes[n_left], walkers.tags[n_left], walkers.pairs[n_left] = node, place, pair
-            n_left += halves[2 * node] != 0
+            n_left += not is_leaf(np.int64(trees.nodes[node]))
         count = n_left
     for i in range(n_turns):
         walkers.turned[(walkers.turns[i] & LOW) >> 6] = 0
@@ -211,5 +212,5 @@ def follow_turns(trees: Trees, rows: Rows, tree: int, walkers: Walkers, n_turns:
             word = np.int64(trees.nodes[node])
             walkers.nodes[n_left], walkers.tags[n_left], walkers.pairs[n_left] = node, tag, pair
             walkers.turns[n_arrived + i - n_left] = word | tag
-            n_left += word & LOW != 0
+            n_left += not is_leaf(word)
         count, n_arrived = n_left, n_arrived + count - n_left

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import MISSING_KEY, Array, Trees
+from ..jit.compiling import by_types
+from ..jit.lanes import WIDTH, offset, pointers
 from ..rules import inlined
 from ..rules.primitives import bit_length, choose
 from ..rules.routing import fine_key, key_of, level_key
-from ..tables import MISSING_KEY, Array, Trees
-from .lanes import WIDTH, offset, pointers
-from .runtime import by_types
 
 TILE = 256
 # The ways to take a step: the bare comparison, `rules.routing.next_node`, or straight from the values with no keys.

@@ -4,85 +4,89 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import NARROW_CODES, CodedMatrix, GrowthParams
+from ..jit.compiling import kernel
+from ..jit.lanes import offset, pointers
+from ..objectives.base import is_classifier
 from ..rules import inlined
 from ..rules.draws import draw
 from ..rules.levels import (
     BLUR,
     LEVEL_BITS,
-    MARK_SUM,
     N_SUMS,
     PROJECTION,
-    SQUARED_MARK_SUM,
+    SQUARED_TARGET_SUM,
     SQUARED_WEIGHT_SUM,
+    TARGET_SUM,
     WEIGHT_SUM,
     column_mean,
     column_trust,
     level_parts,
     level_sort_key,
-    mark_of,
     order_key,
     projected,
+    quantised,
     rank_of,
 )
-from ..tables import NARROW_CODES, Coded, Growth, is_regression
-from .lanes import offset, pointers
-from .runtime import kernel
 
 
 @inlined
-def mark_rows(
-    growth: Growth, key: int, regression: bool, targets: Any, n_rows: int, rows: Any, size: int, marks: Any, spare: Any
+def quantise_targets(
+    growth: GrowthParams, key: int, targets: Any, n_rows: int, rows: Any, size: int, quanta: Any, spare: Any
 ) -> None:
     for i in range(size):
         spare[i] = 0.0
     for output in range(growth.n_outputs):
         for i in range(size):
-            spare[i] += projected(key, regression, output, targets[output * n_rows + rows[i]])
+            spare[i] += projected(key, is_classifier(growth.objective), output, targets[output * n_rows + rows[i]])
     lowest = highest = spare[0]
     for i in range(size):
         lowest, highest = min(lowest, spare[i]), max(highest, spare[i])
     for i in range(size):
-        marks[i] = mark_of(spare[i], lowest, highest)
+        quanta[i] = quantised(spare[i], lowest, highest)
 
 
 @inlined
-def add_levels(codes: Any, rows: Any, weights: Any, marks: Any, size: int, sums: Any) -> None:
+def add_levels(codes: Any, rows: Any, weights: Any, quanta: Any, size: int, sums: Any) -> None:
     for i in range(size):
-        level, weight, mark = offset(sums, N_SUMS * np.int64(codes[rows[i]])), np.int64(weights[i]), np.int64(marks[i])
+        level, weight, quantum = (
+            offset(sums, N_SUMS * np.int64(codes[rows[i]])),
+            np.int64(weights[i]),
+            np.int64(quanta[i]),
+        )
         level[WEIGHT_SUM] += weight
         level[SQUARED_WEIGHT_SUM] += weight * weight
-        level[MARK_SUM] += weight * mark
-        level[SQUARED_MARK_SUM] += weight * mark * mark
+        level[TARGET_SUM] += weight * quantum
+        level[SQUARED_TARGET_SUM] += weight * quantum * quantum
 
 
 @inlined
 def fill_sort_keys(key: int, n_levels: int, sums: Any, sort_keys: Any) -> None:
-    weight = marks = squared_marks = between = by_chance = 0
+    weight = quanta = squared_quanta = between = by_chance = 0
     for level in range(n_levels):
         own = offset(sums, N_SUMS * level)
         weight += own[WEIGHT_SUM]
-        marks += own[MARK_SUM]
-        squared_marks += own[SQUARED_MARK_SUM]
-    mean = column_mean(weight, marks)
+        quanta += own[TARGET_SUM]
+        squared_quanta += own[SQUARED_TARGET_SUM]
+    mean = column_mean(weight, quanta)
     for level in range(n_levels):
         own = offset(sums, N_SUMS * level)
-        parts = level_parts(own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[MARK_SUM], mean)
+        parts = level_parts(own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[TARGET_SUM], mean)
         between, by_chance = between + parts[0], by_chance + parts[1]
-    explained, blurred = column_trust(n_levels, weight, mean, squared_marks, between, by_chance)
+    explained, blurred = column_trust(n_levels, weight, mean, squared_quanta, between, by_chance)
     for level in range(n_levels):
         own = offset(sums, N_SUMS * level)
         sort_keys[level] = level_sort_key(
-            key, level, own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[MARK_SUM], mean, explained, blurred
+            key, level, own[WEIGHT_SUM], own[SQUARED_WEIGHT_SUM], own[TARGET_SUM], mean, explained, blurred
         )
 
 
 @kernel
 def _rank_levels(
-    matrix: Coded,
+    matrix: CodedMatrix,
     targets: np.ndarray,
-    regression: bool,
     bags: np.ndarray,
-    growth: Growth,
+    growth: GrowthParams,
     first_tree: int,
     ranks: np.ndarray,
     integers: np.ndarray,
@@ -91,7 +95,7 @@ def _rank_levels(
     sort_keys: np.ndarray,
 ) -> None:
     coded, n_rows, sums = pointers(matrix), bags.shape[1], pointers(level_sums)
-    rows, weights, marks = (
+    rows, weights, quanta = (
         pointers(integers),
         offset(pointers(integers), n_rows),
         offset(pointers(integers), 2 * n_rows),
@@ -103,7 +107,7 @@ def _rank_levels(
             rows[size], weights[size] = row, weight
             size += weight > 0
         key = order_key(growth.seed, tree, PROJECTION)
-        mark_rows(growth, key, regression, pointers(targets), n_rows, rows, size, marks, pointers(floats))
+        quantise_targets(growth, key, pointers(targets), n_rows, rows, size, quanta, pointers(floats))
         for feature in range(growth.n_features):
             if coded.level_start[feature] < 0:
                 continue
@@ -111,9 +115,9 @@ def _rank_levels(
             for entry in range(N_SUMS * n_codes):
                 sums[entry] = 0
             if n_codes > NARROW_CODES:
-                add_levels(offset(coded.wide, feature * coded.stride), rows, weights, marks, size, sums)
+                add_levels(offset(coded.wide, feature * coded.stride), rows, weights, quanta, size, sums)
             else:
-                add_levels(offset(coded.narrow, 2 * feature * coded.stride), rows, weights, marks, size, sums)
+                add_levels(offset(coded.narrow, 2 * feature * coded.stride), rows, weights, quanta, size, sums)
             fill_sort_keys(draw(order_key(growth.seed, tree, BLUR), feature), n_levels, sums, pointers(sort_keys))
             sort_keys[:n_levels].sort()
             column = offset(pointers(ranks), index * coded.n_ranks + coded.level_start[feature])
@@ -122,12 +126,14 @@ def _rank_levels(
                 column[sort_keys[rank] & ((1 << LEVEL_BITS) - 1)] = rank_of(sort_keys[rank], rank, n_levels)
 
 
-def level_ranks(coded: Coded, targets: np.ndarray, bags: np.ndarray, growth: Growth, numbers: range) -> np.ndarray:
+def level_ranks(
+    coded: CodedMatrix, targets: np.ndarray, bags: np.ndarray, growth: GrowthParams, numbers: range
+) -> np.ndarray:
     """uint16 (trees, n_ranks), flat: the rank of each level in each of these trees. The missing code keeps its own."""
     ranks = np.empty((len(numbers), coded.n_ranks), np.uint16)
     if coded.n_ranks:
         most_codes = int(coded.n_codes[coded.level_start >= 0].max())
         by_row = np.empty(3 * bags.shape[1], np.int32), np.empty(bags.shape[1])
         by_level = np.empty(N_SUMS * most_codes, np.int64), np.empty(most_codes, np.int64)
-        _rank_levels(coded, targets, is_regression(targets), bags, growth, numbers.start, ranks, *by_row, *by_level)
+        _rank_levels(coded, targets, bags, growth, numbers.start, ranks, *by_row, *by_level)
     return ranks.reshape(-1)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..jit.lanes import unrolled_no_further
 from ..rules import inlined
-from .lanes import unrolled_no_further
 
 GROUP = 8
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from ..arrays import Model
+from ..jit.compiling import kernel, read_only
+from ..jit.lanes import offset, pointers
+from ..jit.threads import in_threads, spans
 from ..rules.draws import tree_key
+from ..rules.node_word import is_leaf, key_in
 from ..rules.pixels import TESTS, Images, Patches, drawn_test, patch_step, place_patch, result_of
-from ..rules.routing import add_vote, key_in
-from ..tables import Model
+from ..rules.routing import add_vote
 from .handles import handle_of, trees_at
-from .lanes import offset, pointers
-from .runtime import in_threads, kernel, read_only, spans
 
 # Patches whose pixels stay in the first-level cache while every test reads them. Their codes fill a cache line.
 TEST_TILE = 32
@@ -124,7 +126,7 @@ def _vote(
                     node, walker = nodes[i], walkers[i]
                     node = patch_step(trees, pointers(tests), tree, node, source, corners[walker], width)
                     nodes[n_left], walkers[n_left], leaves[walker] = node, walker, node
-                    n_left += np.int64(trees.nodes[node]) & 0xFFFFFFFF != 0
+                    n_left += not is_leaf(np.int64(trees.nodes[node]))
                 n_walking = n_left
             for i in range(first, end):
                 leaf_key = key_in(np.int64(trees.nodes[leaves[i - first]]))

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Model, OutOfBag, Trees
+from ..jit.compiling import kernel
+from ..jit.lanes import offset, pointers, prefetch
+from ..jit.threads import in_threads, spans
 from ..rules import inlined
+from ..rules.node_word import key_in
 from ..rules.primitives import choose
-from ..rules.routing import add_vote, key_in, vote_loss
-from ..tables import Model, OutOfBag, Trees
+from ..rules.routing import add_vote, vote_loss
 from .handles import handle_of, trees_at
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
-from .lanes import offset, pointers, prefetch
-from .runtime import in_threads, kernel, spans
 from .sparse_coding import has_stored_form
 from .sparse_keys import SparseBlocks
 from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys

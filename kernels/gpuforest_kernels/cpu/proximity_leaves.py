@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from ..rules.proximity import NO_LEAF, Lists, Seats
-from .lanes import WIDTH, as_lanes, load, offset, pointers, prefetch, store
-from .runtime import in_threads, kernel, spans
+from ..jit.compiling import kernel
+from ..jit.lanes import WIDTH, as_lanes, load, offset, pointers, prefetch, store
+from ..jit.threads import in_threads, spans
+from ..rules.proximity import NO_LEAF, LeafIds, Lists
 
 # Fewer (group, tree) pairs than this are done before a thread could start.
-FEWEST_THREAD_SEATS = 200_000
+FEWEST_THREAD_PAIRS = 200_000
 # Leaf sums are held for as many trees as take this much, and at least for one tree a thread.
 SUM_BYTES = 1 << 24
 # From this many vectors on, a pass in lanes beats a pass for each.
@@ -19,13 +20,13 @@ FEWEST_LANES = 4
 AHEAD = 16
 
 
-def _threads_for(n_seats: int, n_threads: int) -> int:
-    return max(min(n_threads, n_seats // FEWEST_THREAD_SEATS), 1)
+def _threads_for(n_pairs: int, n_threads: int) -> int:
+    return max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)
 
 
 @kernel
-def _count_members(seats: Seats, groups: np.ndarray, columns: np.ndarray, sizes: np.ndarray, tree: int) -> None:
-    leaves, first, end = pointers(seats.leaves[tree]), seats.leaf_start[tree], seats.leaf_start[tree + 1]
+def _count_members(leaf_ids: LeafIds, groups: np.ndarray, columns: np.ndarray, sizes: np.ndarray, tree: int) -> None:
+    leaves, first, end = pointers(leaf_ids.leaves[tree]), leaf_ids.leaf_start[tree], leaf_ids.leaf_start[tree + 1]
     # Side by side, a leaf's size and its last column take one cache line.
     state = np.full((end - first, 2), -1, np.int32)
     for entry in range(len(groups)):
@@ -37,9 +38,9 @@ def _count_members(seats: Seats, groups: np.ndarray, columns: np.ndarray, sizes:
 
 
 @kernel
-def _list_members(seats: Seats, groups: np.ndarray, columns: np.ndarray, bundle: Lists, tree: int) -> None:
-    leaves, first, end = pointers(seats.leaves[tree]), seats.leaf_start[tree], seats.leaf_start[tree + 1]
-    lists, weights = pointers(bundle), offset(pointers(seats.weights), tree * seats.n_groups)
+def _list_members(leaf_ids: LeafIds, groups: np.ndarray, columns: np.ndarray, bundle: Lists, tree: int) -> None:
+    leaves, first, end = pointers(leaf_ids.leaves[tree]), leaf_ids.leaf_start[tree], leaf_ids.leaf_start[tree + 1]
+    lists, weights = pointers(bundle), offset(pointers(leaf_ids.weights), tree * leaf_ids.n_groups)
     ends = bundle.start[first:end].copy()
     for entry in range(len(groups)):
         leaf, column = np.uint32(leaves[groups[entry]]), columns[entry]
@@ -48,31 +49,31 @@ def _list_members(seats: Seats, groups: np.ndarray, columns: np.ndarray, bundle:
         place = ends[leaf]
         if lists.weighted:
             place -= place > lists.start[first + leaf] and lists.members[place - 1] == column
-            lists.weights[place] += weights[groups[entry]] if seats.weighted else 1
+            lists.weights[place] += weights[groups[entry]] if leaf_ids.weighted else 1
         lists.members[place], ends[leaf] = column, place + 1
 
 
-def leaf_lists(seats: Seats, groups: np.ndarray, columns: np.ndarray, weighted: bool, n_threads: int) -> Lists:
+def leaf_lists(leaf_ids: LeafIds, groups: np.ndarray, columns: np.ndarray, weighted: bool, n_threads: int) -> Lists:
     """List `columns[i]` in the leaves of `groups[i]`. Both are int32, and `columns` ascends.
 
     If `weighted`, columns may repeat. Each is then listed once in a leaf, with the summed weight of its groups there.
     """
-    trees, n_threads = range(seats.n_trees), _threads_for(seats.n_trees * len(groups), n_threads)
-    start = np.zeros(seats.leaf_start[-1] + 1, np.int64)
-    list(in_threads(partial(_count_members, seats, groups, columns, start[1:]), trees, n_threads))
+    trees, n_threads = range(leaf_ids.n_trees), _threads_for(leaf_ids.n_trees * len(groups), n_threads)
+    start = np.zeros(leaf_ids.leaf_start[-1] + 1, np.int64)
+    list(in_threads(partial(_count_members, leaf_ids, groups, columns, start[1:]), trees, n_threads))
     np.cumsum(start, out=start)
     lists = Lists(start, np.empty(start[-1], np.int32), np.zeros(start[-1] * weighted, np.int32), weighted)
-    list(in_threads(partial(_list_members, seats, groups, columns, lists), trees, n_threads))
+    list(in_threads(partial(_list_members, leaf_ids, groups, columns, lists), trees, n_threads))
     return lists
 
 
 @kernel
 def _add_overlaps(
-    seated: np.ndarray, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray, scratch: tuple, sums: np.ndarray
+    tree_leaves: np.ndarray, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray, scratch: tuple, sums: np.ndarray
 ) -> None:
     leaves, counts, n_rows, out = pointers(scratch[0]), pointers(scratch[1]), pointers(sizes), pointers(sums)
-    for tree in range(len(seated)):
-        own = pointers(seated[tree])
+    for tree in range(len(tree_leaves)):
+        own = pointers(tree_leaves[tree])
         for place in range(len(order)):
             leaves[place] = own[pointers(order)[place]]
         for cell in range(len(starts) - 1):
@@ -86,7 +87,7 @@ def _add_overlaps(
 
 
 def leaf_overlaps(
-    seats: Seats, first_tree: int, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+    leaf_ids: LeafIds, first_tree: int, order: np.ndarray, starts: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
     """int64 (groups,): how many rows of a group's cell share its leaf, summed over the trees from `first_tree` on.
 
@@ -94,8 +95,8 @@ def leaf_overlaps(
     follows `order`.
     """
     sums = np.zeros(len(order), np.int64)
-    scratch = np.empty(len(order), np.uint32), np.zeros(np.diff(seats.leaf_start).max(), np.int32)
-    _add_overlaps(seats.leaves[first_tree:], order, starts, sizes, scratch, sums)
+    scratch = np.empty(len(order), np.uint32), np.zeros(np.diff(leaf_ids.leaf_start).max(), np.int32)
+    _add_overlaps(leaf_ids.leaves[first_tree:], order, starts, sizes, scratch, sums)
     return sums
 
 
@@ -112,23 +113,23 @@ def sum_lists(lists: Lists, vectors: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sum_leaves(
-    seats: Seats, totals: np.ndarray, vectors: np.ndarray, first_leaf: int, all_sums: np.ndarray, tree: int
+    leaf_ids: LeafIds, totals: np.ndarray, vectors: np.ndarray, first_leaf: int, all_sums: np.ndarray, tree: int
 ) -> None:
     """`vectors` and `all_sums` have 1 or WIDTH columns. The second starts at `first_leaf`."""
-    first, end, n_groups = seats.leaf_start[tree], seats.leaf_start[tree + 1], seats.n_groups
+    first, end, n_groups = leaf_ids.leaf_start[tree], leaf_ids.leaf_start[tree + 1], leaf_ids.n_groups
     table = all_sums[first - first_leaf : end - first_leaf]
     table[:] = 0.0
     sums, values = pointers(table), pointers(vectors)
-    leaves, weights = pointers(seats.leaves[tree]), offset(pointers(seats.weights), tree * n_groups)
+    leaves, weights = pointers(leaf_ids.leaves[tree]), offset(pointers(leaf_ids.weights), tree * n_groups)
     if vectors.shape[1] == 1:
         for group in range(n_groups):
-            sums[leaves[group]] += values[group] * weights[group] if seats.weighted else values[group]
+            sums[leaves[group]] += values[group] * weights[group] if leaf_ids.weighted else values[group]
     else:
         for group in range(n_groups):
             soon, place = WIDTH * leaves[min(group + AHEAD, n_groups - 1)], WIDTH * leaves[group]
             prefetch(sums, soon, soon + WIDTH)
             lanes = load(values, WIDTH * group)
-            store(sums, place, load(sums, place) + (lanes * weights[group] if seats.weighted else lanes))
+            store(sums, place, load(sums, place) + (lanes * weights[group] if leaf_ids.weighted else lanes))
     table[NO_LEAF] = 0.0
     if len(totals):
         for leaf in range(end - first):
@@ -138,21 +139,21 @@ def _sum_leaves(
 
 @kernel
 def _add_sums(
-    seats: Seats, trees: tuple[int, int], all_sums: np.ndarray, result: np.ndarray, span: tuple[int, int]
+    leaf_ids: LeafIds, trees: tuple[int, int], all_sums: np.ndarray, result: np.ndarray, span: tuple[int, int]
 ) -> None:
     out, (first, end) = pointers(result), span
     for tree in range(trees[0], trees[1]):
-        sums = pointers(all_sums[seats.leaf_start[tree] - seats.leaf_start[trees[0]] :])
-        leaves, weights = pointers(seats.leaves[tree]), offset(pointers(seats.weights), tree * seats.n_groups)
+        sums = pointers(all_sums[leaf_ids.leaf_start[tree] - leaf_ids.leaf_start[trees[0]] :])
+        leaves, weights = pointers(leaf_ids.leaves[tree]), offset(pointers(leaf_ids.weights), tree * leaf_ids.n_groups)
         if result.shape[1] == 1:
             for group in range(first, end):
-                out[group] += sums[leaves[group]] * weights[group] if seats.weighted else sums[leaves[group]]
+                out[group] += sums[leaves[group]] * weights[group] if leaf_ids.weighted else sums[leaves[group]]
         else:
             for group in range(first, end):
                 soon = WIDTH * leaves[min(group + AHEAD, end - 1)]
                 prefetch(sums, soon, soon + WIDTH)
                 lanes = load(sums, WIDTH * leaves[group])
-                weight = as_lanes(weights[group] if seats.weighted else 1, np.float64)
+                weight = as_lanes(weights[group] if leaf_ids.weighted else 1, np.float64)
                 store(out, WIDTH * group, load(out, WIDTH * group) + lanes * weight)
 
 
@@ -163,7 +164,7 @@ def _aligned_zeros(n_rows: int, width: int) -> np.ndarray:
 
 
 def leaf_product(
-    source: Seats, _: Callable[[], Lists], target: Seats, totals: np.ndarray, vectors: np.ndarray, n_threads: int
+    source: LeafIds, _: Callable[[], Lists], target: LeafIds, totals: np.ndarray, vectors: np.ndarray, n_threads: int
 ) -> np.ndarray:
     """float64 (target's groups, k): sum the source's `vectors` in each leaf, and add up each target's leaves.
 

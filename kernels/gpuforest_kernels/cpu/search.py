@@ -4,14 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..rules import inlined
-from ..rules.codes import has_own_values, lowest_value
-from ..rules.nodes import NO_CODE
-from ..rules.primitives import choose, to_int64
-from ..rules.scores import NO_CUT, Terms, channel_score, cut_merit
-from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
-from ..tables import SMALL_NODE, Coded, Growth
-from .lanes import (
+from ..arrays import SMALL_NODE, CodedMatrix, GrowthParams
+from ..jit.lanes import (
     WIDTH,
     as_lanes,
     lane_max,
@@ -25,6 +19,13 @@ from .lanes import (
     store,
     unrolled_no_further,
 )
+from ..objectives.base import channel_score
+from ..objectives.merit import NO_CUT, Terms, beats, cut_merit
+from ..rules import inlined
+from ..rules.codes import has_own_values, lowest_value
+from ..rules.primitives import choose, to_int64
+from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
+from ..rules.splits import NO_CODE
 from .moves import scatter
 from .sums import cumulate, drain, node_targets
 from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, TILE, Workspace
@@ -52,7 +53,7 @@ def highest_present(codes: Any, size: int, missing_code: int) -> int:
 
 
 @inlined
-def random_cut_among(coded: Coded, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
+def random_cut_among(coded: CodedMatrix, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
     """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
     threshold, cut = random_threshold(coded, key, feature, low, high), low
     for i in range(size):
@@ -63,7 +64,7 @@ def random_cut_among(coded: Coded, key: int, feature: int, codes: Any, size: int
 
 @inlined
 def lay_out_slots(
-    coded: Coded, growth: Growth, key: int, size: int, entry: Any, codes: Any, n_codes: int
+    coded: CodedMatrix, growth: GrowthParams, key: int, size: int, entry: Any, codes: Any, n_codes: int
 ) -> tuple[int, int, int, int]:
     """Finish the pick `entry` of a feature that varies. `codes` has every code of the node at least once.
 
@@ -88,7 +89,7 @@ def slots_in(layout: tuple[int, int, int, int]) -> int:
 
 
 @inlined
-def cumulate_slots(work: Workspace, growth: Growth, n_present: int, n_slots: int, stride: int, size: int) -> None:
+def cumulate_slots(work: Workspace, growth: GrowthParams, n_present: int, n_slots: int, stride: int, size: int) -> None:
     """Move the histograms into `left`."""
     cumulate(work, growth, n_present, n_slots, stride, size)
     if growth.min_leaf_rows > 1:
@@ -99,7 +100,7 @@ def cumulate_slots(work: Workspace, growth: Growth, n_present: int, n_slots: int
 
 
 @inlined
-def move_missing_left(work: Workspace, growth: Growth, n_present: int, n_cuts: int, missing_slot: int) -> None:
+def move_missing_left(work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, missing_slot: int) -> None:
     """Add the missing rows, which are all that the last cut among present rows leaves out, to every entry of `left`."""
     last = 0
     while work.cuts[last] != missing_slot - 1:
@@ -114,7 +115,7 @@ def move_missing_left(work: Workspace, growth: Growth, n_present: int, n_cuts: i
 
 @inlined
 def keep_better_cuts(
-    work: Workspace, growth: Growth, n_present: int, n_cuts: int, candidate: int, terms: Terms, best: Any
+    work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, candidate: int, terms: Terms, best: Any
 ) -> Any:
     """Score the cuts in `left`. `best` is each lane's highest merit so far, with its candidate and its slot."""
     merits, candidates, slots = best
@@ -125,11 +126,13 @@ def keep_better_cuts(
         while index < n_present:
             channel = work.present[index]
             left = load(work.left, channel * LEFT_STRIDE + entry)
-            score += channel_score(growth.entropy, left, work.totals[channel], left_weight, weight)
+            score += channel_score(
+                growth.objective, left, work.totals[channel], left_weight, weight, work.origins[channel]
+            )
             index = unrolled_no_further(index + 1)
         left_rows = load(work.left, (growth.n_channels + 1) * LEFT_STRIDE + entry)
         merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size, terms), load(work.cuts, entry)
-        better = (merit > merits) | ((merit == merits) & (candidates == candidate) & (cuts < slots))
+        better = beats((merit, candidate, cuts), (merits, candidates, slots))
         merits, slots = choose(better, merit, merits), choose(better, cuts, slots)
         candidates = choose(better, candidate, candidates)
     return merits, candidates, slots
@@ -142,7 +145,7 @@ def no_cuts() -> Any:
 
 @inlined
 def score_cuts(
-    work: Workspace, growth: Growth, n_present: int, n_cuts: int, pick: int, layout: Any, terms: Terms, best: Any
+    work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, pick: int, layout: Any, terms: Terms, best: Any
 ) -> Any:
     """Score the cuts in `left` as the candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
     _, _, missing_code, missing_slot = layout
@@ -163,7 +166,7 @@ def winning_cut(best: Any) -> tuple[int, int, int]:
 
 @inlined
 def part_rows(
-    work: Workspace, growth: Growth, at: int, to: int, size: int, codes: Any, cut: tuple[int, int, bool]
+    work: Workspace, growth: GrowthParams, at: int, to: int, size: int, codes: Any, cut: tuple[int, int, bool]
 ) -> tuple[int, int, int, int]:
     """Copy the node's rows to position `to`, left ones first, each side still in row order.
 

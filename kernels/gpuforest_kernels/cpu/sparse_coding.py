@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..columns import NO_LOW_BITS, Bins, assemble, bins_of
-from ..tables import NARROW_CODES, Array, Coded
+from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..host.bins import NO_LOW_BITS, Bins, assemble, bins_of
 from .coding import encode
 
 
@@ -24,8 +24,8 @@ class Entries(NamedTuple):
     per_row: int  # the mean number of entries, rounded up
 
 
-class SparseCoded(NamedTuple):
-    bins: Coded  # with no rows
+class SparseCodedMatrix(NamedTuple):
+    bins: CodedMatrix  # with no rows
     entries: Entries
 
 
@@ -34,7 +34,7 @@ def has_stored_form(matrix: Any) -> bool:
     return getattr(matrix, "has_stored_form", False)
 
 
-def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
+def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCodedMatrix:
     """Code a SciPy CSC matrix that has no duplicate entries, and no categorical columns."""
     (n_rows, n_features), starts = matrix.shape, matrix.indptr.astype(np.int64)
     counts = np.diff(starts)
@@ -68,4 +68,4 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCoded:
         *(by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32, copy=False), by_row.data),
         *(zero_codes[0], codes[1], zero_codes[1], -(-int(starts[-1]) // n_rows)),
     )
-    return SparseCoded(coded._replace(value_start=value_start), entries)
+    return SparseCodedMatrix(coded._replace(value_start=value_start), entries)

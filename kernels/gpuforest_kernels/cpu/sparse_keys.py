@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import Array, Model
+from ..jit.compiling import kernel
+from ..jit.lanes import offset, pointers
 from ..rules.codes import count_below
 from ..rules.primitives import choose
 from ..rules.routing import fine_key, key_of
-from ..tables import Array, Model
 from .handles import handle_of, trees_at
 from .keys import GENERAL, PLAIN, Block, pitch_of
-from .lanes import offset, pointers
-from .runtime import kernel
 
 
 class SparseRows(NamedTuple):

@@ -1,22 +1,22 @@
 """The search for a node's best split among the stored entries of a sparse matrix. It finds what `dense_search` does.
 
 Only a feature's stored entries are added to its histogram. What the node's totals have beyond them goes to zero's slot.
-A row's seat is its number within the node.
+A row's position is its number within the node.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import SMALL_NODE, Array, CodedMatrix, GrowthParams
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
+from ..objectives.merit import ONE, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, count_below, feature_of, low_column
-from ..rules.draws import features_wanted, ring_walk, search_goes_on
-from ..rules.nodes import NO_CODE
+from ..rules.feature_walk import features_wanted, next_feature, search_goes_on, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.scores import ONE, worth_splitting
 from ..rules.slots import slot_of
-from ..tables import SMALL_NODE, Array, Coded, Growth
-from .lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
+from ..rules.splits import NO_CODE
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sparse_coding import Entries
 from .sums import by_task, node_targets
@@ -25,8 +25,8 @@ from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
 # In units of one entry of a column passed over: what it costs to start on a column, and to chain one entry of a row.
 COLUMN_COST = 16
 CHAIN_COST = 4
-SEATS_GIVEN, LINKS_MADE = range(2)
-PREVIOUS, SEAT, CODE = range(3)
+POSITIONS_GIVEN, LINKS_MADE = range(2)
+PREVIOUS, POSITION, CODE = range(3)
 LINK_FIELDS = 3
 
 
@@ -35,46 +35,46 @@ class SparseSource(NamedTuple):
 
     entries: Entries
     counters: Array  # int64 (2,): the next stamps
-    seat_stamps: Array  # int64 (rows,): the node's first stamp plus the seat, for a row in the node
+    position_stamps: Array  # int64 (rows,): the node's first stamp plus the position, for a row in the node
     link_stamps: Array  # int64 (features + 1,): the node's first stamp plus the last link, for a feature that it has
     links: Array  # int32 (entries, LINK_FIELDS): the node's entries, chained by feature
-    seats: Array  # int32 (rows,): of one feature's entries, whose codes are in the workspace
+    positions: Array  # int32 (rows,): of one feature's entries, whose codes are in the workspace
     cells: Array  # int32 (rows,): their histogram cells
     packed_totals: Array  # int64 (outputs,): the sum of the node's packed regression targets
 
 
-def new_sparse_source(entries: Entries, growth: Growth) -> SparseSource:
+def new_sparse_source(entries: Entries, growth: GrowthParams) -> SparseSource:
     capacity = len(entries.row_start) + 2 * WIDTH
     return SparseSource(
         entries=entries,
         counters=np.ones(2, np.int64),
-        seat_stamps=np.zeros(capacity, np.int64),
+        position_stamps=np.zeros(capacity, np.int64),
         link_stamps=np.zeros(growth.n_features + 1, np.int64),
         links=np.empty(len(entries.row_codes) * LINK_FIELDS, np.int32),
-        seats=np.zeros(capacity, np.int32),
+        positions=np.zeros(capacity, np.int32),
         cells=np.zeros(capacity, np.int32),
         packed_totals=np.zeros(growth.n_outputs, np.int64),
     )
 
 
 @inlined
-def seat_rows(source: SparseSource, rows: Any, size: int) -> int:
-    """Returns the node's first seat stamp."""
-    first = source.counters[SEATS_GIVEN]
-    for seat in range(size):
-        source.seat_stamps[rows[seat]] = first + seat
-    source.counters[SEATS_GIVEN] = first + size
+def number_rows(source: SparseSource, rows: Any, size: int) -> int:
+    """Returns the node's first position stamp."""
+    first = source.counters[POSITIONS_GIVEN]
+    for position in range(size):
+        source.position_stamps[rows[position]] = first + position
+    source.counters[POSITIONS_GIVEN] = first + size
     return first
 
 
 @inlined
-def read_column(source: SparseSource, feature: int, first_seat: int, codes: Any) -> int:
-    """Fill `seats` and `codes` with the node's entries of a feature, and return their number."""
+def read_column(source: SparseSource, feature: int, first_position: int, codes: Any) -> int:
+    """Fill `positions` and `codes` with the node's entries of a feature, and return their number."""
     entries, count = source.entries, 0
     for entry in range(entries.column_start[feature], entries.column_start[feature + 1]):
-        seat = source.seat_stamps[entries.column_rows[entry]] - first_seat
-        source.seats[count], codes[count] = seat, entries.column_codes[entry]
-        count += seat >= 0
+        position = source.position_stamps[entries.column_rows[entry]] - first_position
+        source.positions[count], codes[count] = position, entries.column_codes[entry]
+        count += position >= 0
     return count
 
 
@@ -82,11 +82,11 @@ def read_column(source: SparseSource, feature: int, first_seat: int, codes: Any)
 def chain_rows(source: SparseSource, rows: Any, size: int) -> int:
     """Returns the node's first link stamp."""
     entries, first, count = source.entries, source.counters[LINKS_MADE], 0
-    for seat in range(size):
-        for entry in range(entries.row_start[rows[seat]], entries.row_start[rows[seat] + 1]):
+    for position in range(size):
+        for entry in range(entries.row_start[rows[position]], entries.row_start[rows[position] + 1]):
             feature, link = entries.row_features[entry], offset(source.links, count * LINK_FIELDS)
             link[PREVIOUS] = max(source.link_stamps[feature] - first, -1)
-            link[SEAT], link[CODE] = seat, entries.row_codes[entry]
+            link[POSITION], link[CODE] = position, entries.row_codes[entry]
             source.link_stamps[feature] = first + count
             count += 1
     source.counters[LINKS_MADE] = first + count
@@ -99,7 +99,7 @@ def read_chain(source: SparseSource, feature: int, first_link: int, codes: Any) 
     number, count = source.link_stamps[feature] - first_link, 0
     while number >= 0:
         link = offset(source.links, number * LINK_FIELDS)
-        number, source.seats[count], codes[count] = np.int64(link[PREVIOUS]), link[SEAT], link[CODE]
+        number, source.positions[count], codes[count] = np.int64(link[PREVIOUS]), link[POSITION], link[CODE]
         count += 1
     return count
 
@@ -109,22 +109,22 @@ def read_low_bits(source: SparseSource, feature: int, rows: Any, size: int, code
     """As `read_column`, for the low bits of a long feature. Every row of the node gets an entry."""
     entries = source.entries
     first, end = entries.column_start[feature], entries.column_start[feature + 1]
-    for seat in range(size):
-        entry = first + count_below(entries.column_rows, first, end, rows[seat])
-        is_stored = entry < end and entries.column_rows[entry] == rows[seat]
-        source.seats[seat] = seat
-        codes[seat] = entries.column_low_bits[entry] if is_stored else entries.zero_low_bits[feature]
+    for position in range(size):
+        entry = first + count_below(entries.column_rows, first, end, rows[position])
+        is_stored = entry < end and entries.column_rows[entry] == rows[position]
+        source.positions[position] = position
+        codes[position] = entries.column_low_bits[entry] if is_stored else entries.zero_low_bits[feature]
 
 
-def _no_totals(work: Workspace, source: SparseSource, growth: Growth, size: int) -> None:
+def _no_totals(work: Workspace, source: SparseSource, growth: GrowthParams, size: int) -> None:
     pass
 
 
-def _total_packed(work: Workspace, source: SparseSource, growth: Growth, size: int) -> None:
+def _total_packed(work: Workspace, source: SparseSource, growth: GrowthParams, size: int) -> None:
     for output in range(growth.n_outputs):
         total = 0
-        for seat in range(size):
-            total += work.packed[output * work.capacity + seat]
+        for position in range(size):
+            total += work.packed[output * work.capacity + position]
         source.packed_totals[output] = total
 
 
@@ -132,13 +132,20 @@ total_targets = by_task(_no_totals, _total_packed)
 
 
 def _add_classes(
-    work: Workspace, source: SparseSource, growth: Growth, at: int, n_present: int, count: int, zero: int, stride: int
+    work: Workspace,
+    source: SparseSource,
+    growth: GrowthParams,
+    at: int,
+    n_present: int,
+    count: int,
+    zero: int,
+    stride: int,
 ) -> None:
     for output in range(growth.n_outputs):
         labels = node_targets(work, output, at)
         for i in range(count):
-            seat = source.seats[i]
-            histogram, weight = offset(work.histogram, labels[seat] * stride), work.weights[at + seat]
+            position = source.positions[i]
+            histogram, weight = offset(work.histogram, labels[position] * stride), work.weights[at + position]
             histogram[source.cells[i]] += weight
             histogram[zero] -= weight
     for index in range(n_present):
@@ -146,12 +153,19 @@ def _add_classes(
 
 
 def _add_values(
-    work: Workspace, source: SparseSource, growth: Growth, at: int, n_present: int, count: int, zero: int, stride: int
+    work: Workspace,
+    source: SparseSource,
+    growth: GrowthParams,
+    at: int,
+    n_present: int,
+    count: int,
+    zero: int,
+    stride: int,
 ) -> None:
     for output in range(growth.n_outputs):
         histogram, rest = offset(work.histogram, output * stride), source.packed_totals[output]
         for i in range(count):
-            packed = work.packed[output * work.capacity + source.seats[i]]
+            packed = work.packed[output * work.capacity + source.positions[i]]
             histogram[source.cells[i]] += packed
             rest -= packed
         histogram[zero] += rest
@@ -175,7 +189,14 @@ def rank_slots(work: Workspace, cells: Any, count: int) -> None:
 
 @inlined
 def sum_entries(
-    work: Workspace, source: SparseSource, growth: Growth, at: int, size: int, n_present: int, count: int, layout: Any
+    work: Workspace,
+    source: SparseSource,
+    growth: GrowthParams,
+    at: int,
+    size: int,
+    n_present: int,
+    count: int,
+    layout: Any,
 ) -> int:
     """Fill `left` from a feature's `count` entries. Returns the number of its entries filled."""
     base, shift, missing_code, missing_slot = layout
@@ -201,7 +222,7 @@ def sum_entries(
 
 
 def search_entries(
-    work: Workspace, coded: Coded, source: SparseSource, growth: Growth, ranks: Any, node: Any
+    work: Workspace, coded: CodedMatrix, source: SparseSource, growth: GrowthParams, ranks: Any, node: Any
 ) -> tuple[int, int, Any]:
     """As `dense_search.search_columns`.
 
@@ -211,12 +232,11 @@ def search_entries(
     key, _, start, at, size, n_present, least = node
     entries, rows, best = source.entries, offset(work.rows, at), no_cuts()
     total_targets(work, source, growth, size)
-    place, step = ring_walk(coded, key)
+    place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
-    first_seat, first_link, budget = seat_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
+    first_position, first_link, budget = number_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
     while search_goes_on(coded, growth, n_drawn, n_found, n_wanted):
-        feature = np.int64(work.order[place])
-        place += step - choose(place + step >= coded.ring, coded.ring, 0)
+        feature, place = next_feature(coded, work.order, 0, place, step)
         n_drawn += 1
         if source.link_stamps[feature] < first_link or start < work.constant_until[feature]:
             continue
@@ -225,7 +245,7 @@ def search_entries(
             if budget < 0:
                 first_link = chain_rows(source, rows, size)
         if first_link == 0:
-            count = read_column(source, feature, first_seat, work.codes)
+            count = read_column(source, feature, first_position, work.codes)
         else:
             count = read_chain(source, feature, first_link, work.codes)
         low = high = 0
@@ -257,12 +277,12 @@ def search_entries(
         feature, count = feature_of(coded, feature), size
         read_low_bits(source, feature, rows, size, source.cells)
     elif first_link == 0:
-        count = read_column(source, feature, first_seat, source.cells)
+        count = read_column(source, feature, first_position, source.cells)
     else:
         count = read_chain(source, feature, first_link, source.cells)
-    for seat in range(0, size + 1, WIDTH):
-        store(work.codes, seat, entries.zero_codes[feature])
+    for position in range(0, size + 1, WIDTH):
+        store(work.codes, position, entries.zero_codes[feature])
     for i in range(count):
-        work.codes[source.seats[i]] = source.cells[i]
+        work.codes[source.positions[i]] = source.cells[i]
     store(work.codes, size, work.codes[0])
     return np.int64(candidate), np.int64(slot), work.codes

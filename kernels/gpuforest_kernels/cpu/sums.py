@@ -1,6 +1,6 @@
 """The sums that score a node's cuts, for classes and for regression targets.
 
-Each step has one function for either task, and `by_task` picks between them when the kernel is compiled. `at` is the
+Each step has one function for either kind of statistics, picked when the kernel is compiled. `at` is the
 node's first position, counted through both row buffers.
 """
 
@@ -8,13 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from ..rules import inlined
-from ..rules.primitives import choose
-from ..rules.scores import packed_target, target_scale, weight_bits, within_accuracy
-from ..tables import SMALL_NODE, Growth
-from .lanes import (
+from ..arrays import SMALL_NODE, GrowthParams
+from ..jit.lanes import (
     WIDTH,
     as_lanes,
     lane_max,
@@ -28,18 +24,15 @@ from .lanes import (
     store,
     unrolled_no_further,
 )
-from .runtime import by_types
+from ..objectives.base import Statistics, by_statistics, node_scale
+from ..objectives.regression import row_statistic, weight_bits, within_accuracy
+from ..rules import inlined
+from ..rules.primitives import choose
 from .workspace import LEFT_STRIDE, Workspace
 
 
 def by_task(for_classes: Callable[..., Any], for_values: Callable[..., Any]) -> Callable[..., Any]:
-    """One compiled function from two with the same parameters, of which the first is the workspace."""
-
-    def pick(work: Any, *_: Any) -> Callable[..., Any]:
-        regression = work[Workspace._fields.index("targets")].dtype == types.float64
-        return for_values if regression else for_classes
-
-    return by_types(pick)
+    return by_statistics({Statistics.CLASS_WEIGHTS: for_classes, Statistics.TARGET_SUMS: for_values})
 
 
 @inlined
@@ -47,7 +40,9 @@ def node_targets(work: Workspace, output: int, at: int) -> Any:
     return offset(work.targets, output * 2 * work.capacity + at)
 
 
-def _tally_classes(work: Workspace, growth: Growth, at: int, size: int, weight: int) -> tuple[int, bool, bool, float]:
+def _sum_node_classes(
+    work: Workspace, growth: GrowthParams, at: int, size: int, weight: int
+) -> tuple[int, bool, bool, float]:
     weights = offset(work.weights, at)
     for channel in range(growth.n_channels):
         work.totals[channel] = 0
@@ -70,7 +65,9 @@ def _tally_classes(work: Workspace, growth: Growth, at: int, size: int, weight: 
     return n_present, pure, pure, 1.0
 
 
-def _tally_values(work: Workspace, growth: Growth, at: int, size: int, weight: int) -> tuple[int, bool, bool, float]:
+def _sum_node_values(
+    work: Workspace, growth: GrowthParams, at: int, size: int, weight: int
+) -> tuple[int, bool, bool, float]:
     widest = 0.0
     for output in range(growth.n_outputs):
         values = node_targets(work, output, at)
@@ -85,28 +82,30 @@ def _tally_values(work: Workspace, growth: Growth, at: int, size: int, weight: i
         widest = max(widest, spread)
     if widest == 0.0:
         return growth.n_outputs, True, True, 1.0
-    scale, n_weight_bits = target_scale(widest, weight), weight_bits(size, weight)
+    scale, n_weight_bits = node_scale(growth.objective, widest, weight), weight_bits(size, weight)
     settled = growth.accuracy > 0.0
     for output in range(growth.n_outputs):
         values, lowest = node_targets(work, output, at), work.bounds[2 * output]
         sums = as_lanes(0, np.int64)
         for i in range(0, size, WIDTH):
-            packed = packed_target(load(values, i), load(work.weights, at + i), lowest, scale, n_weight_bits)
+            packed = row_statistic(
+                growth.objective, load(values, i), load(work.weights, at + i), lowest, scale, n_weight_bits
+            )
             packed = choose(lane_numbers() < size - i, packed, 0)
             store(work.packed, output * work.capacity + i, packed)
             sums += packed
         total = lane_sum(sums) >> 32
-        work.present[output], work.totals[output] = output, total
+        work.present[output], work.totals[output], work.origins[output] = output, total, lowest * scale
         settled = settled and within_accuracy(growth, work.bounds[2 * output + 1], total, weight, scale)
     return growth.n_outputs, False, settled, scale
 
 
 # Fills `present` and `totals`. Returns how many channels are present, whether all targets are equal, whether they are
 # close enough to stop, and the scale of their fixed point.
-tally = by_task(_tally_classes, _tally_values)
+sum_node = by_task(_sum_node_classes, _sum_node_values)
 
 
-def _add_classes(work: Workspace, growth: Growth, at: int, first: int, count: int, stride: int) -> None:
+def _add_classes(work: Workspace, growth: GrowthParams, at: int, first: int, count: int, stride: int) -> None:
     weights, cells = offset(work.weights, at + first), work.slots
     for output in range(growth.n_outputs):
         labels = node_targets(work, output, at + first)
@@ -119,7 +118,7 @@ def _add_classes(work: Workspace, growth: Growth, at: int, first: int, count: in
             work.histogram[cells[i]] += weights[i]
 
 
-def _add_values(work: Workspace, growth: Growth, at: int, first: int, count: int, stride: int) -> None:
+def _add_values(work: Workspace, growth: GrowthParams, at: int, first: int, count: int, stride: int) -> None:
     for output in range(growth.n_outputs):
         histogram, packed = offset(work.histogram, output * stride), offset(work.packed, output * work.capacity + first)
         for i in range(count):
@@ -143,7 +142,7 @@ def drain(histogram: Any, slot: int, n_slots: int, stride: int) -> Any:
     return running_sum(sums)
 
 
-def _cumulate_classes(work: Workspace, growth: Growth, n_present: int, n_slots: int, stride: int, _: int) -> None:
+def _cumulate_classes(work: Workspace, growth: GrowthParams, n_present: int, n_slots: int, stride: int, _: int) -> None:
     left_weight = offset(work.left, growth.n_channels * LEFT_STRIDE)
     # The first output's classes add up to the node's weight.
     uncounted = np.int64(work.totals[growth.n_channels])
@@ -159,7 +158,9 @@ def _cumulate_classes(work: Workspace, growth: Growth, n_present: int, n_slots: 
         uncounted -= work.totals[channel]
 
 
-def _cumulate_values(work: Workspace, growth: Growth, n_present: int, n_slots: int, stride: int, size: int) -> None:
+def _cumulate_values(
+    work: Workspace, growth: GrowthParams, n_present: int, n_slots: int, stride: int, size: int
+) -> None:
     weight_mask = (1 << weight_bits(size, np.int64(work.totals[growth.n_channels]))) - 1
     for output in range(n_present):
         sums = as_lanes(0, np.int64)
@@ -173,7 +174,7 @@ def _cumulate_values(work: Workspace, growth: Growth, n_present: int, n_slots: i
 cumulate = by_task(_cumulate_classes, _cumulate_values)
 
 
-def _compare_classes(work: Workspace, growth: Growth, at: int, size: int, n_present: int, lane: int) -> None:
+def _compare_classes(work: Workspace, growth: GrowthParams, at: int, size: int, n_present: int, lane: int) -> None:
     cuts, left, weights = load(work.cuts, lane), offset(work.left, lane), offset(work.weights, at)
     for index in range(n_present):
         store(left, work.present[index] * LEFT_STRIDE, 0)
@@ -189,7 +190,7 @@ def _compare_classes(work: Workspace, growth: Growth, at: int, size: int, n_pres
         store(left, growth.n_channels * LEFT_STRIDE, left_weight)
 
 
-def _compare_values(work: Workspace, growth: Growth, at: int, size: int, n_present: int, lane: int) -> None:
+def _compare_values(work: Workspace, growth: GrowthParams, at: int, size: int, n_present: int, lane: int) -> None:
     cuts, weights = load(work.cuts, lane), offset(work.weights, at)
     for output in range(n_present):
         packed = offset(work.packed, output * work.capacity)

@@ -4,47 +4,47 @@ from functools import partial
 
 import numpy as np
 
-from ..rules.surrogates import Search, find_leaf, keep_best, make_item, visit_split
-from ..tables import Coded, Model, Sampling, Trees
+from ..arrays import CodedMatrix, Model, Sampling, Trees
+from ..host.surrogates import Steps, search_surrogates
+from ..jit.compiling import kernel
+from ..jit.lanes import pointers
+from ..rules.surrogates import SurrogateSearch, find_leaf, keep_best, make_item, visit_split
 from .bagging import bags
-from .lanes import pointers
-from .runtime import kernel
-from .surrogate_pass import Steps, search_surrogates
 
 # Enough to hide the cost of a call, and little enough to stay in the second-level cache.
 BATCH_CELLS = 1 << 16
 
 
 @kernel
-def _find_leaves(coded: Coded, trees: Trees, search: Search) -> None:
-    for member in range(len(search.leaf_seats) // search.n_rows):
+def _find_leaves(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
+    for member in range(len(search.leaf_positions) // search.n_rows):
         for row in range(search.n_rows):
             find_leaf(pointers(coded), pointers(trees), pointers(search), member, row)
 
 
 @kernel
-def _make_items(coded: Coded, trees: Trees, search: Search) -> None:
+def _make_items(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
     for column in range(search.n_columns):
-        for seat in range(search.n_seats):
-            make_item(pointers(coded), pointers(trees), pointers(search), column, seat)
+        for position in range(search.n_positions):
+            make_item(pointers(coded), pointers(trees), pointers(search), column, position)
 
 
 @kernel
-def _visit_splits(coded: Coded, trees: Trees, search: Search) -> None:
+def _visit_splits(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
     for column in range(search.n_columns):
         for split in range(search.n_splits):
             visit_split(pointers(coded), pointers(trees), pointers(search), column, split)
 
 
 @kernel
-def _keep_best(search: Search) -> None:
+def _keep_best(search: SurrogateSearch) -> None:
     for split in range(search.n_splits):
         keep_best(pointers(search), split)
 
 
 def add_surrogates(
     model: Model,
-    coded: Coded,
+    coded: CodedMatrix,
     sampling: Sampling,
     seed: int,
     numbers: range,

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import MASK_LEVELS, MISSING_KEY, Trees
+from ..jit.lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
 from ..rules import inlined
+from ..rules.node_word import distance_in, input_in, is_far, is_leaf, key_in, left_child
 from ..rules.primitives import choose, to_int64
-from ..rules.routing import distance_in, input_in, is_far, key_of, left_child, next_node, word_sends_right
-from ..tables import MASK_LEVELS, MISSING_KEY, Trees
+from ..rules.routing import key_of, next_node, word_sends_right
 from .keys import DIRECT, PLAIN, TILE, Block
-from .lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
 from .moves import gather
 
 # A walk's scratch is int64 (8, ROOM). A pair's tag is its number, and in the low half its row within the tile.
@@ -42,18 +43,18 @@ def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: i
             pairs[NODES + first + row], pairs[TAGS + first + row] = root, (first + row) << 32 | row
             pairs[TREES + first + row] = tree
         return False
-    tops, words = as_halves(offset(pairs, TOPS)), as_halves(offset(trees.nodes, root))
+    tops = as_halves(offset(pairs, TOPS))
     for row in range(0, n_rows, WIDTH):
         store(tops, row, 0)
     for node in range(min(n_nodes, TOP_NODES)):
-        low, key = np.int64(words[2 * node]), words[2 * node + 1]
+        word = np.int64(trees.nodes[root + node])
         keys, left = (
-            offset(tile_keys(block, first_row), (low & block.input_mask) * block.pitch),
-            node + distance_in(trees, low),
+            offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch),
+            node + distance_in(trees, word),
         )
-        for row in range(0, choose(low != 0, n_rows, 0), WIDTH):
+        for row in range(0, choose(is_leaf(word), 0, n_rows), WIDTH):
             at = load(tops, row)
-            store(tops, row, choose(at == node, as_lanes(load(keys, row) > key, np.uint32) + left, at))
+            store(tops, row, choose(at == node, as_lanes(load(keys, row) > key_in(word), np.uint32) + left, at))
     for row in range(n_rows):
         pairs[NODES + first + row] = pairs[LEAVES + first + row] = root + tops[row]
         pairs[TAGS + first + row] = (first + row) << 32 | row
@@ -76,8 +77,8 @@ def plain_step(trees: Trees, pairs: Any, count: int) -> None:
     """`next_node` in lanes, for keys that need no care for missing values or levels."""
     for i in range(0, count, WIDTH):
         word = load(pairs, WORDS + i)
-        right = as_lanes(load(as_halves(offset(pairs, FOUND)), i) > as_lanes(word >> 32, np.uint32), np.uint32)
-        distance = (as_lanes(word, np.uint32) >> (trees.input_bits + 1)) + right
+        right = as_lanes(load(as_halves(offset(pairs, FOUND)), i) > as_lanes(key_in(word), np.uint32), np.uint32)
+        distance = distance_in(trees, as_lanes(word, np.uint32)) + right
         store(pairs, NODES + i, load(pairs, NODES + i) + as_lanes(distance, np.int64))
 
 
@@ -123,7 +124,6 @@ def direct_step(trees: Trees, block: Block, first_row: int, pairs: Any, count: i
 def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
     """Walk the first `count` pairs, and set LEAVES for each to its leaf's index in `trees.nodes`."""
     nodes, tags, keys = offset(pairs, NODES), offset(pairs, TAGS), tile_keys(block, first_row)
-    halves = as_halves(trees.nodes)
     while count > 0:
         if block.way != DIRECT:
             store(nodes, count, nodes[0])
@@ -141,7 +141,7 @@ def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) 
             node, tag = nodes[i], tags[i]
             pairs[LEAVES + (tag >> 32)] = node
             nodes[n_left], tags[n_left] = node, tag
-            n_left += halves[2 * node] != 0
+            n_left += not is_leaf(np.int64(trees.nodes[node]))
         count = n_left
 
 

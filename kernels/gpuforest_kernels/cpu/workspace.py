@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tables import FIELDS, MAX_CODES, MAX_SLOTS, Array, Coded, Growth, is_regression
-from .lanes import WIDTH
+from ..arrays import FIELDS, MAX_CODES, MAX_SLOTS, Array, CodedMatrix, GrowthParams
+from ..jit.lanes import WIDTH
 
 # Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
 COPIES = 4
@@ -31,6 +31,7 @@ class Workspace(NamedTuple):
     targets: Array  # int32 or float64 (outputs, 2, capacity)
     packed: Array  # int64 (outputs, capacity): the node's regression targets in fixed point
     bounds: Array  # float64 (outputs, 2): its lowest regression target, and how far above that the highest is
+    origins: Array  # float32 (channels,): each output's lowest target, scaled
     codes: Array  # uint16: the node's codes of the features in this round
     picks: Array  # int64 (max_features, PICK_FIELDS)
     slots: Array  # int32 (TILE,)
@@ -41,20 +42,20 @@ class Workspace(NamedTuple):
     totals: Array  # int32 (channels + 2,): sums over the node
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
-    order: Array  # int32 (ring,)
+    order: Array  # int32 (walk_length,)
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
-    sketch: Array  # int32 (nodes, FIELDS)
+    records: Array  # int32 (nodes, FIELDS)
     queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
     draws: Array  # int64 (splits, 2): each split's key, and `shared << 32 | low << 16 | high`
     level_marks: Array  # int64: a bit for each level, all zero between uses
     cancelled: Array  # uint8 (1,), shared by all threads
 
 
-def new_workspace(coded: Coded, growth: Growth, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
+def new_workspace(coded: CodedMatrix, growth: GrowthParams, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
     n_outputs, n_rows = targets.shape
-    regression = is_regression(targets)
+    regression = not growth.objective.is_classifier()
     capacity = n_rows + 2 * WIDTH
     n_sums = growth.n_channels + 2
 
@@ -71,6 +72,7 @@ def new_workspace(coded: Coded, growth: Growth, targets: np.ndarray, cancelled: 
         targets=np.zeros(n_outputs * 2 * capacity, targets.dtype),
         packed=aligned(n_outputs * capacity if regression else 0, np.int64),
         bounds=np.zeros(2 * n_outputs),
+        origins=np.zeros(growth.n_channels, np.float32),
         codes=aligned(ROUND_CODES + capacity + WIDTH, np.uint16),
         picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
@@ -80,10 +82,10 @@ def new_workspace(coded: Coded, growth: Growth, targets: np.ndarray, cancelled: 
         totals=np.zeros(n_sums, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
-        order=np.zeros(coded.ring, np.int32),
+        order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
-        sketch=np.empty(2 * n_rows * FIELDS, np.int32),
+        records=np.empty(2 * n_rows * FIELDS, np.int32),
         queue=np.empty(2 * n_rows + 2, np.int32),
         draws=np.empty(2 * n_rows, np.int64),
         level_marks=np.zeros(MAX_CODES // 64 + 1, np.int64),

@@ -1,25 +1,32 @@
-"""The CUDA back end: CuPy arrays, and kernels that numba-cuda-mlir compiles. It offers the functions of `cpu`."""
+"""The CUDA back end: CuPy arrays, and kernels that numba-cuda-mlir compiles. It meets `backend.GpuBackend`."""
 
-import cupy as xp
+from types import ModuleType
 
-from . import importance, pixels, proximity
+import cupy
+
+from . import pixels, proximity
 from .bagging import bags
-from .coding import encode
+from .coding import encode, recode
 from .growth import grow
+from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
-from .runtime import problem, to_host, use_device
+from .runtime import free_bytes, problem, to_host, use_device
 from .surrogates import add_surrogates
+
+xp: ModuleType = cupy
 
 __all__ = [
     "add_surrogates",
     "bags",
     "encode",
+    "free_bytes",
     "grow",
-    "importance",
     "leaves",
+    "permutation_rises",
     "pixels",
     "problem",
     "proximity",
+    "recode",
     "to_host",
     "use_device",
     "vote_out_of_bag",

@@ -4,9 +4,9 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..plan import reweigh
+from ..arrays import Array, Sampling
+from ..host.plan import reweigh
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
-from ..tables import Array, Sampling
 from .runtime import bundle_to_device, kernel
 from .threads import atomically, block_number, thread_number
 
@@ -29,7 +29,7 @@ def draw_bags(sampling: Sampling, seed: int, first_tree: int, blocks_per_tree: i
 
 
 def bags(sampling: Sampling, seed: int, trees: range) -> Array:
-    """As `cpu.bags`."""
+    """As `Backend.bags`."""
     out = cupy.zeros((len(trees), sampling.n_rows), np.int32)
     sampling = bundle_to_device(sampling)
     blocks_per_tree = -(-(sampling.n_draws or sampling.n_rows) // SPAN)

@@ -5,12 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..rules.codes import feature_of, stored_code, stored_low_bits
-from ..rules.draws import LEFT, RIGHT, draw
-from ..rules.nodes import describe_split, split_test, unseen_side
-from ..rules.primitives import choose, float64_from_bits
-from ..rules.scores import may_split
-from ..tables import (
+from ..arrays import (
     CHILD,
     FIELDS,
     FINE,
@@ -23,9 +18,14 @@ from ..tables import (
     TEST,
     WEIGHT,
     Array,
-    Coded,
-    Growth,
+    CodedMatrix,
+    GrowthParams,
 )
+from ..objectives.merit import may_split
+from ..rules.codes import feature_of, stored_code, stored_low_bits
+from ..rules.draws import LEFT, RIGHT, draw
+from ..rules.primitives import choose, float64_from_bits
+from ..rules.splits import describe_split, split_test, unseen_side
 from .compiler import device
 from .threads import atomically
 
@@ -40,9 +40,9 @@ class Batch(NamedTuple):
     weights: Array  # int32, likewise
     targets: Array  # int64 (outputs, 2, trees, row_capacity): classes, or values as integers that sort the same way
     shares: Array  # int32 (outputs, trees, row_capacity): what `small.share_targets` notes for a level
-    sketch: Array  # int32 (trees, node_capacity, FIELDS); children are numbered within the tree
+    records: Array  # int32 (trees, node_capacity, FIELDS); children are numbered within the tree
     n_nodes: Array  # int32 (trees,)
-    order: Array  # int32 (trees, ring)
+    order: Array  # int32 (trees, walk_length)
     ranks: Array  # uint16 (trees, n_ranks)
     fine_thresholds: Array  # float64, with room for every split
     n_fine: Array  # int32 (1,)
@@ -87,7 +87,7 @@ def target_at(batch: Batch, output: int, at: int) -> int:
 
 
 @device
-def code_of(coded: Coded, batch: Batch, tree: int, feature: int, row: int) -> int:
+def code_of(coded: CodedMatrix, batch: Batch, tree: int, feature: int, row: int) -> int:
     """The row's code, or for a categorical feature the rank of its level in this tree."""
     if feature >= coded.n_features:
         return stored_low_bits(coded, feature - coded.n_features, row)
@@ -113,8 +113,8 @@ def queued_node(batch: Batch, queues: Queues, size_class: int, index: int) -> tu
     entry = (size_class * queues.capacity + index) * ENTRY_FIELDS
     tree, node = queues.entries[entry + TREE], queues.entries[entry + NODE]
     record = record_of(batch, tree, node)
-    at = position(batch, tree, queues.depth, np.int64(batch.sketch[record + START]))
-    size, weight = np.int64(batch.sketch[record + SIZE]), np.int64(batch.sketch[record + WEIGHT])
+    at = position(batch, tree, queues.depth, np.int64(batch.records[record + START]))
+    size, weight = np.int64(batch.records[record + SIZE]), np.int64(batch.records[record + WEIGHT])
     return tree, node, queues.entries[entry + NODE_KEY], at, size, weight
 
 
@@ -122,24 +122,24 @@ def queued_node(batch: Batch, queues: Queues, size_class: int, index: int) -> tu
 def start_node(batch: Batch, tree: int, node: int, start: int, size: int, weight: int, depth: int) -> None:
     """Record a new node as a leaf, which it stays unless it is split later."""
     record = record_of(batch, tree, node)
-    batch.sketch[record + START] = start
-    batch.sketch[record + SIZE] = size
-    batch.sketch[record + WEIGHT] = weight
-    batch.sketch[record + CHILD] = 0
-    batch.sketch[record + TEST] = (depth & ODD_DEPTH) | choose(size == 1, PURE, 0)
+    batch.records[record + START] = start
+    batch.records[record + SIZE] = size
+    batch.records[record + WEIGHT] = weight
+    batch.records[record + CHILD] = 0
+    batch.records[record + TEST] = (depth & ODD_DEPTH) | choose(size == 1, PURE, 0)
 
 
 @device
 def mark_pure(batch: Batch, tree: int, node: int, depth: int) -> None:
-    batch.sketch[record_of(batch, tree, node) + TEST] = (depth & ODD_DEPTH) | PURE
+    batch.records[record_of(batch, tree, node) + TEST] = (depth & ODD_DEPTH) | PURE
 
 
 @device
-def enqueue(batch: Batch, growth: Growth, queues: Queues, tree: int, node: int, key: int) -> None:
+def enqueue(batch: Batch, growth: GrowthParams, queues: Queues, tree: int, node: int, key: int) -> None:
     """Queue a started node by its size, unless it must stay a leaf."""
     record = record_of(batch, tree, node)
-    size = np.int64(batch.sketch[record + SIZE])
-    if not may_split(growth, queues.depth, size, np.int64(batch.sketch[record + WEIGHT])):
+    size = np.int64(batch.records[record + SIZE])
+    if not may_split(growth, queues.depth, size, np.int64(batch.records[record + WEIGHT])):
         return
     size_class = choose(size <= queues.warp_rows, choose(size <= SMALL_NODE, SMALL, WARP_SIZED), BLOCK_SIZED)
     first_chunk = 0
@@ -157,7 +157,15 @@ def enqueue(batch: Batch, growth: Growth, queues: Queues, tree: int, node: int, 
 
 @device
 def record_split(
-    coded: Coded, growth: Growth, batch: Batch, tree: int, node: int, depth: int, key: int, cut: Any, sides: Any
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    batch: Batch,
+    tree: int,
+    node: int,
+    depth: int,
+    key: int,
+    cut: Any,
+    sides: Any,
 ) -> int:
     """Turn a leaf into a split and start its children. Returns the left one.
 
@@ -168,8 +176,8 @@ def record_split(
     feature, low, high, _, missing_code, missing_left = cut
     n_left, left_weight, last_left, first_right = sides
     record = record_of(batch, tree, node)
-    start, size = np.int64(batch.sketch[record + START]), np.int64(batch.sketch[record + SIZE])
-    weight = np.int64(batch.sketch[record + WEIGHT])
+    start, size = np.int64(batch.records[record + START]), np.int64(batch.records[record + SIZE])
+    weight = np.int64(batch.records[record + WEIGHT])
     child = np.int64(cuda.atomic.add(atomically(batch.n_nodes), tree, np.int32(2)))
     shared = stored_code(coded, feature_of(coded, feature), np.int64(batch.rows[position(batch, tree, depth, start)]))
     stored, threshold = describe_split(coded, growth, key, feature, shared, (low, high), (last_left, first_right))
@@ -177,22 +185,22 @@ def record_split(
     if stored < 0:
         stored, test = np.int64(cuda.atomic.add(atomically(batch.n_fine), 0, np.int32(1))), test | FINE
         batch.fine_thresholds[stored] = threshold
-    batch.sketch[record + KEY] = stored
-    batch.sketch[record + CHILD] = child
-    batch.sketch[record + TEST] = test
+    batch.records[record + KEY] = stored
+    batch.records[record + CHILD] = child
+    batch.records[record + TEST] = test
     start_node(batch, tree, child, start, n_left, left_weight, depth + 1)
     start_node(batch, tree, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return child
 
 
 @device
-def enqueue_children(batch: Batch, growth: Growth, queues: Queues, tree: int, child: int, key: int) -> None:
+def enqueue_children(batch: Batch, growth: GrowthParams, queues: Queues, tree: int, child: int, key: int) -> None:
     enqueue(batch, growth, queues, tree, child, draw(key, LEFT))
     enqueue(batch, growth, queues, tree, child + 1, draw(key, RIGHT))
 
 
 @device
-def move_row(batch: Batch, growth: Growth, at: int, to: int) -> None:
+def move_row(batch: Batch, growth: GrowthParams, at: int, to: int) -> None:
     batch.rows[to] = batch.rows[at]
     batch.weights[to] = batch.weights[at]
     for output in range(growth.n_outputs):

@@ -5,12 +5,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..columns import Bins, assemble, column_stride
-from ..cpu.runtime import spans
-from ..parts import starts_of
+from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..host.bins import Bins, assemble, column_stride
+from ..jit.threads import spans
+from ..model.slicing import starts_of
 from ..rules.codes import count_low_bits, last_code_within, value_of_rank
 from ..rules.primitives import choose, float_bits
-from ..tables import NARROW_CODES, Array, Coded
 from .runtime import free_bytes, kernel
 from .threads import block_number, grid_thread, thread_number
 from .transfer import row_blocks
@@ -55,7 +55,7 @@ def write_values(
 
 
 @kernel(THREADS)
-def write_codes(coded: Coded, columns: Array, n_rows: int, blocks_per_column: int) -> None:
+def write_codes(coded: CodedMatrix, columns: Array, n_rows: int, blocks_per_column: int) -> None:
     """A block owns 256 rows of one column, and a thread one."""
     column = block_number() // blocks_per_column
     row = (block_number() - column * blocks_per_column) * THREADS + thread_number()
@@ -117,8 +117,8 @@ def _find_bins(columns: Array, n_levels: np.ndarray) -> Bins:
     return Bins(missing_code + any_missing, missing_code, low_bits, values)
 
 
-def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> Coded:
-    """As `cpu.encode`, but slices may also be device arrays."""
+def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -> CodedMatrix:
+    """As `Backend.encode`, but slices may also be device arrays."""
     n_rows, n_features = matrix.shape
     wide, parts, planes = cupy.empty((n_features, column_stride(n_rows)), np.uint16), [], []
     for first, end in _groups(matrix):
@@ -132,7 +132,7 @@ def encode(matrix: Any, dtype: np.dtype, n_levels: np.ndarray, n_threads: int) -
 
 
 def recode(matrix: Any, dtype: np.dtype, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
-    """As `cpu.coding.recode`."""
+    """As `Backend.recode`."""
     n_rows, n_features = matrix.shape
     wide = cupy.empty((n_features, column_stride(n_rows)), np.uint16)
     bins = bins._replace(values=cupy.asarray(bins.values))

@@ -10,18 +10,17 @@ from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
-from unittest import mock
 
 import numba_cuda_mlir
 import numpy as np
-from numba_cuda_mlir import compiler, cuda, tools
+from numba_cuda_mlir import cuda
 from numba_cuda_mlir.cuda import libdevice
-from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
-from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
 
-from ..rules import RULES, Function, primitives
-from ..sources import fingerprint
+from ..jit.sources import fingerprint
+from ..objectives import Objective
+from ..objectives.squared_error import SquaredError
+from ..rules import METHODS, RULES, Function, primitives
+from .mlir_compat import compile_kernel, from_dtype, nvvm_is_available, toolkit_version, types
 
 # A kernel's parameter: a pointer's dtype, a scalar's Python type, or a bundle's class followed by its fields' kinds.
 Kind = Any
@@ -63,15 +62,17 @@ _PRIMITIVES: dict[Any, Any] = {
 
 
 @cache
-def _device_function(function: Callable[..., Any]) -> Any:
-    twin = _rebound(_PRIMITIVES.get(function, function))
+def _device_function(function: Callable[..., Any], objective: type | None) -> Any:
+    if function in METHODS:
+        function = getattr(objective, METHODS[function], None) or getattr(SquaredError, METHODS[function])
+    twin = _rebound(_PRIMITIVES.get(function, function), objective)
     # The compiler names symbols after functions, and ours repeat between modules.
     twin.__qualname__ = f"{function.__module__.removeprefix('gpuforest_kernels.')}.{function.__name__}"
     # MLIR inlines every call later, much faster than the Python front end would.
     return cuda.jit(twin, device=True, inline=lambda *_: False)
 
 
-def _rebound(function: Any) -> Any:
+def _rebound(function: Any, objective: type | None) -> Any:
     """A copy of `function` whose globals name device functions in place of rules and other plain Python functions.
 
     The compiler's own `register_jitable` rebuilds a function at every call site, down to a cubin. For nested rules that
@@ -86,13 +87,19 @@ def _rebound(function: Any) -> Any:
                 result[name] = ModuleType(value.__name__)
                 vars(result[name]).update(translated(vars(value), set(function.__code__.co_names)))
             elif isinstance(value, FunctionType) and any(
-                value in kind for kind in (_PRIMITIVES, RULES, _DEVICE_FUNCTIONS)
+                value in kind for kind in (_PRIMITIVES, METHODS, RULES, _DEVICE_FUNCTIONS)
             ):
-                result[name] = _device_function(value)
+                result[name] = _device_function(value, objective)
         return result
 
     used = {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
     return FunctionType(function.__code__, translated(function.__globals__, used), function.__name__)
+
+
+def _objective_in(kind: Kind) -> type | None:
+    if isinstance(kind, tuple):
+        return next(filter(None, map(_objective_in, kind)), None)
+    return kind if isinstance(kind, type) and issubclass(kind, Objective) else None
 
 
 def _compiler_type(kind: Kind) -> Any:
@@ -100,7 +107,7 @@ def _compiler_type(kind: Kind) -> Any:
         return types.BaseTuple.from_types([_compiler_type(field) for field in kind[1:]], kind[0])
     if isinstance(kind, np.dtype):
         return types.CPointer(from_dtype(kind))
-    return {bool: types.boolean, int: types.int64, float: types.float64}[kind]
+    return {bool: types.boolean, int: types.int64, float: types.float64}.get(kind, types.boolean)
 
 
 @cache
@@ -125,28 +132,23 @@ def _write_whole(path: Path, content: bytes) -> None:
 def problem() -> str | None:
     """Why kernels cannot be built, or None if they can."""
     try:
-        tools.get_cuda_runtime_version()
+        toolkit_version()
     except Exception as error:  # each version of the bindings raises its own kind
         return f"CUDA's NVRTC library did not load ({error})"
-    return None if nvvm.is_available() else "CUDA's NVVM library did not load"
+    return None if nvvm_is_available() else "CUDA's NVVM library did not load"
 
 
 def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int]) -> Path:
     """The cubin of a kernel for a compute capability such as "90". Its PTX lies beside it."""
-    versions = fingerprint(function.__module__), numba_cuda_mlir.__version__, tools.get_cuda_runtime_version()
+    versions = fingerprint(function.__module__), numba_cuda_mlir.__version__, toolkit_version()
     identity = repr((kinds, bounds, versions))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
     path = _cache_folder() / f"{function.__name__}-sm_{capability}-{digest}.cubin"
     with _lock:
         if path.exists():
             return path
-        version, chip = (int(capability[:-1]), int(capability[-1])), f"sm_{capability}"
-        # The compiler would ask the driver about its own current device, which need not be CuPy's, or exist.
-        with mock.patch.object(
-            tools, "get_gpu_compute_capability", lambda kind=str: version if kind is tuple else chip
-        ):
-            kernel = cuda.jit(_rebound(function), chip=chip, capi=True, lto=False, launch_bounds=bounds)
-            built = compiler.compile_result(kernel, tuple(map(_compiler_type, kinds))).metadata
-        _write_whole(path.with_suffix(".ptx"), built["ptx"].rstrip("\0").encode())
-        _write_whole(path, bytes(built["cubin"]))
+        twin = _rebound(function, _objective_in(kinds))
+        ptx, cubin = compile_kernel(twin, tuple(map(_compiler_type, kinds)), capability, bounds)
+        _write_whole(path.with_suffix(".ptx"), ptx.encode())
+        _write_whole(path, cubin)
     return path

@@ -1,24 +1,12 @@
-"""From a batch of sketches to finished trees: breadth-first order, packed splits and summed-up leaves."""
+"""From a batch's node records to finished trees: breadth-first order, packed splits and summed-up leaves."""
 
-import math
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..rules.codes import stored_code
-from ..rules.nodes import (
-    is_listed_by_rank,
-    leaf_mean,
-    leaf_moments,
-    leaf_scales,
-    places_absent_levels,
-    right_going_mask,
-    split_word,
-)
-from ..rules.primitives import bit_length, choose, product
-from ..tables import (
+from ..arrays import (
     CHILD,
     FIELDS,
     FLAG_BITS,
@@ -32,10 +20,15 @@ from ..tables import (
     UNSEEN_LEFT,
     WEIGHT,
     Array,
-    Coded,
-    Grown,
-    Growth,
+    CodedMatrix,
+    GrownTrees,
+    GrowthParams,
 )
+from ..objectives.regression import fixed_mean, fixed_part, leaf_loss, leaf_scales, leaf_term, spread_of
+from ..rules.codes import stored_code
+from ..rules.node_word import leaf_word
+from ..rules.primitives import bit_length, choose
+from ..rules.splits import finished_split, is_listed_by_rank, places_absent_levels, right_going_mask
 from .batch import Batch, position, record_of, target_at, value_of
 from .compiler import device
 from .runtime import kernel
@@ -63,7 +56,7 @@ class Ordered(NamedTuple):
     """The batch's nodes in their final order."""
 
     node_start: Array  # int64 (trees + 1,)
-    nodes: Array  # int32: the sketch's number for each place
+    nodes: Array  # int32: the record's number for each place
     splits_before: Array  # int32: the tree's splits at earlier places
     list_ends: Array  # int64 (1 + nodes,): 0, then each node's list length, and later their running sums
     warps_per_tree: int
@@ -82,7 +75,7 @@ def order_nodes(batch: Batch, ordered: Ordered) -> None:
     while done <= 2 * n_splits:
         place, end, child = done + thread_number(), min(done + THREADS, 2 * n_splits + 1), 0
         if place < end:
-            child = np.int64(batch.sketch[record_of(batch, tree, np.int64(ordered.nodes[first + place])) + CHILD])
+            child = np.int64(batch.records[record_of(batch, tree, np.int64(ordered.nodes[first + place])) + CHILD])
         splits = ballot(child != 0)
         if lane_number() == 0:
             by_warp[warp] = count_bits(splits)
@@ -101,7 +94,7 @@ def order_nodes(batch: Batch, ordered: Ordered) -> None:
 
 
 @device
-def list_classes(growth: Growth, batch: Batch, at: int, size: int, lists: Array, entry: int) -> int:
+def list_classes(growth: GrowthParams, batch: Batch, at: int, size: int, lists: Array, entry: int) -> int:
     """The warp lists a leaf's classes and weights at `entry`, unless that is -1. Returns the list's length."""
     length = 2
     for output in range(growth.n_outputs):
@@ -122,7 +115,9 @@ def list_classes(growth: Growth, batch: Batch, at: int, size: int, lists: Array,
 
 
 @device
-def average_values(growth: Growth, batch: Batch, at: int, size: int, weight: int, out: Grown, leaf: int) -> None:
+def average_values(
+    growth: GrowthParams, batch: Batch, at: int, size: int, weight: int, out: GrownTrees, leaf: int
+) -> None:
     """The warp writes a regression leaf's means and spread."""
     variance = 0.0
     for output in range(growth.n_outputs):
@@ -131,43 +126,48 @@ def average_values(growth: Growth, batch: Batch, at: int, size: int, weight: int
             least, most = min(least, target_at(batch, output, place)), max(most, target_at(batch, output, place))
         lowest = value_of(-warp_max(-least))
         unit, fine = leaf_scales(value_of(warp_max(most)) - lowest, weight)
-        total = squares = 0
+        total = terms = 0
         for place in range(at + lane_number(), at + size, WARP):
-            value = value_of(target_at(batch, output, place))
-            first, second = leaf_moments(value, np.int64(batch.weights[place]), lowest, unit, fine)
-            total, squares = total + first, squares + second
-        mean, deviation = leaf_mean(warp_sum(total), warp_sum(squares), weight, lowest, unit, fine)
-        variance += product(deviation, deviation)
+            share = (value_of(target_at(batch, output, place)) - lowest) * unit
+            total += fixed_part(share, np.int64(batch.weights[place]), fine)
+        centre = fixed_mean(warp_sum(total), weight, fine)
+        for place in range(at + lane_number(), at + size, WARP):
+            share = (value_of(target_at(batch, output, place)) - lowest) * unit
+            terms += fixed_part(
+                leaf_term(growth.objective, share, centre, lowest * unit), np.int64(batch.weights[place]), fine
+            )
+        mean = lowest + centre / unit
+        variance += leaf_loss(growth.objective, fixed_mean(warp_sum(terms), weight, fine), centre, unit)
         if lane_number() == 0:
             out.leaf_values[leaf * growth.n_outputs + output] = mean
     if lane_number() == 0:
-        out.leaf_spread[leaf] = math.sqrt(variance / growth.n_outputs)
+        out.leaf_spread[leaf] = spread_of(growth.objective, variance / growth.n_outputs)
 
 
 @device
 def list_levels(
-    coded: Coded, batch: Batch, marks: Any, tree: int, record: int, lists: Array, entry: int
+    coded: CodedMatrix, batch: Batch, marks: Any, tree: int, record: int, lists: Array, entry: int
 ) -> tuple[int, int]:
     """The warp finds the levels that part from unseen ones. Returns the mask and 0, or 0 and the list's length."""
     feature, left = (
-        np.int64(batch.sketch[record + TEST]) >> FLAG_BITS,
-        record_of(batch, tree, np.int64(batch.sketch[record + CHILD])),
+        np.int64(batch.records[record + TEST]) >> FLAG_BITS,
+        record_of(batch, tree, np.int64(batch.records[record + CHILD])),
     )
-    unseen_left = batch.sketch[record + TEST] & UNSEEN_LEFT != 0
+    unseen_left = batch.records[record + TEST] & UNSEEN_LEFT != 0
     listed = left + choose(unseen_left, FIELDS, 0)
     n_words = (np.int64(coded.missing_code[feature]) >> 5) + 1
     cuda.syncwarp()
     for index in range(lane_number(), n_words, WARP):
         marks[index] = 0
     cuda.syncwarp()
-    at = position(batch, tree, 0, np.int64(batch.sketch[listed + START]))
-    for place in range(at + lane_number(), at + np.int64(batch.sketch[listed + SIZE]), WARP):
+    at = position(batch, tree, 0, np.int64(batch.records[listed + START]))
+    for place in range(at + lane_number(), at + np.int64(batch.records[listed + SIZE]), WARP):
         level = stored_code(coded, feature, np.int64(batch.rows[place]))
         cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
-    if places_absent_levels(np.int64(coded.missing_code[feature]), np.int64(batch.sketch[record + SIZE])):
+    if places_absent_levels(np.int64(coded.missing_code[feature]), np.int64(batch.records[record + SIZE])):
         for level in range(lane_number(), np.int64(coded.missing_code[feature]), WARP):
             rank = np.int64(batch.ranks[tree * coded.n_ranks + coded.level_start[feature] + level])
-            if is_listed_by_rank(rank, np.int64(batch.sketch[record + KEY]), unseen_left):
+            if is_listed_by_rank(rank, np.int64(batch.records[record + KEY]), unseen_left):
                 cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
     cuda.syncwarp()
     if coded.missing_code[feature] <= MASK_LEVELS:
@@ -184,7 +184,9 @@ def list_levels(
 
 
 @kernel(WARP, resident_blocks=16)
-def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, out: Grown, step: int) -> None:
+def finish_nodes(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, ordered: Ordered, out: GrownTrees, step: int
+) -> None:
     """A block of one warp owns 32 places of a tree, and a lane one. The whole warp reads a node's rows when needed."""
     marks = cuda.shared.array(0, np.int32)
     tree = block_number() // ordered.warps_per_tree
@@ -193,7 +195,7 @@ def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, o
     exists = first + place < ordered.node_start[tree + 1]
     node = np.int64(ordered.nodes[first + place]) if exists else 0
     record = record_of(batch, tree, node)
-    is_leaf, test = batch.sketch[record + CHILD] == 0, np.int64(batch.sketch[record + TEST])
+    is_leaf, test = batch.records[record + CHILD] == 0, np.int64(batch.records[record + TEST])
     n_splits = np.int64(ordered.splits_before[first + place]) if exists else 0
     leaf = ((first + tree) >> 1) + place - n_splits
     if step == COLLECT:
@@ -209,14 +211,14 @@ def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, o
         owner = bit_length(waiting) - 1
         waiting ^= 1 << owner
         other, number = from_lane(record, owner), first + place - lane_number() + owner
-        size, weight = np.int64(batch.sketch[other + SIZE]), np.int64(batch.sketch[other + WEIGHT])
-        at = position(batch, tree, np.int64(batch.sketch[other + TEST]), np.int64(batch.sketch[other + START]))
+        size, weight = np.int64(batch.records[other + SIZE]), np.int64(batch.records[other + WEIGHT])
+        at = position(batch, tree, np.int64(batch.records[other + TEST]), np.int64(batch.records[other + START]))
         entry = ordered.list_ends[number] if step == WRITE else -1
         mask = length = 0
         if step == COLLECT:
             for source in range(at + lane_number(), at + size, WARP):
                 batch.rows[source - batch.buffer_length] = batch.rows[source]
-        elif batch.sketch[other + CHILD] != 0:
+        elif batch.records[other + CHILD] != 0:
             mask, length = list_levels(coded, batch, marks, tree, other, out.lists, entry)
         elif not batch.regression:
             length = list_classes(growth, batch, at, size, out.lists, entry)
@@ -233,7 +235,7 @@ def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, o
         return
 
     if is_leaf:
-        at = position(batch, tree, test, np.int64(batch.sketch[record + START]))
+        at = position(batch, tree, test, np.int64(batch.records[record + START]))
         if batch.regression:
             key = place - n_splits
             for output in range(choose(reads_rows, 0, growth.n_outputs)):
@@ -241,16 +243,16 @@ def finish_nodes(coded: Coded, growth: Growth, batch: Batch, ordered: Ordered, o
                 out.leaf_spread[leaf] = 0.0
         else:
             key = growth.n_channels + key if reads_rows else target_at(batch, 0, at)
-        out.nodes[first + place] = key << 32
-        out.leaf_rows[leaf], out.leaf_weights[leaf] = batch.sketch[record + SIZE], batch.sketch[record + WEIGHT]
+        out.nodes[first + place] = leaf_word(key)
+        out.leaf_rows[leaf], out.leaf_weights[leaf] = batch.records[record + SIZE], batch.records[record + WEIGHT]
         return
     if reads_rows:
-        batch.sketch[record + KEY] = key
+        batch.records[record + KEY] = key
     distance = 2 * n_splits + 1 - place
-    out.nodes[first + place] = split_word(coded, batch.sketch, record_of(batch, tree, 0), record, distance)
+    out.nodes[first + place] = finished_split(coded, growth, batch.records, record_of(batch, tree, 0), record, distance)
 
 
-def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
+def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch) -> GrownTrees:
     """The batch's trees, on the host."""
     n_nodes = batch.n_nodes.get().astype(np.int64)
     node_start = np.concatenate([[0], np.cumsum(n_nodes)])
@@ -264,13 +266,14 @@ def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
         list_ends=cupy.zeros(total + 1, np.int64),
         warps_per_tree=-(-int(n_nodes.max()) // WARP),
     )
-    out = Grown(
+    out = GrownTrees(
         nodes=cupy.empty(total, np.int64),
         n_nodes=0,
         lists=cupy.empty(0, np.int32),
         n_listed=0,
         leaf_values=cupy.empty(n_values * growth.n_outputs, np.float64),
         leaf_spread=cupy.empty(n_values, np.float32),
+        input_bits=growth.input_bits,
         leaf_rows=cupy.empty(n_leaves, np.int32),
         leaf_weights=cupy.empty(n_leaves, np.int32),
         fine_thresholds=batch.fine_thresholds[: int(batch.n_fine[0])],
@@ -292,4 +295,4 @@ def finish_trees(coded: Coded, growth: Growth, batch: Batch) -> Grown:
     out = out._replace(lists=cupy.empty(int(list_start[-1]), np.int32))
     run(WRITE)
     out = out._replace(nodes=out.nodes.view(np.uint64), n_nodes=n_nodes, n_listed=np.diff(list_start))
-    return Grown(*map(cupy.asnumpy, out))
+    return GrownTrees._make([*map(cupy.asnumpy, out[:-1]), growth.input_bits])

@@ -6,9 +6,10 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..rules.draws import ROOT, shuffle_features, tree_key
+from ..arrays import FIELDS, Array, CodedMatrix, GrownTrees, GrowthParams, Sampling
+from ..rules.draws import ROOT, tree_key
+from ..rules.feature_walk import shuffle_features
 from ..rules.primitives import float_bits
-from ..tables import FIELDS, Array, Coded, Grown, Growth, Sampling, is_regression
 from . import large, medium
 from .bagging import bags
 from .batch import (
@@ -45,7 +46,7 @@ MEMORY_SHARE = 0.8
 
 @kernel(THREADS)
 def fill_roots(
-    growth: Growth, batch: Batch, bag: Array, targets: Array, n_rows: int, blocks_per_tree: int, tallies: Array
+    growth: GrowthParams, batch: Batch, bag: Array, targets: Array, n_rows: int, blocks_per_tree: int, tallies: Array
 ) -> None:
     """A block owns 256 rows of one tree, and a thread one. `tallies` is (trees, 2): each root's size and weight."""
     tree = block_number() // blocks_per_tree
@@ -64,17 +65,19 @@ def fill_roots(
 
 
 @kernel(32)
-def queue_roots(coded: Coded, growth: Growth, batch: Batch, level: Queues, tallies: Array, first_tree: int) -> None:
+def queue_roots(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, tallies: Array, first_tree: int
+) -> None:
     """A thread owns a tree, whose features it shuffles."""
     tree = grid_thread()
     if tree < level.capacity:
-        shuffle_features(coded, growth.seed, first_tree + tree, batch.order, tree * coded.ring)
+        shuffle_features(coded, growth.seed, first_tree + tree, batch.order, tree * coded.walk_length)
         batch.n_nodes[tree] = 1
         start_node(batch, tree, 0, 0, np.int64(tallies[2 * tree]), np.int64(tallies[2 * tree + 1]), 0)
         enqueue(batch, growth, level, tree, 0, tree_key(growth.seed, first_tree + tree, ROOT))
 
 
-def _new_queues(growth: Growth, depth: int, capacity: int) -> Queues:
+def _new_queues(growth: GrowthParams, depth: int, capacity: int) -> Queues:
     return Queues(
         depth=depth,
         capacity=capacity,
@@ -86,25 +89,29 @@ def _new_queues(growth: Growth, depth: int, capacity: int) -> Queues:
     )
 
 
-def _capacities(sampling: Sampling, growth: Growth) -> tuple[int, int]:
+def _capacities(sampling: Sampling, growth: GrowthParams) -> tuple[int, int]:
     """The most distinct rows and nodes that a tree can have."""
     n_rows = min(sampling.n_draws or sampling.n_rows, sampling.n_rows)
     return n_rows, 2 * min(max(n_rows // growth.min_leaf_rows, 1), 1 << min(growth.max_depth, 40))
 
 
-def bytes_per_tree(coded: Coded, sampling: Sampling, growth: Growth) -> int:
-    """An upper estimate: the row buffers, the sketch, and the most that growing or finishing adds to them."""
+def bytes_per_tree(coded: CodedMatrix, sampling: Sampling, growth: GrowthParams) -> int:
+    """An upper estimate: the row buffers, the node records, and the most that growing or finishing adds to them."""
     n_rows, n_nodes = _capacities(sampling, growth)
-    held = n_rows * (16 + 20 * growth.n_outputs) + n_nodes * (4 + 4 * FIELDS) + 4 * coded.ring + 2 * coded.n_ranks
+    held = (
+        n_rows * (16 + 20 * growth.n_outputs) + n_nodes * (4 + 4 * FIELDS) + 4 * coded.walk_length + 2 * coded.n_ranks
+    )
     growing = 4 * sampling.n_rows + n_rows * (HISTOGRAM_BYTES_PER_ROW + 16) + 48 * coded.n_ranks
     return held + max(growing, n_nodes * (44 + 8 * growth.n_outputs))
 
 
-def _grow_batch(coded: Coded, targets: Array, sampling: Sampling, growth: Growth, trees: range) -> Grown:
+def _grow_batch(
+    coded: CodedMatrix, targets: Array, sampling: Sampling, growth: GrowthParams, trees: range
+) -> GrownTrees:
     row_capacity, node_capacity = _capacities(sampling, growth)
     length, bag = len(trees) * row_capacity, bags(sampling, growth.seed, trees)
     batch = Batch(
-        regression=is_regression(targets),
+        regression=not growth.objective.is_classifier(),
         row_capacity=row_capacity,
         node_capacity=node_capacity,
         buffer_length=length,
@@ -112,9 +119,9 @@ def _grow_batch(coded: Coded, targets: Array, sampling: Sampling, growth: Growth
         weights=cupy.empty(2 * length, np.int32),
         targets=cupy.empty(growth.n_outputs * 2 * length, np.int64),
         shares=cupy.empty(growth.n_outputs * length, np.int32),
-        sketch=cupy.empty(len(trees) * node_capacity * FIELDS, np.int32),
+        records=cupy.empty(len(trees) * node_capacity * FIELDS, np.int32),
         n_nodes=cupy.empty(len(trees), np.int32),
-        order=cupy.empty(len(trees) * coded.ring, np.int32),
+        order=cupy.empty(len(trees) * coded.walk_length, np.int32),
         ranks=level_ranks(coded, targets, bag, growth, trees),
         fine_thresholds=cupy.empty(len(trees) * node_capacity // 2, np.float64),
         n_fine=cupy.zeros(1, np.int32),
@@ -136,8 +143,8 @@ def _grow_batch(coded: Coded, targets: Array, sampling: Sampling, growth: Growth
 
 
 def grow(
-    coded: Coded, targets: np.ndarray, sampling: Sampling, growth: Growth, trees: range, n_threads: int
-) -> Iterator[Grown]:
+    coded: CodedMatrix, targets: np.ndarray, sampling: Sampling, growth: GrowthParams, trees: range, n_threads: int
+) -> Iterator[GrownTrees]:
     """Grow the trees with these numbers, and yield them in order, a batch at a time."""
     targets, sampling = cupy.asarray(targets), bundle_to_device(sampling)
     needed = bytes_per_tree(coded, sampling, growth)

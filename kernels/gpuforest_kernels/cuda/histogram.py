@@ -12,20 +12,14 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..rules.nodes import NO_CODE
+from ..arrays import MAX_SLOTS, Array, CodedMatrix, GrowthParams
+from ..objectives.base import channel_score
+from ..objectives.base import node_scale as objective_scale
+from ..objectives.merit import NO_CUT, Terms, cut_merit
+from ..objectives.regression import row_statistic, weight_bits, within_accuracy
 from ..rules.primitives import choose, float32_from_bits, float_bits
-from ..rules.scores import (
-    NO_CUT,
-    Terms,
-    channel_score,
-    cut_merit,
-    packed_target,
-    target_scale,
-    weight_bits,
-    within_accuracy,
-)
 from ..rules.slots import goes_left, slot_layout, slot_of
-from ..tables import MAX_SLOTS, Array, Coded, Growth
+from ..rules.splits import NO_CODE
 from .batch import Batch, code_of, move_row, other_buffer, target_at, value_of
 from .compiler import device
 from .threads import (
@@ -47,7 +41,7 @@ SCORES, WEIGHTS, ROWS, TILE = 0, 2 * MAX_SLOTS, 3 * MAX_SLOTS, 4 * MAX_SLOTS
 LOW_HALF = 0xFFFFFFFF
 
 
-def tile_words(growth: Growth, regression: bool, most: int) -> int:
+def tile_words(growth: GrowthParams, regression: bool, most: int) -> int:
     return min(growth.n_channels * (2 if regression else 1) * MAX_SLOTS, most)
 
 
@@ -68,7 +62,7 @@ def target_bounds(by_warp: Any, batch: Batch, output: int, first: int, end: int)
 
 
 @device
-def node_scale(batch: Batch, growth: Growth, bounds: Array, first_bound: int, weight: int) -> float:
+def node_scale(batch: Batch, growth: GrowthParams, bounds: Array, first_bound: int, weight: int) -> float:
     """The node's fixed-point scale from each output's lowest and highest target, or 0 if the node is pure."""
     pure, widest = True, 0.0
     for index in range(first_bound, first_bound + 2 * growth.n_outputs, 2):
@@ -77,12 +71,20 @@ def node_scale(batch: Batch, growth: Growth, bounds: Array, first_bound: int, we
             widest = max(widest, value_of(bounds[index + 1]) - value_of(bounds[index]))
     if pure:
         return 0.0
-    return target_scale(widest, weight) if batch.regression else 1.0
+    return objective_scale(growth.objective, widest, weight) if batch.regression else 1.0
 
 
 @device
 def code_bounds(
-    by_warp: Any, coded: Coded, batch: Batch, tree: int, feature: int, first: int, end: int, staged: Any, stage_at: int
+    by_warp: Any,
+    coded: CodedMatrix,
+    batch: Batch,
+    tree: int,
+    feature: int,
+    first: int,
+    end: int,
+    staged: Any,
+    stage_at: int,
 ) -> tuple[int, int]:
     """The lowest code, and twice the highest present one plus 1 if any is missing. Stages codes if `stage_at` > 0."""
     least, most, missing = NO_CODE, 0, False
@@ -100,12 +102,14 @@ def code_bounds(
 
 
 @device
-def varies(coded: Coded, feature: int, low: int, high_and_missing: int) -> bool:
+def varies(coded: CodedMatrix, feature: int, low: int, high_and_missing: int) -> bool:
     return low < high_and_missing >> 1 or (high_and_missing & 1 != 0 and low < coded.missing_code[feature])
 
 
 @device
-def layout_of(coded: Coded, growth: Growth, key: int, size: int, feature: int, low: int, high_and_missing: int) -> Any:
+def layout_of(
+    coded: CodedMatrix, growth: GrowthParams, key: int, size: int, feature: int, low: int, high_and_missing: int
+) -> Any:
     high, any_missing = high_and_missing >> 1, high_and_missing & 1 != 0
     base, shift = slot_layout(coded, growth, key, size, feature, low, high, any_missing)
     missing_code = choose(any_missing, np.int64(coded.missing_code[feature]), -1)
@@ -119,7 +123,7 @@ def slot_count(layout: Any) -> int:
 
 
 @device
-def tile_end(batch: Batch, growth: Growth, first_channel: int, n_slots: int, n_tile_words: int) -> int:
+def tile_end(batch: Batch, growth: GrowthParams, first_channel: int, n_slots: int, n_tile_words: int) -> int:
     fitting = np.int64(np.uint32(n_tile_words) // np.uint32(n_slots * choose(batch.regression, 2, 1)))
     return min(first_channel + fitting, growth.n_channels)
 
@@ -142,8 +146,8 @@ def clear_tile(batch: Batch, shared: Any, channels: Any, n_slots: int) -> None:
 
 @device
 def add_rows(
-    coded: Coded,
-    growth: Growth,
+    coded: CodedMatrix,
+    growth: GrowthParams,
     batch: Batch,
     shared: Any,
     staged: Any,
@@ -171,7 +175,9 @@ def add_rows(
         if batch.regression:
             for output in range(channels[0], channels[1]):
                 lowest = value_of(bounds[first_bound + 2 * output])
-                packed = packed_target(value_of(target_at(batch, output, at)), weight, lowest, scale, n_weight_bits)
+                packed = row_statistic(
+                    growth.objective, value_of(target_at(batch, output, at)), weight, lowest, scale, n_weight_bits
+                )
                 cell = TILE + 2 * (output - channels[0]) * n_slots + slot
                 before = np.int64(cuda.atomic.add(shared, np.int32(cell), np.int32(packed))) & LOW_HALF
                 cuda.atomic.add(shared, np.int32(cell + n_slots), np.int32((packed + before) >> 32))
@@ -205,7 +211,9 @@ def cumulate_plane(shared: Any, plane: int, n_slots: int) -> None:
 
 
 @device
-def cumulate_tile(growth: Growth, batch: Batch, shared: Any, channels: Any, n_slots: int, n_weight_bits: int) -> None:
+def cumulate_tile(
+    growth: GrowthParams, batch: Batch, shared: Any, channels: Any, n_slots: int, n_weight_bits: int
+) -> None:
     """Running sums, a plane a warp. A regression channel's end up in its first plane."""
     index = (thread_number() >> 5) - 2
     while index < channels[1] - channels[0]:
@@ -235,7 +243,7 @@ def left_sum(shared: Any, plane: int, slot: int, total: int, layout: Any, side: 
 
 
 @device
-def score_tile(growth: Growth, batch: Batch, shared: Any, layout: Any, channels: Any, weight: int) -> None:
+def score_tile(growth: GrowthParams, batch: Batch, shared: Any, layout: Any, channels: Any, weight: int) -> None:
     """Add the tile's channels to the scores. A thread owns a slot, and goes through the channels in order."""
     n_slots = slot_count(layout)
     plane_words = n_slots * choose(batch.regression, 2, 1)
@@ -248,14 +256,14 @@ def score_tile(growth: Growth, batch: Batch, shared: Any, layout: Any, channels:
                 total = word(shared, TILE + index * plane_words + n_slots - 1)
                 if total > 0:
                     left = left_sum(shared, TILE + index * plane_words, slot, total, layout, side)
-                    score += channel_score(growth.entropy, left, total, left_weight, weight)
+                    score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
             shared[np.uint32(SCORES + side * MAX_SLOTS + slot)] = float_bits(score)
             slot += block_size()
 
 
 @device
 def tile_settled(
-    growth: Growth, shared: Any, channels: Any, n_slots: int, bounds: Array, fixed: Any, weight: int
+    growth: GrowthParams, shared: Any, channels: Any, n_slots: int, bounds: Array, fixed: Any, weight: int
 ) -> bool:
     """Whether the tile's outputs are all within the regression accuracy of their means."""
     settled = growth.accuracy > 0.0
@@ -270,7 +278,7 @@ def tile_settled(
 
 @device
 def best_cut(
-    by_warp: Any, growth: Growth, shared: Any, layout: Any, weight: int, size: int, terms: Terms
+    by_warp: Any, growth: GrowthParams, shared: Any, layout: Any, weight: int, size: int, terms: Terms
 ) -> tuple[int, int, int]:
     """The highest merit among the finished scores, its side and its slot."""
     best = NO_CUT << 32
@@ -296,8 +304,8 @@ TALLIES = 5
 
 @device
 def part_rows(
-    coded: Coded,
-    growth: Growth,
+    coded: CodedMatrix,
+    growth: GrowthParams,
     batch: Batch,
     rows: Any,
     node_at: int,

@@ -6,7 +6,8 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..cpu.runtime import spans
+from ..arrays import Array, Model, Sampling, Trees
+from ..jit.threads import spans
 from ..rules.importance import (
     DRAW_BITS,
     UNSHUFFLED,
@@ -21,10 +22,9 @@ from ..rules.importance import (
     rise_in_error,
     row_on,
     shuffled_step,
-    ticket,
+    sort_key_of,
 )
-from ..rules.routing import key_in
-from ..tables import Array, Model, Sampling, Trees
+from ..rules.node_word import is_leaf, key_in
 from .bagging import bags
 from .compiler import device
 from .predict import _scratch_bytes, leaf_of, make_keys, resident_trees
@@ -33,7 +33,7 @@ from .threads import atomically, block_number, grid_thread
 from .transfer import row_blocks
 
 THREADS = 128
-# For each (row, tree) pair of a batch: its draws, its ticket, and what sorting that takes.
+# For each (row, tree) pair of a batch: its draws, its sort key, and what sorting that takes.
 PAIR_BYTES = 32
 # Blocks spread their additions to a small `by_class` over copies, since atomics on one address wait for each other.
 CLASS_CELLS = 1 << 16
@@ -42,17 +42,12 @@ MASK_BITS = 64
 
 
 @kernel(256)
-def issue_tickets(rows: Rows, seed: int, first_tree: int, count: int, pairs: Array) -> None:
-    """A thread owns one of `pairs`, which it turns from a position in the batch's bags into a ticket."""
+def make_sort_keys(rows: Rows, seed: int, first_tree: int, count: int, pairs: Array) -> None:
+    """A thread owns one of `pairs`, which it turns from a position in the batch's bags into a sort key."""
     place = grid_thread()
     if place < count:
         index = pairs[place] // rows.n_rows
-        pairs[place] = ticket(rows, cycle_key(seed, first_tree + index), index, pairs[place] - index * rows.n_rows)
-
-
-@device
-def is_leaf(word: int) -> bool:
-    return word & 0xFFFFFFFF == 0
+        pairs[place] = sort_key_of(rows, cycle_key(seed, first_tree + index), index, pairs[place] - index * rows.n_rows)
 
 
 @device
@@ -86,7 +81,7 @@ def shuffle_rows(
     trees: Trees,
     rows: Rows,
     first_tree: int,
-    tickets: Array,
+    sort_keys: Array,
     count: int,
     starts: Array,
     by_tree: Array,
@@ -102,8 +97,8 @@ def shuffle_rows(
     place, width = grid_thread(), 1 + trees.n_features
     if place >= count:
         return
-    index, row = tickets[place] >> (DRAW_BITS + rows.row_bits), row_on(rows, tickets[place])
-    tree, donor = first_tree + index, donor_of(rows, tickets, place, starts[index], starts[index + 1])
+    index, row = sort_keys[place] >> (DRAW_BITS + rows.row_bits), row_on(rows, sort_keys[place])
+    tree, donor = first_tree + index, donor_of(rows, sort_keys, place, starts[index], starts[index + 1])
     copy = block_number() % n_copies * trees.n_classes * width
     for output in range(trees.n_outputs if trees.n_classes > 0 else 0):
         label = np.int64(rows.targets[row * trees.n_outputs + output])
@@ -152,7 +147,7 @@ def _make_keys(trees: Trees, matrix: Any, dtype: np.dtype, n_threads: int) -> Ar
     return keys
 
 
-def rises(
+def permutation_rises(
     model: Model,
     matrix: Any,
     dtype: np.dtype,
@@ -162,22 +157,33 @@ def rises(
     local: bool,
     n_threads: int,
 ) -> Rises:
-    """As `cpu.importance.rises`."""
+    """As `Backend.permutation_rises`."""
     trees, width = resident_trees(model), 1 + model.trees.n_features
     rows = bundle_to_device(plan_rows(model.trees, _make_keys(trees, matrix, dtype, n_threads), targets))
     n_copies = min(max(CLASS_CELLS // max(trees.n_classes * width, 1), 1), MOST_COPIES)
     by_class = cupy.zeros((n_copies, trees.n_classes, width), np.float64)
     by_row = cupy.zeros((rows.n_rows if local else 0, width), np.float64)
-    # The cap on scratch also keeps a batch's trees and rows within the bits that a ticket has for them.
+    # The cap on scratch also keeps a batch's trees and rows within the bits that a sort key has for them.
     tree_bytes, parts = PAIR_BYTES * rows.n_rows + 16 * width, []
     for first, end in spans(trees.n_trees, _scratch_bytes(trees.n_trees * tree_bytes) // tree_bytes):
-        tickets = cupy.flatnonzero(bags(sampling, seed, range(first, end)) == 0)
-        starts = cupy.searchsorted(tickets, cupy.arange(end - first + 1, dtype=np.int64) * rows.n_rows)
-        issue_tickets.over(tickets.size, rows, seed, first, tickets.size, tickets)
-        tickets.sort()
+        sort_keys = cupy.flatnonzero(bags(sampling, seed, range(first, end)) == 0)
+        starts = cupy.searchsorted(sort_keys, cupy.arange(end - first + 1, dtype=np.int64) * rows.n_rows)
+        make_sort_keys.over(sort_keys.size, rows, seed, first, sort_keys.size, sort_keys)
+        sort_keys.sort()
         by_tree = cupy.zeros((end - first) * width, np.float64)
         shuffle_rows.over(
-            tickets.size, trees, rows, first, tickets, tickets.size, starts, by_tree, by_class, n_copies, by_row, local
+            sort_keys.size,
+            trees,
+            rows,
+            first,
+            sort_keys,
+            sort_keys.size,
+            starts,
+            by_tree,
+            by_class,
+            n_copies,
+            by_row,
+            local,
         )
         cells = cupy.flatnonzero(by_tree)
         indices, features = np.divmod(cells.get(), width)

@@ -6,13 +6,13 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..arrays import MAX_SLOTS, Array, CodedMatrix, GrowthParams
+from ..objectives.merit import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.codes import NO_COLUMN, low_column
-from ..rules.draws import ring_walk, search_goes_on
-from ..rules.nodes import NO_CODE
+from ..rules.feature_walk import search_goes_on, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.slots import last_left_code
-from ..tables import MAX_SLOTS, Array, Coded, Growth
+from ..rules.splits import NO_CODE
 from . import histogram as steps
 from .batch import (
     ENTRY_FIELDS,
@@ -50,7 +50,7 @@ class LargeNodes(NamedTuple):
     tallies: Array  # int32 (nodes, TALLIES)
 
 
-def bytes_per_node(growth: Growth) -> int:
+def bytes_per_node(growth: GrowthParams) -> int:
     return 8 * growth.max_features * (2 + growth.n_channels) * MAX_SLOTS
 
 
@@ -68,7 +68,7 @@ def chunk_rows(batch: Batch, level: Queues, index: int, chunk: int) -> tuple[int
 
 
 @device
-def pick_layout(coded: Coded, growth: Growth, nodes: LargeNodes, key: int, size: int, pick: int) -> Any:
+def pick_layout(coded: CodedMatrix, growth: GrowthParams, nodes: LargeNodes, key: int, size: int, pick: int) -> Any:
     entry = pick * PICK_FIELDS
     high_and_missing = 2 * np.int64(nodes.picks[entry + HIGH]) + np.int64(nodes.picks[entry + ANY_MISSING])
     feature, low = np.int64(nodes.picks[entry + FEATURE]), np.int64(nodes.picks[entry + LOW])
@@ -82,7 +82,7 @@ def cut_of(nodes: LargeNodes, index: int) -> tuple[int, int, int, int, int, int]
 
 
 @kernel(THREADS)
-def open_large(growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def open_large(growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns a node; a thread every 256th of its chunks and outputs."""
     index = block_number()
     size = queued_node(batch, level, LARGE, index)[4]
@@ -94,7 +94,7 @@ def open_large(growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -
 
 
 @kernel(THREADS)
-def bound_large_targets(growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def bound_large_targets(growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns a chunk; a thread every 256th row."""
     index = np.int64(nodes.owners[block_number()])
     by_warp = cuda.shared.array(WARPS, np.int64)
@@ -107,18 +107,20 @@ def bound_large_targets(growth: Growth, batch: Batch, level: Queues, nodes: Larg
 
 
 @kernel(THREADS)
-def pick_large_features(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def pick_large_features(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes
+) -> None:
     """A block owns a node, and reads each feature until it sees two codes; a thread owns every 256th row."""
     index = block_number()
     tree, node, key, at, size, weight = queued_node(batch, level, LARGE, index)
     pure = steps.node_scale(batch, growth, nodes.bounds, 2 * index * growth.n_outputs, weight) == 0.0
-    place, step = ring_walk(coded, key)
+    place, step = start_feature_walk(coded, key)
     n_drawn, n_found, refined = 0, 0, NO_COLUMN
     while refined != NO_COLUMN or (not pure and search_goes_on(coded, growth, n_drawn, n_found, growth.max_features)):
         feature, refined = refined, NO_COLUMN
         if feature == NO_COLUMN:
-            feature = np.int64(batch.order[tree * coded.ring + place])
-            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            feature = np.int64(batch.order[tree * coded.walk_length + place])
+            place += step - choose(place + step >= coded.walk_length, coded.walk_length, 0)
             n_drawn += 1
             if feature == coded.n_features:
                 continue
@@ -146,7 +148,7 @@ def pick_large_features(coded: Coded, growth: Growth, batch: Batch, level: Queue
 
 
 @device
-def chunk_and_pick(growth: Growth, nodes: LargeNodes) -> tuple[int, int, int]:
+def chunk_and_pick(growth: GrowthParams, nodes: LargeNodes) -> tuple[int, int, int]:
     """This block's chunk, its node, and its pick among all nodes' or -1. A chunk's picks run together, sharing rows."""
     chunk = np.int64(np.uint32(block_number()) // np.uint32(growth.max_features))
     index, pick = np.int64(nodes.owners[chunk]), block_number() - chunk * growth.max_features
@@ -154,7 +156,7 @@ def chunk_and_pick(growth: Growth, nodes: LargeNodes) -> tuple[int, int, int]:
 
 
 @kernel(THREADS)
-def bound_large_codes(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def bound_large_codes(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns one feature of a chunk; a thread every 256th row."""
     chunk, index, pick = chunk_and_pick(growth, nodes)
     if pick < 0:
@@ -173,7 +175,14 @@ def bound_large_codes(coded: Coded, growth: Growth, batch: Batch, level: Queues,
 
 @device
 def exchange_tile(
-    growth: Growth, batch: Batch, nodes: LargeNodes, shared: Any, pick: int, channels: Any, n_slots: int, outward: bool
+    growth: GrowthParams,
+    batch: Batch,
+    nodes: LargeNodes,
+    shared: Any,
+    pick: int,
+    channels: Any,
+    n_slots: int,
+    outward: bool,
 ) -> None:
     """Add the tile to the node's sums in global memory, or load it from them. A thread owns a slot."""
     slot = thread_number()
@@ -194,7 +203,7 @@ def exchange_tile(
 
 
 @kernel(THREADS, resident_blocks=4)
-def sum_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def sum_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns one feature of a chunk; a thread every 256th row, and then a slot."""
     shared, unused = cuda.shared.array(0, np.int32), cuda.shared.array(1, np.uint16)
     chunk, index, pick = chunk_and_pick(growth, nodes)
@@ -216,7 +225,7 @@ def sum_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: 
 
 
 @kernel(THREADS)
-def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def score_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns a node, and scores its features in turn; a thread owns a slot."""
     shared = cuda.shared.array(0, np.int32)
     index = block_number()
@@ -254,7 +263,7 @@ def score_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes
 
 
 @kernel(THREADS)
-def part_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def part_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
     """A block owns a chunk; a thread every 256th row."""
     index = np.int64(nodes.owners[block_number()])
     if nodes.n_picks[index] > 0:
@@ -264,7 +273,9 @@ def part_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, nodes:
 
 
 @kernel(THREADS)
-def close_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, below: Queues, nodes: LargeNodes) -> None:
+def close_large(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, below: Queues, nodes: LargeNodes
+) -> None:
     """A thread owns a node."""
     index = grid_thread()
     if index < nodes.count and nodes.n_picks[index] > 0:
@@ -275,7 +286,7 @@ def close_large(coded: Coded, growth: Growth, batch: Batch, level: Queues, below
 
 
 def split_nodes(
-    coded: Coded, growth: Growth, batch: Batch, level: Queues, below: Queues, count: int, n_chunks: int
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, below: Queues, count: int, n_chunks: int
 ) -> None:
     nodes = LargeNodes(
         count=count,

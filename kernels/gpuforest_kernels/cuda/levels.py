@@ -4,30 +4,31 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..arrays import Array, CodedMatrix, GrowthParams
+from ..objectives.base import is_classifier
 from ..rules.codes import stored_code
 from ..rules.draws import draw
 from ..rules.levels import (
     BLUR,
     LAST_POSITION,
     LEVEL_BITS,
-    MARK_SUM,
     N_SUMS,
     POSITION_BITS,
     PROJECTION,
-    SQUARED_MARK_SUM,
+    SQUARED_TARGET_SUM,
     SQUARED_WEIGHT_SUM,
+    TARGET_SUM,
     WEIGHT_SUM,
     column_mean,
     column_trust,
     level_parts,
     level_sort_key,
-    mark_of,
     order_key,
     projected,
+    quantised,
     rank_of,
 )
 from ..rules.primitives import bit_length, float64_from_bits, float_bits
-from ..tables import Array, Coded, Growth, is_regression
 from .batch import sortable
 from .compiler import device
 from .runtime import kernel
@@ -44,10 +45,10 @@ FEATURE_SHIFT = LEVEL_BITS + POSITION_BITS
 
 
 @device
-def projection_of(growth: Growth, key: int, regression: bool, targets: Array, n_rows: int, row: int) -> float:
+def projection_of(growth: GrowthParams, key: int, targets: Array, n_rows: int, row: int) -> float:
     total = 0.0
     for output in range(growth.n_outputs):
-        total += projected(key, regression, output, targets[output * n_rows + row])
+        total += projected(key, is_classifier(growth.objective), output, targets[output * n_rows + row])
     return total
 
 
@@ -62,7 +63,7 @@ def block_rows(n_rows: int) -> tuple[int, int, int]:
 
 @kernel(THREADS)
 def bound_projections(
-    growth: Growth, first_tree: int, bag: Array, regression: bool, targets: Array, n_rows: int, bounds: Array
+    growth: GrowthParams, first_tree: int, bag: Array, targets: Array, n_rows: int, bounds: Array
 ) -> None:
     """A block owns a span of one tree's rows, and a thread every 256th.
 
@@ -73,7 +74,7 @@ def bound_projections(
     highest = negated_lowest = -HUGE
     for row in range(first + thread_number(), end, THREADS):
         if bag[index * n_rows + row] > 0:
-            value = sortable(float_bits(projection_of(growth, key, regression, targets, n_rows, row)))
+            value = sortable(float_bits(projection_of(growth, key, targets, n_rows, row)))
             highest, negated_lowest = max(highest, value), max(negated_lowest, -value)
     highest, negated_lowest = warp_max(highest), warp_max(negated_lowest)
     if lane_number() == 0:
@@ -82,12 +83,12 @@ def bound_projections(
 
 
 @device
-def add_row(sums: Array, first: int, stride: int, weight: int, mark: int) -> None:
+def add_row(sums: Array, first: int, stride: int, weight: int, quantum: int) -> None:
     if weight > 0:
         cuda.atomic.add(sums, first + WEIGHT_SUM * stride, weight)
         cuda.atomic.add(sums, first + SQUARED_WEIGHT_SUM * stride, weight * weight)
-        cuda.atomic.add(sums, first + MARK_SUM * stride, weight * mark)
-        cuda.atomic.add(sums, first + SQUARED_MARK_SUM * stride, weight * mark * mark)
+        cuda.atomic.add(sums, first + TARGET_SUM * stride, weight * quantum)
+        cuda.atomic.add(sums, first + SQUARED_TARGET_SUM * stride, weight * quantum * quantum)
 
 
 @device
@@ -104,18 +105,17 @@ def add_copies(cells: Array, n_codes: int, copy_bits: int, sums: Array, first: i
 
 @kernel(THREADS)
 def sum_levels(
-    coded: Coded,
-    growth: Growth,
+    coded: CodedMatrix,
+    growth: GrowthParams,
     first_tree: int,
     bag: Array,
-    regression: bool,
     targets: Array,
     n_rows: int,
     bounds: Array,
     sums: Array,
 ) -> None:
     """A block owns a span of one tree's rows, and a thread every 256th. `sums` is (trees, n_ranks, N_SUMS)."""
-    marks, cells = cuda.shared.array(SPAN, np.int32), cuda.shared.array(SHARED_SUMS, np.int64)
+    quanta, cells = cuda.shared.array(SPAN, np.int32), cuda.shared.array(SHARED_SUMS, np.int64)
     index, first, end = block_rows(n_rows)
     key = order_key(growth.seed, first_tree + index, PROJECTION)
     lowest, highest = (
@@ -123,10 +123,10 @@ def sum_levels(
         float64_from_bits(sortable(bounds[2 * index])),
     )
     for row in range(first + thread_number(), end, THREADS):
-        mark = 0
+        quantum = 0
         if bag[index * n_rows + row] > 0:
-            mark = mark_of(projection_of(growth, key, regression, targets, n_rows, row), lowest, highest)
-        marks[row - first] = mark
+            quantum = quantised(projection_of(growth, key, targets, n_rows, row), lowest, highest)
+        quanta[row - first] = quantum
     for cell in range(thread_number(), SHARED_SUMS, THREADS):
         cells[cell] = 0
     for feature in range(growth.n_features):
@@ -141,10 +141,10 @@ def sum_levels(
         for row in range(first + thread_number(), end, THREADS):
             code, weight = stored_code(coded, feature, row), np.int64(bag[index * n_rows + row])
             if n_codes > SHARED_CELLS:
-                add_row(atomically(sums), column + N_SUMS * code, 1, weight, np.int64(marks[row - first]))
+                add_row(atomically(sums), column + N_SUMS * code, 1, weight, np.int64(quanta[row - first]))
             else:
                 own = code << copy_bits | thread_number() & ((1 << copy_bits) - 1)
-                add_row(cells, own, SHARED_CELLS, weight, np.int64(marks[row - first]))
+                add_row(cells, own, SHARED_CELLS, weight, np.int64(quanta[row - first]))
         cuda.syncthreads()
         if n_codes <= SHARED_CELLS:
             add_copies(cells, n_codes, copy_bits, sums, column)
@@ -152,24 +152,24 @@ def sum_levels(
 
 @kernel(WARP)
 def write_sort_keys(
-    coded: Coded, growth: Growth, first_tree: int, features: Array, n_columns: int, sums: Array, keys: Array
+    coded: CodedMatrix, growth: GrowthParams, first_tree: int, features: Array, n_columns: int, sums: Array, keys: Array
 ) -> None:
     """A warp owns one categorical column of one tree, and a lane every 32nd level."""
     index = block_number() // n_columns
     feature = features[block_number() - index * n_columns]
     first, n_levels = index * coded.n_ranks + coded.level_start[feature], np.int64(coded.missing_code[feature])
-    weight = marks = squared_marks = between = by_chance = 0
+    weight = quanta = squared_quanta = between = by_chance = 0
     for at in range(N_SUMS * (first + lane_number()), N_SUMS * (first + n_levels), N_SUMS * WARP):
         weight += sums[at + WEIGHT_SUM]
-        marks += sums[at + MARK_SUM]
-        squared_marks += sums[at + SQUARED_MARK_SUM]
+        quanta += sums[at + TARGET_SUM]
+        squared_quanta += sums[at + SQUARED_TARGET_SUM]
     weight = warp_sum(weight)
-    mean = column_mean(weight, warp_sum(marks))
+    mean = column_mean(weight, warp_sum(quanta))
     for at in range(N_SUMS * (first + lane_number()), N_SUMS * (first + n_levels), N_SUMS * WARP):
-        parts = level_parts(sums[at + WEIGHT_SUM], sums[at + SQUARED_WEIGHT_SUM], sums[at + MARK_SUM], mean)
+        parts = level_parts(sums[at + WEIGHT_SUM], sums[at + SQUARED_WEIGHT_SUM], sums[at + TARGET_SUM], mean)
         between, by_chance = between + parts[0], by_chance + parts[1]
     explained, blurred = column_trust(
-        n_levels, weight, mean, warp_sum(squared_marks), warp_sum(between), warp_sum(by_chance)
+        n_levels, weight, mean, warp_sum(squared_quanta), warp_sum(between), warp_sum(by_chance)
     )
     key = draw(order_key(growth.seed, first_tree + index, BLUR), feature)
     for level in range(lane_number(), np.int64(coded.n_codes[feature]), WARP):
@@ -181,7 +181,7 @@ def write_sort_keys(
                 level,
                 sums[at + WEIGHT_SUM],
                 sums[at + SQUARED_WEIGHT_SUM],
-                sums[at + MARK_SUM],
+                sums[at + TARGET_SUM],
                 mean,
                 explained,
                 blurred,
@@ -190,7 +190,7 @@ def write_sort_keys(
 
 
 @kernel(THREADS)
-def write_ranks(coded: Coded, sorted_keys: Array, count: int, ranks: Array) -> None:
+def write_ranks(coded: CodedMatrix, sorted_keys: Array, count: int, ranks: Array) -> None:
     """A thread owns one sorted key."""
     place = grid_thread()
     if place < count:
@@ -201,12 +201,12 @@ def write_ranks(coded: Coded, sorted_keys: Array, count: int, ranks: Array) -> N
         )
 
 
-def level_ranks(coded: Coded, targets: Array, bags: Array, growth: Growth, numbers: range) -> Array:
+def level_ranks(coded: CodedMatrix, targets: Array, bags: Array, growth: GrowthParams, numbers: range) -> Array:
     """uint16 (trees, n_ranks), flat: the rank of each level in each of these trees. The missing code keeps its own."""
     ranks = cupy.empty(len(numbers) * coded.n_ranks, np.uint16)
     if coded.n_ranks == 0:
         return ranks
-    rows = bags, is_regression(targets), targets, bags.shape[1]
+    rows = bags, targets, bags.shape[1]
     blocks = len(numbers) * -(-bags.shape[1] // SPAN)
     bounds, sums = cupy.full(2 * len(numbers), -HUGE, np.int64), cupy.zeros(N_SUMS * len(ranks), np.int64)
     bound_projections(blocks, growth, numbers.start, *rows, bounds)

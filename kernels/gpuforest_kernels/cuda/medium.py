@@ -4,12 +4,12 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..arrays import Array, CodedMatrix, GrowthParams
+from ..objectives.merit import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.codes import NO_COLUMN, low_column
-from ..rules.draws import features_wanted, ring_walk, search_goes_on
+from ..rules.feature_walk import features_wanted, search_goes_on, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.scores import NO_CUT, least_score, level_discount, worth_splitting
 from ..rules.slots import last_left_code
-from ..tables import Array, Coded, Growth
 from . import histogram as steps
 from .batch import WARP_SIZED, Batch, Queues, enqueue_children, mark_pure, queued_node, record_split
 from .runtime import kernel
@@ -25,8 +25,8 @@ BLOCK_TILE, BLOCK_STAGED = 6144, 8192
 
 @kernel(THREADS, resident_blocks=2)
 def split_medium(
-    coded: Coded,
-    growth: Growth,
+    coded: CodedMatrix,
+    growth: GrowthParams,
     batch: Batch,
     level: Queues,
     below: Queues,
@@ -57,13 +57,13 @@ def split_medium(
     stage_at = choose(size <= n_staged, 2 * (steps.TILE + n_tile_words), 0)
 
     best_merit, cut = NO_CUT, (0, 0, 0, 0, 0, 0)
-    place, step = ring_walk(coded, key)
+    place, step = start_feature_walk(coded, key)
     n_drawn, n_found, refined, least_merit = 0, 0, NO_COLUMN, least_score(growth, weight, scale)
     while refined != NO_COLUMN or search_goes_on(coded, growth, n_drawn, n_found, features_wanted(growth, size)):
         feature, refined = refined, NO_COLUMN
         if feature == NO_COLUMN:
-            feature = np.int64(batch.order[tree * coded.ring + place])
-            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            feature = np.int64(batch.order[tree * coded.walk_length + place])
+            place += step - choose(place + step >= coded.walk_length, coded.walk_length, 0)
             n_drawn += 1
             if feature == coded.n_features:
                 continue
@@ -103,7 +103,7 @@ def split_medium(
 
 
 def split_nodes(
-    coded: Coded, growth: Growth, batch: Batch, level: Queues, below: Queues, size_class: int, count: int
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, below: Queues, size_class: int, count: int
 ) -> None:
     threads, tile, n_staged = (
         (WARP, WARP_TILE, WARP_STAGED) if size_class == WARP_SIZED else (THREADS, BLOCK_TILE, BLOCK_STAGED)

@@ -3,10 +3,11 @@
 import cupy
 import numpy as np
 
+from ..arrays import Array, Model, Trees
 from ..rules.draws import tree_key
+from ..rules.node_word import is_leaf, key_in
 from ..rules.pixels import Images, Patches, patch_step, place_patch, result_of
-from ..rules.routing import add_vote, key_in
-from ..tables import Array, Model, Trees
+from ..rules.routing import add_vote
 from .predict import resident_trees
 from .runtime import kernel
 from .threads import block_number, grid_thread, thread_number
@@ -67,7 +68,7 @@ def vote_on_patches(
         if voters[image * trees.n_trees + tree] != 0:
             node = trees.node_start[tree]
             word = np.int64(trees.nodes[node])
-            while word & 0xFFFFFFFF != 0:
+            while not is_leaf(word):
                 node = patch_step(trees, tests, tree, node, images, corner, width)
                 word = np.int64(trees.nodes[node])
             add_vote(trees, tree, key_in(word), hard, totals, index * trees.n_classes)

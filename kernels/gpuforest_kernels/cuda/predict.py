@@ -10,9 +10,10 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..cpu.runtime import spans
-from ..rules.routing import add_vote, fine_key, key_in, key_of, level_key, next_node, vote_loss
-from ..tables import Array, Model, OutOfBag, Trees
+from ..arrays import Array, Model, OutOfBag, Trees
+from ..jit.threads import spans
+from ..rules.node_word import is_leaf, key_in
+from ..rules.routing import add_vote, fine_key, key_of, level_key, next_node, vote_loss
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel
 from .threads import atomically, ballot, block_number, count_bits, grid_thread, lane_number, thread_number, warp_sum
@@ -49,7 +50,7 @@ def make_keys(trees: Trees, rows: Array, n_keys: int, keys: Array) -> None:
 def leaf_of(trees: Trees, tree: int, keys: Any, first: int, stride: int) -> int:
     root = node = trees.node_start[tree]
     word = np.int64(trees.nodes[node])
-    while word & 0xFFFFFFFF != 0:
+    while not is_leaf(word):
         node = next_node(trees, tree, node, word, keys, first, stride)
         word = np.int64(trees.nodes[node])
     return node - root
@@ -216,7 +217,7 @@ def vote_out_of_bag(
     running: OutOfBag,
     n_threads: int,
 ) -> np.ndarray:
-    """As `cpu.vote_out_of_bag`."""
+    """As `Backend.vote_out_of_bag`."""
     trees, targets, n_rows = resident_trees(model), cupy.asarray(targets), matrix.shape[0]
     curve = cupy.zeros((trees.n_trees, 2), np.float64)
     for start, stop in spans(trees.n_trees, _scratch_bytes(4 * n_rows * trees.n_trees) // (4 * n_rows)):

@@ -9,10 +9,10 @@ import cupy
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..arrays import Array
 from ..rules import proximity as rules
 from ..rules.primitives import bit_length, product
-from ..rules.proximity import NOBODY, Met, Pairs, Seats
-from ..tables import Array
+from ..rules.proximity import NOBODY, LeafIds, Matches, Pairs
 from .compiler import device
 from .proximity_leaves import leaf_lists, leaf_overlaps, leaf_product, sum_lists
 from .proximity_walk import list_start, make_scratch, meet, turns, warp_number
@@ -50,17 +50,20 @@ def write_rows(pairs: Pairs, column: int, value: float, line: int, out: Array, f
 
 
 @kernel(THREADS)
-def dense_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, n_rows: int, out: Array) -> None:
+def dense_proximities(matches: Matches, pairs: Pairs, queries: Array, n_queries: int, n_rows: int, out: Array) -> None:
     """A lane owns a column, but the warp shares one of many rows."""
-    for turn in range(turns(n_queries, met)):
-        index = warp_number() + turn * met.n_takers
+    for turn in range(turns(n_queries, matches)):
+        index = warp_number() + turn * matches.n_workers
         query = np.int64(queries[index])
-        end = meet(pairs, query, met)
+        end = meet(pairs, query, matches)
         for step in range(list_start(pairs), end, WARP):
             column, value, size = 0, 0.0, 0
             if step + lane_number() < end:
-                column = np.int64(met.columns[step + lane_number()])
-                value, size = met.strengths[step + lane_number()] / pairs.divisors[query], rules.size_of(pairs, column)
+                column = np.int64(matches.columns[step + lane_number()])
+                value, size = (
+                    matches.strengths[step + lane_number()] / pairs.divisors[query],
+                    rules.size_of(pairs, column),
+                )
             if size > 0 and size < WARP:
                 write_rows(pairs, column, value, index * n_rows, out, 0, 1)
             large = ballot(size >= WARP)
@@ -73,20 +76,22 @@ def dense_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, n_
 
 
 @kernel(THREADS)
-def single_proximities(pairs: Pairs, seats: Seats, queries: Array, n_queries: int, columns: Array, out: Array) -> None:
+def single_proximities(
+    pairs: Pairs, leaf_ids: LeafIds, queries: Array, n_queries: int, columns: Array, out: Array
+) -> None:
     """A thread owns one pair."""
     index = grid_thread()
     if index < n_queries:
-        out[index] = rules.proximity_of(pairs, seats, np.int64(queries[index]), np.int64(columns[index]))
+        out[index] = rules.proximity_of(pairs, leaf_ids, np.int64(queries[index]), np.int64(columns[index]))
 
 
 @kernel(THREADS)
-def count_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, out: Array) -> None:
+def count_proximities(matches: Matches, pairs: Pairs, queries: Array, n_queries: int, out: Array) -> None:
     """A lane owns every 32nd column."""
-    for turn in range(turns(n_queries, met)):
-        index, total = warp_number() + turn * met.n_takers, 0
-        for place in range(list_start(pairs) + lane_number(), meet(pairs, np.int64(queries[index]), met), WARP):
-            total += rules.size_of(pairs, np.int64(met.columns[place]))
+    for turn in range(turns(n_queries, matches)):
+        index, total = warp_number() + turn * matches.n_workers, 0
+        for place in range(list_start(pairs) + lane_number(), meet(pairs, np.int64(queries[index]), matches), WARP):
+            total += rules.size_of(pairs, np.int64(matches.columns[place]))
         total = warp_sum(total)
         if lane_number() == 0:
             out[index] = total
@@ -94,18 +99,18 @@ def count_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, ou
 
 @kernel(THREADS)
 def sparse_proximities(
-    met: Met, pairs: Pairs, queries: Array, n_queries: int, starts: Array, rows: Array, values: Array
+    matches: Matches, pairs: Pairs, queries: Array, n_queries: int, starts: Array, rows: Array, values: Array
 ) -> None:
     """A lane owns every 32nd column."""
-    for turn in range(turns(n_queries, met)):
-        index = warp_number() + turn * met.n_takers
+    for turn in range(turns(n_queries, matches)):
+        index = warp_number() + turn * matches.n_workers
         query, written = np.int64(queries[index]), starts[index]
-        end = meet(pairs, query, met)
+        end = meet(pairs, query, matches)
         for step in range(list_start(pairs), end, WARP):
             first, last, value = 0, 0, 0.0
             if step + lane_number() < end:
-                first, last = rules.rows_of(pairs, np.int64(met.columns[step + lane_number()]))
-                value = met.strengths[step + lane_number()] / pairs.divisors[query]
+                first, last = rules.rows_of(pairs, np.int64(matches.columns[step + lane_number()]))
+                value = matches.strengths[step + lane_number()] / pairs.divisors[query]
             own_end = written + warp_running_sum(last - first)
             for member in range(first, last):
                 rows[own_end - last + member] = pairs.rows.members[member]
@@ -114,18 +119,22 @@ def sparse_proximities(
 
 
 @kernel(THREADS)
-def nearest_rows(met: Met, pairs: Pairs, queries: Array, n_queries: int, k: int, rows: Array, values: Array) -> None:
+def nearest_rows(
+    matches: Matches, pairs: Pairs, queries: Array, n_queries: int, k: int, rows: Array, values: Array
+) -> None:
     """Lanes sift 32 columns at a time, and the first lane offers those that pass to the heap."""
-    for turn in range(turns(n_queries, met)):
-        index = warp_number() + turn * met.n_takers
+    for turn in range(turns(n_queries, matches)):
+        index = warp_number() + turn * matches.n_workers
         query, least = np.int64(queries[index]), 0.0
-        end = meet(pairs, query, met)
+        end = meet(pairs, query, matches)
         for step in range(list_start(pairs), end, WARP):
-            passed = ballot(step + lane_number() < end and met.strengths[step + lane_number()] >= least)
+            passed = ballot(step + lane_number() < end and matches.strengths[step + lane_number()] >= least)
             while lane_number() == 0 and passed != 0:
                 place = step + bit_length(passed & -passed) - 1
                 passed &= passed - 1
-                rules.offer(pairs, np.int64(met.columns[place]), met.strengths[place], values, rows, index * k, k)
+                rules.offer(
+                    pairs, np.int64(matches.columns[place]), matches.strengths[place], values, rows, index * k, k
+                )
                 least = values[index * k]
             least = from_lane(least, 0)
         if lane_number() == 0:
@@ -141,16 +150,22 @@ def add_in_order(total: float, term: float) -> float:
 
 
 @kernel(THREADS)
-def squared_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, bounds: Array, out: Array) -> None:
+def squared_proximities(
+    matches: Matches, pairs: Pairs, queries: Array, n_queries: int, bounds: Array, out: Array
+) -> None:
     """A lane works out every 32nd term."""
-    for turn in range(turns(n_queries, met)):
-        index, total = warp_number() + turn * met.n_takers, 0.0
-        end = meet(pairs, np.int64(queries[index]), met)
+    for turn in range(turns(n_queries, matches)):
+        index, total = warp_number() + turn * matches.n_workers, 0.0
+        end = meet(pairs, np.int64(queries[index]), matches)
         for step in range(list_start(pairs), end, WARP):
             place, term = step + lane_number(), 0.0
             if place < end:
                 term = rules.square_within(
-                    pairs, np.int64(met.columns[place]), met.strengths[place], bounds[2 * index], bounds[2 * index + 1]
+                    pairs,
+                    np.int64(matches.columns[place]),
+                    matches.strengths[place],
+                    bounds[2 * index],
+                    bounds[2 * index + 1],
                 )
             total = add_in_order(total, term)
         if lane_number() == 0:
@@ -158,17 +173,19 @@ def squared_proximities(met: Met, pairs: Pairs, queries: Array, n_queries: int, 
 
 
 @kernel(THREADS)
-def multiply_pairs(met: Met, pairs: Pairs, queries: Array, n_queries: int, k: int, vectors: Array, out: Array) -> None:
+def multiply_pairs(
+    matches: Matches, pairs: Pairs, queries: Array, n_queries: int, k: int, vectors: Array, out: Array
+) -> None:
     """A lane owns every 32nd vector or, if there is only one, works out every 32nd term."""
-    for turn in range(turns(n_queries, met)):
-        index = warp_number() + turn * met.n_takers
-        end = meet(pairs, np.int64(queries[index]), met)
+    for turn in range(turns(n_queries, matches)):
+        index = warp_number() + turn * matches.n_workers
+        end = meet(pairs, np.int64(queries[index]), matches)
         if k == 1:
             total = out[index]
             for step in range(list_start(pairs), end, WARP):
                 own, term = step + lane_number(), 0.0
                 if own < end:
-                    term = product(met.strengths[own], vectors[np.int64(met.columns[own])])
+                    term = product(matches.strengths[own], vectors[np.int64(matches.columns[own])])
                 total = add_in_order(total, term)
             cuda.syncwarp()
             if lane_number() == 0:
@@ -177,13 +194,13 @@ def multiply_pairs(met: Met, pairs: Pairs, queries: Array, n_queries: int, k: in
         for part in range(lane_number(), k, WARP):
             total = out[index * k + part]
             for place in range(list_start(pairs), end):
-                total += product(met.strengths[place], vectors[np.int64(met.columns[place]) * k + part])
+                total += product(matches.strengths[place], vectors[np.int64(matches.columns[place]) * k + part])
             out[index * k + part] = total
 
 
 @kernel(THREADS)
 def tally_pairs(
-    met: Met,
+    matches: Matches,
     pairs: Pairs,
     queries: Array,
     n_queries: int,
@@ -195,16 +212,16 @@ def tally_pairs(
 ) -> None:
     """A lane owns every 32nd column. The warp has `n_labels` of the `sums`, which are 0 between queries."""
     own = warp_number() * n_labels
-    for turn in range(turns(n_queries, met)):
-        index, most, winner = warp_number() + turn * met.n_takers, 0, NOBODY
+    for turn in range(turns(n_queries, matches)):
+        index, most, winner = warp_number() + turn * matches.n_workers, 0, NOBODY
         query, first = np.int64(queries[index]), list_start(pairs) + lane_number()
-        end = meet(pairs, query, met)
+        end = meet(pairs, query, matches)
         for place in range(first, end, WARP):
-            column = np.int64(met.columns[place])
+            column = np.int64(matches.columns[place])
             label = np.int64(labels[column])
             if label != NOBODY:
                 # Whoever adds last to a label sees its whole sum.
-                vote = rules.fixed_vote(pairs, query, column, met.strengths[place], unit)
+                vote = rules.fixed_vote(pairs, query, column, matches.strengths[place], unit)
                 total = cuda.atomic.add(atomically(sums), own + label, vote) + vote
                 if rules.is_closer(total, label, most, winner):
                     most, winner = total, label
@@ -212,7 +229,7 @@ def tally_pairs(
         winner = -warp_max(-winner if most == highest else -n_labels)
         cuda.syncwarp()
         for place in range(first, end, WARP):
-            used = np.int64(labels[np.int64(met.columns[place])])
+            used = np.int64(labels[np.int64(matches.columns[place])])
             if used != NOBODY:
                 cuda.atomic.exch(atomically(sums), own + used, 0)
         if lane_number() == 0:
@@ -220,8 +237,8 @@ def tally_pairs(
 
 
 def _launch(function: Any, pairs: Pairs, queries: Array, *arguments: Any) -> None:
-    met = make_scratch(pairs, len(queries))
-    function.over(WARP * met.n_takers, met, pairs, queries, len(queries), *arguments)
+    matches = make_scratch(pairs, len(queries))
+    function.over(WARP * matches.n_workers, matches, pairs, queries, len(queries), *arguments)
     _finish()
 
 
@@ -234,8 +251,8 @@ def fill_dense(pairs: Pairs, queries: Array, out: Array) -> None:
     _launch(dense_proximities, pairs, queries, out.shape[1], out)
 
 
-def fill_entries(pairs: Pairs, seats: Seats, queries: Array, columns: Array, out: Array) -> None:
-    single_proximities.over(len(queries), pairs, seats, queries, len(queries), columns, out)
+def fill_entries(pairs: Pairs, leaf_ids: LeafIds, queries: Array, columns: Array, out: Array) -> None:
+    single_proximities.over(len(queries), pairs, leaf_ids, queries, len(queries), columns, out)
 
 
 def count_entries(pairs: Pairs, queries: Array, out: Array) -> None:
@@ -259,7 +276,7 @@ def multiply(pairs: Pairs, queries: Array, vectors: Array, out: Array) -> None:
 
 
 def tally(pairs: Pairs, queries: Array, labels: Array, n_labels: int, unit: int, out: Array) -> None:
-    met = make_scratch(pairs, len(queries), 8 * n_labels)
-    sums = cupy.zeros(met.n_takers * n_labels, np.int64)
-    tally_pairs.over(WARP * met.n_takers, met, pairs, queries, len(queries), labels, n_labels, unit, sums, out)
+    matches = make_scratch(pairs, len(queries), 8 * n_labels)
+    sums = cupy.zeros(matches.n_workers * n_labels, np.int64)
+    tally_pairs.over(WARP * matches.n_workers, matches, pairs, queries, len(queries), labels, n_labels, unit, sums, out)
     _finish()

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import cupy
 import numpy as np
 
-from ..cpu.runtime import spans
+from ..arrays import Array
+from ..jit.threads import spans
 from ..rules import proximity as rules
 from ..rules.primitives import product
-from ..rules.proximity import NO_LEAF, Lists, Seats
-from ..tables import Array
+from ..rules.proximity import NO_LEAF, LeafIds, Lists
 from .runtime import kernel
 from .threads import grid_thread
 
@@ -19,22 +19,22 @@ SORTED_ENTRIES = 1 << 24
 MOST_SUMS = 1 << 25
 
 
-def leaf_lists(seats: Seats, groups: Array, columns: Array, weighted: bool, n_threads: int) -> Lists:
-    leaf_start = seats.leaf_start.tolist()
+def leaf_lists(leaf_ids: LeafIds, groups: Array, columns: Array, weighted: bool, n_threads: int) -> Lists:
+    leaf_start = leaf_ids.leaf_start.tolist()
     start, n_listed = cupy.zeros(leaf_start[-1] + 1, np.int64), 0
     members, weights = [cupy.empty(0, np.int32)], [cupy.empty(0, np.int32)]
-    for first, end in spans(seats.n_trees, SORTED_ENTRIES // max(len(groups), 1)):
-        leaves = seats.leaves[first:end].take(groups, axis=1)
+    for first, end in spans(leaf_ids.n_trees, SORTED_ENTRIES // max(len(groups), 1)):
+        leaves = leaf_ids.leaves[first:end].take(groups, axis=1)
         present = leaves != NO_LEAF
-        keys = ((leaves + (seats.leaf_start[first:end, None] - leaf_start[first])) << 31 | columns)[present]
+        keys = ((leaves + (leaf_ids.leaf_start[first:end, None] - leaf_start[first])) << 31 | columns)[present]
         if weighted and len(keys):
             order = cupy.argsort(keys)
             keys = keys[order]
             ends = cupy.flatnonzero(cupy.concatenate([keys[1:] != keys[:-1], cupy.ones(1, bool)]))
             running = ends + 1
-            if seats.weighted:
-                seated = seats.weights[first:end].take(groups, axis=1)[present]
-                running = cupy.cumsum(seated[order], dtype=np.int64)[ends]
+            if leaf_ids.weighted:
+                tree_leaves = leaf_ids.weights[first:end].take(groups, axis=1)[present]
+                running = cupy.cumsum(tree_leaves[order], dtype=np.int64)[ends]
             weights += [running[:1].astype(np.int32), (running[1:] - running[:-1]).astype(np.int32)]
             keys = keys[ends]
         else:
@@ -46,14 +46,16 @@ def leaf_lists(seats: Seats, groups: Array, columns: Array, weighted: bool, n_th
     return Lists(start, cupy.concatenate(members), cupy.concatenate(weights), weighted)
 
 
-def leaf_overlaps(seats: Seats, first_tree: int, order: Array, starts: Array, sizes: Array) -> Array:
-    leaf_start, n_groups = seats.leaf_start.tolist(), len(order)
+def leaf_overlaps(leaf_ids: LeafIds, first_tree: int, order: Array, starts: Array, sizes: Array) -> Array:
+    leaf_start, n_groups = leaf_ids.leaf_start.tolist(), len(order)
     cells = cupy.searchsorted(starts, cupy.arange(n_groups), "right")
     sums = cupy.zeros(n_groups, np.int64)
     most_trees = SORTED_ENTRIES // max(n_groups, int(np.diff(leaf_start).max()))
-    for span in spans(seats.n_trees - first_tree, most_trees):
+    for span in spans(leaf_ids.n_trees - first_tree, most_trees):
         first, end = first_tree + span[0], first_tree + span[1]
-        leaves = seats.leaves[first:end].take(order, axis=1) + (seats.leaf_start[first:end, None] - leaf_start[first])
+        leaves = leaf_ids.leaves[first:end].take(order, axis=1) + (
+            leaf_ids.leaf_start[first:end, None] - leaf_start[first]
+        )
         keys = (leaves << 31 | cells).ravel()
         ranks = cupy.argsort(keys)
         keys = keys[ranks]
@@ -78,15 +80,19 @@ def sum_members(lists: Lists, first_list: int, n_sums: int, k: int, vectors: Arr
 
 
 @kernel(THREADS)
-def add_leaf_sums(seats: Seats, first_tree: int, end_tree: int, k: int, sums: Array, out: Array) -> None:
+def add_leaf_sums(leaf_ids: LeafIds, first_tree: int, end_tree: int, k: int, sums: Array, out: Array) -> None:
     """A thread owns one vector's result for one group. `sums` starts at the first tree's leaves."""
     index = grid_thread()
-    if index < seats.n_groups * k:
+    if index < leaf_ids.n_groups * k:
         group, total = index // k, out[index]
         for tree in range(first_tree, end_tree):
-            value = sums[(rules.leaf_of(seats, tree, group) - seats.leaf_start[first_tree]) * k + index - group * k]
+            value = sums[
+                (rules.leaf_of(leaf_ids, tree, group) - leaf_ids.leaf_start[first_tree]) * k + index - group * k
+            ]
             total += (
-                product(value, np.float64(seats.weights[tree * seats.n_groups + group])) if seats.weighted else value
+                product(value, np.float64(leaf_ids.weights[tree * leaf_ids.n_groups + group]))
+                if leaf_ids.weighted
+                else value
             )
         out[index] = total
 
@@ -102,7 +108,7 @@ def sum_lists(lists: Lists, vectors: Array) -> Array:
 
 
 def leaf_product(
-    source: Seats, source_lists: Callable[[], Lists], target: Seats, totals: Array, vectors: Array, n_threads: int
+    source: LeafIds, source_lists: Callable[[], Lists], target: LeafIds, totals: Array, vectors: Array, n_threads: int
 ) -> Array:
     lists, leaf_start, k = source_lists(), source.leaf_start.tolist(), vectors.shape[1]
     out = cupy.zeros((target.n_groups, k))

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import cupy
 import numpy as np
 
-from ..tables import Array
+from ..arrays import Array
+from ..objectives import Objective
 from . import compiler
 
 Bundle = TypeVar("Bundle")
@@ -20,6 +21,9 @@ KERNELS: list["Kernel"] = []
 
 def _flatten(value: Any, words: list[Any]) -> compiler.Kind:
     """Append what the kernel receives for `value`, and return its kind."""
+    if isinstance(value, Objective):
+        words.append(np.True_)  # Only its type matters, but the compiler has no empty tuples.
+        return type(value)
     if isinstance(value, tuple):
         return (type(value), *(_flatten(field, words) for field in value))
     if isinstance(value, cupy.ndarray):

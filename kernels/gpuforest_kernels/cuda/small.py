@@ -10,24 +10,17 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import cuda
 
+from ..arrays import CodedMatrix, GrowthParams
+from ..objectives.base import channel_score
+from ..objectives.base import node_scale as objective_scale
+from ..objectives.merit import NO_CUT, ONE, cut_merit, least_score, may_split, worth_splitting
+from ..objectives.regression import row_statistic, within_accuracy
 from ..rules.codes import NO_COLUMN, low_column
-from ..rules.draws import LEFT, RIGHT, draw, features_wanted, ring_walk, search_goes_on
-from ..rules.nodes import NO_CODE
+from ..rules.draws import LEFT, RIGHT, draw
+from ..rules.feature_walk import features_wanted, search_goes_on, start_feature_walk
 from ..rules.primitives import bit_length, choose
-from ..rules.scores import (
-    NO_CUT,
-    ONE,
-    channel_score,
-    cut_merit,
-    least_score,
-    may_split,
-    packed_target,
-    target_scale,
-    within_accuracy,
-    worth_splitting,
-)
 from ..rules.slots import goes_left, last_left_code, slot_layout
-from ..tables import Coded, Growth
+from ..rules.splits import NO_CODE
 from .batch import (
     SMALL,
     Batch,
@@ -67,7 +60,9 @@ def target_bounds(batch: Batch, output: int, at: int, first: int, end: int) -> t
 
 
 @device
-def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int) -> float:
+def share_targets(
+    growth: GrowthParams, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int
+) -> float:
     """Write this lane's entries of `shares`. Returns the node's fixed-point scale, or 0 if it is pure.
 
     In regression a lane's entry is its fixed-point target. For classes, each has the mask of its lanes at the place
@@ -82,13 +77,16 @@ def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: i
             widest = max(widest, value_of(most) - value_of(least))
     if pure:
         return 0.0
-    scale = target_scale(widest, weight) if batch.regression else 1.0
+    scale = objective_scale(growth.objective, widest, weight) if batch.regression else 1.0
     for output in range(growth.n_outputs):
         share, place = target_at(batch, output, at + lane), lane
         if batch.regression:
             if growth.n_outputs > 1:
                 least = target_bounds(batch, output, at, first, end)[0]
-            share = packed_target(value_of(share), batch.weights[at + lane], value_of(least), scale, 32) >> 32
+            share = (
+                row_statistic(growth.objective, value_of(share), batch.weights[at + lane], value_of(least), scale, 32)
+                >> 32
+            )
         else:
             label, share, place = share, 0, first
             for other in range(first, end):
@@ -100,7 +98,7 @@ def share_targets(growth: Growth, batch: Batch, at: int, share_at: int, first: i
 
 @device
 def settled(
-    growth: Growth, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int, scale: float
+    growth: GrowthParams, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int, scale: float
 ) -> bool:
     for output in range(growth.n_outputs):
         least, most = target_bounds(batch, output, at, first, end)
@@ -133,7 +131,7 @@ def weight_of(planes: Any, n_planes: int, lanes: int) -> int:
 
 @device
 def merit_of(
-    growth: Growth,
+    growth: GrowthParams,
     batch: Batch,
     planes: Any,
     n_planes: int,
@@ -151,7 +149,7 @@ def merit_of(
             for lane in range(first, end):
                 share = np.int64(batch.shares[shares + lane])
                 left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
-            score += channel_score(growth.entropy, left, total, left_weight, weight)
+            score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
             continue
         place = first
         while place < end:
@@ -160,7 +158,7 @@ def merit_of(
                 weight_of(planes, n_planes, class_lanes & left_lanes),
                 weight_of(planes, n_planes, class_lanes),
             )
-            score += channel_score(growth.entropy, left, total, left_weight, weight)
+            score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
             place += count_bits(class_lanes)
     return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first, (ONE, ONE)))
 
@@ -187,8 +185,8 @@ def code_range(codes: Any, first: int, end: int, missing_code: int) -> tuple[int
 
 @device
 def search(
-    coded: Coded,
-    growth: Growth,
+    coded: CodedMatrix,
+    growth: GrowthParams,
     batch: Batch,
     codes: Any,
     planes: Any,
@@ -206,7 +204,7 @@ def search(
     lane, members = lane_number(), (1 << end) - (1 << first)
     best_rank, best_feature, best_limit = NO_CUT << 32, 0, 0
     row = np.int64(batch.rows[at + lane]) if active else 0
-    place, step = ring_walk(coded, key)
+    place, step = start_feature_walk(coded, key)
     n_drawn, n_found, refined = 0, 0, NO_COLUMN
     while True:
         feature, refined = refined, NO_COLUMN
@@ -215,8 +213,8 @@ def search(
             and feature < 0
             and search_goes_on(coded, growth, n_drawn, n_found, features_wanted(growth, end - first))
         ):
-            drawn = np.int64(batch.order[tree * coded.ring + place])
-            place += step - choose(place + step >= coded.ring, coded.ring, 0)
+            drawn = np.int64(batch.order[tree * coded.walk_length + place])
+            place += step - choose(place + step >= coded.walk_length, coded.walk_length, 0)
             n_drawn += 1
             feature = choose(drawn < coded.n_features, drawn, -1)
         if ballot(feature >= 0) == 0:
@@ -249,7 +247,7 @@ def search(
 
 
 @kernel(WARP, resident_blocks=16)
-def finish_small(coded: Coded, growth: Growth, batch: Batch, level: Queues) -> None:
+def finish_small(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues) -> None:
     """A block of one warp owns a subtree; a lane owns a position."""
     codes, ranks = cuda.shared.array(WARP, np.int32), cuda.shared.array(WARP, np.int64)
     planes = cuda.shared.array(WARP, np.int32)

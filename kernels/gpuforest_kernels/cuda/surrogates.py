@@ -9,9 +9,10 @@ from functools import partial
 import cupy
 import numpy as np
 
-from ..cpu.surrogate_pass import Steps, search_surrogates
+from ..arrays import MISSING_KEY, SMALL_NODE, Array, CodedMatrix, Model, Sampling, Trees
+from ..host.surrogates import Steps, search_surrogates
+from ..rules.node_word import key_in
 from ..rules.primitives import bit_length, choose
-from ..rules.routing import key_in
 from ..rules.surrogates import (
     DEPTH,
     END,
@@ -19,24 +20,23 @@ from ..rules.surrogates import (
     NO_LIST,
     SPLIT_FIELDS,
     Finding,
-    Search,
+    SurrogateSearch,
+    balance_of,
     better_direction,
     buffers_of,
     find_leaf,
     is_categorical,
     keep_best,
-    lean_of,
     level_entry,
     magnitude,
     make_item,
-    make_offer,
     pass_on_constant,
+    positions_of,
+    propose,
     scan_wanted,
-    seats_of,
     split_feature,
     visit_split,
 )
-from ..tables import MISSING_KEY, SMALL_NODE, Array, Coded, Model, Sampling, Trees
 from .bagging import bags
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel, to_host
@@ -55,33 +55,33 @@ from .threads import (
 
 THREADS = 128
 BATCH_CELLS = 1 << 29
-# Two buffers of items, an offer, and the scratch of a sort.
+# Two buffers of items, a proposal, and the scratch of a sort.
 CELL_BYTES = 64
 
 
 @kernel(THREADS)
-def find_training_leaves(coded: Coded, trees: Trees, search: Search, count: int) -> None:
+def find_training_leaves(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, count: int) -> None:
     """A thread owns one row in one tree."""
     if grid_thread() < count:
         find_leaf(coded, trees, search, grid_thread() // search.n_rows, grid_thread() % search.n_rows)
 
 
 @kernel(THREADS)
-def make_surrogate_items(coded: Coded, trees: Trees, search: Search) -> None:
-    """A thread owns one seat of one column."""
-    if grid_thread() < search.n_columns * search.n_seats:
-        make_item(coded, trees, search, grid_thread() // search.n_seats, grid_thread() % search.n_seats)
+def make_surrogate_items(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
+    """A thread owns one position of one column."""
+    if grid_thread() < search.n_columns * search.n_positions:
+        make_item(coded, trees, search, grid_thread() // search.n_positions, grid_thread() % search.n_positions)
 
 
 @kernel(THREADS)
-def keep_best_surrogates(search: Search) -> None:
+def keep_best_surrogates(search: SurrogateSearch) -> None:
     """A thread owns a split."""
     if grid_thread() < search.n_splits:
         keep_best(search, grid_thread())
 
 
 @kernel(THREADS)
-def visit_small_splits(coded: Coded, trees: Trees, search: Search, queue: Array, count: int) -> None:
+def visit_small_splits(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, queue: Array, count: int) -> None:
     """A thread owns one column of one split. Its neighbours share the split, and so loop as often as it does."""
     if grid_thread() < count * search.n_columns:
         visit_split(coded, trees, search, grid_thread() % search.n_columns, queue[grid_thread() // search.n_columns])
@@ -106,29 +106,35 @@ def lowest_best_cut(score: int, gap: int) -> tuple[int, int]:
 
 
 @device
-def scan_by_warp(coded: Coded, search: Search, split: int, source: int, categorical: bool, head: int) -> Finding:
+def scan_by_warp(
+    coded: CodedMatrix, search: SurrogateSearch, split: int, source: int, categorical: bool, head: int
+) -> Finding:
     """What `scan_numbers` or `scan_levels` does. A level ends at each cut, and one more at the end."""
     feature, any_missing = split_feature(coded, search, split)
-    first, middle, end = seats_of(search, split)
+    first, middle, end = positions_of(search, split)
     zero = np.int64(0)
-    # The same in all lanes: the lean so far, the last key, the lean below the last cut, and the number of cuts.
-    lean, last_key, cut_lean, n_cuts = zero, zero - 1, zero, zero
+    # The same in all lanes: the balance so far, the last key, the balance below the last cut, and the number of cuts.
+    balance, last_key, cut_balance, n_cuts = zero, zero - 1, zero, zero
     # Each lane's own.
-    weight, all_lean, all_weight, margins = zero, zero, zero, zero
+    weight, all_balance, all_weight, margins = zero, zero, zero, zero
     highest, highest_gap, lowest, lowest_gap = zero, zero, zero, zero
     for start in range(first, end, WARP):
         share, key = zero, zero
         if start + lane_number() < end:
             item = search.items[source + start + lane_number()]
-            share, key = lean_of(coded, search, feature, any_missing, middle, item), key_in(item)
-        all_lean, all_weight = all_lean + share, all_weight + magnitude(share)
+            share, key = balance_of(coded, search, feature, any_missing, middle, item), key_in(item)
+        all_balance, all_weight = all_balance + share, all_weight + magnitude(share)
         share = choose(key == MISSING_KEY, zero, share)
         running = np.int64(warp_running_sum(np.int32(share)))
-        below, lean, weight = lean + running - share, lean + from_lane(running, WARP - 1), weight + magnitude(share)
+        below, balance, weight = (
+            balance + running - share,
+            balance + from_lane(running, WARP - 1),
+            weight + magnitude(share),
+        )
         previous, last_key = latest(key, share != 0, last_key)
         is_cut = (share != 0) & (key != previous)
         if categorical:
-            level_start, cut_lean = latest(below, is_cut, cut_lean)
+            level_start, cut_balance = latest(below, is_cut, cut_balance)
             cuts = ballot(is_cut)
             if is_cut and previous >= 0:
                 margins += magnitude(below - level_start)
@@ -140,20 +146,26 @@ def scan_by_warp(coded: Coded, search: Search, split: int, source: int, categori
             highest, highest_gap = below, previous << 32 | key
         elif is_cut and below < lowest:
             lowest, lowest_gap = below, previous << 32 | key
-    weight, all_lean, all_weight = warp_sum(weight), warp_sum(all_lean), warp_sum(all_weight)
+    weight, all_balance, all_weight = warp_sum(weight), warp_sum(all_balance), warp_sum(all_weight)
     if categorical:
         if head != NO_LIST and lane_number() == 0:
             search.lists[head] = n_cuts
-            search.lists[head + n_cuts] = level_entry(search, split, last_key, lean - cut_lean)
-        return (weight + warp_sum(margins) + magnitude(lean - cut_lean)) >> 1, 1 + n_cuts, zero, all_lean, all_weight
+            search.lists[head + n_cuts] = level_entry(search, split, last_key, balance - cut_balance)
+        return (
+            (weight + warp_sum(margins) + magnitude(balance - cut_balance)) >> 1,
+            1 + n_cuts,
+            zero,
+            all_balance,
+            all_weight,
+        )
     highest, highest_gap = lowest_best_cut(highest, highest_gap)
     deepest, lowest_gap = lowest_best_cut(-lowest, lowest_gap)
-    agreement, flag = better_direction(lean, weight, highest, -deepest)
-    return agreement, choose(flag == 1, lowest_gap, highest_gap), flag, all_lean, all_weight
+    agreement, flag = better_direction(balance, weight, highest, -deepest)
+    return agreement, choose(flag == 1, lowest_gap, highest_gap), flag, all_balance, all_weight
 
 
 @kernel(THREADS)
-def visit_large_splits(coded: Coded, trees: Trees, search: Search, queue: Array, count: int) -> None:
+def visit_large_splits(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, queue: Array, count: int) -> None:
     """A warp owns one column of one split, and does what `visit_split` does."""
     warp = grid_thread() // WARP
     if warp >= count * search.n_columns:
@@ -166,8 +178,8 @@ def visit_large_splits(coded: Coded, trees: Trees, search: Search, queue: Array,
     if wanted:
         finding = scan_by_warp(coded, search, split, source, is_categorical(trees, search, column), head)
         if lane_number() == 0 and not search.listing:
-            make_offer(trees, search, column, split, finding)
-    first, middle, end = seats_of(search, split)
+            propose(trees, search, column, split, finding)
+    first, middle, end = positions_of(search, split)
     left, right = target + first, target + middle
     for start in range(first, end, WARP):
         item = search.items[source + min(start + lane_number(), end - 1)]
@@ -179,15 +191,15 @@ def visit_large_splits(coded: Coded, trees: Trees, search: Search, queue: Array,
         left, right = left + count_bits(lefts), right + WARP - count_bits(lefts)
 
 
-def _find_leaves(coded: Coded, trees: Trees, search: Search) -> None:
-    find_training_leaves.over(search.leaf_seats.size, coded, trees, search, search.leaf_seats.size)
+def _find_leaves(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
+    find_training_leaves.over(search.leaf_positions.size, coded, trees, search, search.leaf_positions.size)
 
 
-def _make_items(coded: Coded, trees: Trees, search: Search) -> None:
-    make_surrogate_items.over(search.n_columns * search.n_seats, coded, trees, search)
+def _make_items(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
+    make_surrogate_items.over(search.n_columns * search.n_positions, coded, trees, search)
 
 
-def _visit_splits(coded: Coded, trees: Trees, search: Search) -> None:
+def _visit_splits(coded: CodedMatrix, trees: Trees, search: SurrogateSearch) -> None:
     records = search.splits.reshape(-1, SPLIT_FIELDS)
     launches = 2 * records[:, DEPTH] + (records[:, END] - records[:, FIRST] > SMALL_NODE)
     queue, ends = cupy.argsort(launches), np.cumsum(to_host(cupy.bincount(launches))).tolist()
@@ -196,20 +208,20 @@ def _visit_splits(coded: Coded, trees: Trees, search: Search) -> None:
         visit.over((end - first) * search.n_columns * n_threads, coded, trees, search, queue[first:end], end - first)
 
 
-def _keep_best(search: Search) -> None:
+def _keep_best(search: SurrogateSearch) -> None:
     keep_best_surrogates.over(search.n_splits, search)
 
 
 def add_surrogates(
     model: Model,
-    coded: Coded,
+    coded: CodedMatrix,
     sampling: Sampling,
     seed: int,
     numbers: range,
     max_surrogates: int,
     n_threads: int,
 ) -> Model:
-    """As `cpu.add_surrogates`."""
+    """As `Backend.add_surrogates`."""
     cells = min(BATCH_CELLS, free_bytes() // (2 * CELL_BYTES))
     while True:
         try:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..tables import Array
+from ..arrays import Array
 from .compiler import device
 
 WARP = 32

@@ -7,8 +7,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..cpu.runtime import spans
-from ..tables import Array
+from ..arrays import Array
+from ..jit.threads import spans
 
 BLOCK_BYTES = 1 << 23
 # One thread copies to pinned memory far slower than the bus carries it on.

@@ -16,6 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The CUDA back end makes its own compiled copies of these, so that CPU users never import its compiler.
 RULES: list[Callable[..., Any]] = []
+# The functions that stand for a method of the objective that a kernel is compiled for, and that method's name.
+METHODS: dict[Callable[..., Any], str] = {}
 
 
 def inlined(function: Function) -> Function:

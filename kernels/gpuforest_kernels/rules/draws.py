@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..tables import Array, Coded, Growth, Sampling
+from ..arrays import Sampling
 from . import rule
 from .codes import count_below
 
@@ -59,34 +59,3 @@ def undrawn_weight(sampling: Sampling, key: int, row: int) -> int:
     if sampling.n_draws > 0 or (sampling.thinned and sampling.bounds[row] <= draw(key, row) >> 1):
         return 0
     return np.int64(sampling.weights[row]) if sampling.weighted else 1
-
-
-@rule
-def shuffle_features(coded: Coded, seed: int, tree: int, order: Array, first: int) -> None:
-    """Fill the tree's ring at `order[first:]` with a permutation of `coded.ring_features`."""
-    key = tree_key(seed, tree, SHUFFLE)
-    for place in range(coded.ring):
-        other = first + in_range(draw(key, place), place + 1)
-        order[first + place] = order[other]
-        order[other] = coded.ring_features[place]
-
-
-@rule
-def ring_walk(coded: Coded, node_key: int) -> tuple[int, int]:
-    """Where a node starts on the tree's ring of features, and its step. The ring is prime, so any step visits all.
-
-    Unlike a shuffle per node, this needs no memory, and threads can each take their own place in the order.
-    """
-    number = draw(node_key, FEATURE_ORDER)
-    return ((number >> 32) * coded.ring) >> 31, 1 + (((number & 0xFFFFFFFF) * (coded.ring - 1)) >> 32)
-
-
-@rule
-def features_wanted(growth: Growth, size: int) -> int:
-    """How many varying features a node tries. Any that parts two rows is as good as another."""
-    return 1 if size == 2 else growth.max_features
-
-
-@rule
-def search_goes_on(coded: Coded, growth: Growth, n_drawn: int, n_found: int, n_wanted: int) -> bool:
-    return n_drawn < coded.ring and n_found < n_wanted and (n_found == 0 or n_drawn < growth.max_draws)

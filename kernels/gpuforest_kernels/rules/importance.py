@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import MISSING_KEY, Array, Trees
+from ..arrays import MISSING_KEY, Array, Trees
 from . import rule
 from .draws import draw, tree_key
+from .node_word import input_in, left_child
 from .primitives import choose, product
-from .routing import NO_SIDE, goes_right, input_in, left_child, surrogate_side
+from .routing import NO_SIDE, goes_right, heaviest_class, surrogate_side
 
 CYCLE = 16  # what a tree's key is drawn on for, well clear of the purposes of growth
-# A ticket's other 30 bits hold its row, and its tree's number within a batch.
+# A sort key's other 30 bits hold its row, and its tree's number within a batch.
 DRAW_BITS = 33
 UNSHUFFLED = 0
 
@@ -59,20 +60,20 @@ def cycle_key(seed: int, tree: int) -> int:
 
 
 @rule
-def ticket(rows: Rows, key: int, index: int, row: int) -> int:
-    """Sorted tickets list a batch's trees by their `index`, and each tree's rows in the order of its cycle."""
+def sort_key_of(rows: Rows, key: int, index: int, row: int) -> int:
+    """Sorted sort keys list a batch's trees by their `index`, and each tree's rows in the order of its cycle."""
     return (index << DRAW_BITS | draw(key, row) >> (63 - DRAW_BITS)) << rows.row_bits | row
 
 
 @rule
-def row_on(rows: Rows, ticket: int) -> int:
-    return ticket & ((1 << rows.row_bits) - 1)
+def row_on(rows: Rows, sort_key: int) -> int:
+    return sort_key & ((1 << rows.row_bits) - 1)
 
 
 @rule
-def donor_of(rows: Rows, tickets: Array, place: int, first: int, end: int) -> int:
-    """The row that follows `place` in the cycle `tickets[first:end]`."""
-    return row_on(rows, tickets[choose(place + 1 < end, place + 1, first)])
+def donor_of(rows: Rows, sort_keys: Array, place: int, first: int, end: int) -> int:
+    """The row that follows `place` in the cycle `sort_keys[first:end]`."""
+    return row_on(rows, sort_keys[choose(place + 1 < end, place + 1, first)])
 
 
 @rule
@@ -129,12 +130,8 @@ def answer(trees: Trees, tree: int, leaf_key: int, output: int, n_read: int) -> 
     if trees.n_classes == 0:
         return trees.leaf_values[(((trees.node_start[tree] + tree) >> 1) + leaf_key) * trees.n_outputs + output], n_read
     first = trees.list_start[tree] + leaf_key - trees.n_classes + 2
-    best = entry = first + n_read
-    end = first + 2 * np.int64(trees.lists[first - 2])
-    while entry < end and trees.lists[entry] < trees.class_start[output + 1]:
-        best = choose(trees.lists[entry + 1] > trees.lists[best + 1], entry, best)
-        entry += 2
-    return np.float64(trees.lists[best]), entry - first
+    label, entry = heaviest_class(trees, first + n_read, first + 2 * np.int64(trees.lists[first - 2]), output)
+    return np.float64(label), entry - first
 
 
 @rule

@@ -15,11 +15,11 @@ from . import rule
 from .draws import LEVEL_ORDER, draw, tree_key
 from .primitives import Number, choose, product
 
-# Integer sums over the in-bag rows of one level, from their weights and marks.
-WEIGHT_SUM, SQUARED_WEIGHT_SUM, MARK_SUM, SQUARED_MARK_SUM = range(4)
+# Integer sums over the in-bag rows of one level, from their weights and quanta.
+WEIGHT_SUM, SQUARED_WEIGHT_SUM, TARGET_SUM, SQUARED_TARGET_SUM = range(4)
 N_SUMS = 4
-# A mark is a row's projected target as an integer up to this, so that weighted squares sum to under 2**62.
-TOP_MARK = 65535.0
+# A row's quantum is its projected target as an integer up to this, so that weighted squares sum to under 2**62.
+TOP_QUANTUM = 65535.0
 # With this many levels or fewer, every order offers the same splits.
 UNORDERED_LEVELS = 2
 # A column of small levels that explains this share of the variance is blurred by one standard deviation of the target.
@@ -47,42 +47,42 @@ def signed_draw(key: int, index: int) -> float:
 
 
 @rule
-def projected(key: int, regression: bool, output: int, target: Number) -> float:
+def projected(key: int, is_class: bool, output: int, target: Number) -> float:
     """One output's part in the single number that stands for a row's targets. Parts are added in order, from zero.
 
     Each tree draws its own value for each class, or its own factor for each output.
     """
-    if regression:
-        return product(signed_draw(key, output), np.float64(target))
-    return signed_draw(key, np.int64(target))
+    if is_class:
+        return signed_draw(key, np.int64(target))
+    return product(signed_draw(key, output), np.float64(target))
 
 
 @rule
-def mark_of(projection: float, lowest: float, highest: float) -> int:
-    return np.int64((projection - lowest) / (highest - lowest) * TOP_MARK) if lowest < highest else 0
+def quantised(projection: float, lowest: float, highest: float) -> int:
+    return np.int64((projection - lowest) / (highest - lowest) * TOP_QUANTUM) if lowest < highest else 0
 
 
 @rule
-def level_parts(weight: int, squared_weights: int, marks: int, mean: float) -> tuple[int, int]:
+def level_parts(weight: int, squared_weights: int, quanta: int, mean: float) -> tuple[int, int]:
     """A level's part in the squares between levels, and in what noise of unit variance would put there."""
     if weight == 0:
         return 0, 0
-    effect = np.float64(marks) / np.float64(weight) - mean
+    effect = np.float64(quanta) / np.float64(weight) - mean
     between = np.int64(effect * effect * np.float64(weight))
     return between, np.int64(np.float64(squared_weights) / np.float64(weight) * CHANCE_UNIT)
 
 
 @rule
-def column_mean(weight: int, marks: int) -> float:
-    return np.float64(marks) / np.float64(max(weight, 1))
+def column_mean(weight: int, quanta: int) -> float:
+    return np.float64(quanta) / np.float64(max(weight, 1))
 
 
 @rule
 def column_trust(
-    n_levels: int, weight: int, mean: float, squared_marks: int, between: int, by_chance: int
+    n_levels: int, weight: int, mean: float, squared_quanta: int, between: int, by_chance: int
 ) -> tuple[float, float]:
     """The share of variance that levels explain beyond chance, and the share of a level's position that is random."""
-    variance = np.float64(squared_marks) / np.float64(max(weight, 1)) - product(mean, mean)
+    variance = np.float64(squared_quanta) / np.float64(max(weight, 1)) - product(mean, mean)
     if n_levels <= UNORDERED_LEVELS or variance <= 0.0:
         return 0.0, 1.0
     chance = np.float64(by_chance) / CHANCE_UNIT / np.float64(weight)
@@ -92,19 +92,19 @@ def column_trust(
         return 0.0, 1.0
     faintness = FAINT_SHARE / explained
     blur = product(math.sqrt(variance) * (chance / (chance + explained)), faintness * faintness)
-    return explained, blur / (blur + TOP_MARK)
+    return explained, blur / (blur + TOP_QUANTUM)
 
 
 @rule
 def level_sort_key(
-    key: int, level: int, weight: int, squared_weights: int, marks: int, mean: float, explained: float, blurred: float
+    key: int, level: int, weight: int, squared_weights: int, quanta: int, mean: float, explained: float, blurred: float
 ) -> int:
     """The level's position, with the level itself in the low bits. `key` is the column's own."""
     if weight == 0:
         return LAST_POSITION << LEVEL_BITS | level
     # Unequal weights make a level's rows count for fewer.
     evidence = product(np.float64(weight) * np.float64(weight) / np.float64(squared_weights), explained)
-    effect = (np.float64(marks) / np.float64(weight) - mean) / TOP_MARK * evidence / (evidence + (1.0 - explained))
+    effect = (np.float64(quanta) / np.float64(weight) - mean) / TOP_QUANTUM * evidence / (evidence + (1.0 - explained))
     position = product(effect, 1.0 - blurred) + product(signed_draw(key, level), blurred)
     return np.int64((position + 1.0) * np.float64((1 << (POSITION_BITS - 1)) - 1)) << LEVEL_BITS | level
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import Array, Trees
+from ..arrays import Array, Trees
 from . import rule
 from .codes import count_below
 from .draws import draw, in_range
+from .node_word import input_in, left_child
 from .primitives import Number, choose
-from .routing import fine_key, input_in, key_of, left_child, word_sends_right
+from .routing import fine_key, key_of, word_sends_right
 
 VALUE, DIFFERENCE, MAX = range(3)
 OFFSET_BITS = 15

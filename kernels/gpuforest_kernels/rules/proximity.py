@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..tables import Array
+from ..arrays import Array
 from . import rule
 from .primitives import product
 
@@ -22,7 +22,7 @@ _PAIRS, _NIBBLES = np.uint64(0x5555555555555555), np.uint64(0x3333333333333333)
 _BYTES, _ONES = np.uint64(0x0F0F0F0F0F0F0F0F), np.uint64(0x0101010101010101)
 
 
-class Seats(NamedTuple):
+class LeafIds(NamedTuple):
     """Where groups are in the trees."""
 
     leaves: Array  # int32 (trees, groups)
@@ -45,7 +45,7 @@ class Lists(NamedTuple):
 class Pairs(NamedTuple):
     """Query groups against column groups."""
 
-    queries: Seats
+    queries: LeafIds
     mates: Lists  # the columns in each leaf
     rows: Lists  # the rows of each column
     n_columns: int
@@ -65,13 +65,13 @@ class Pairs(NamedTuple):
     n_words: int
 
 
-class Met(NamedTuple):
+class Matches(NamedTuple):
     """The scratch of those who take one query at a time: a CPU thread, or each warp of a launch."""
 
-    scores: Array  # integers (takers, columns), all 0 between queries
-    columns: Array  # int32 (takers, most_met + 1)
-    strengths: Array  # float64 (takers, most_met + 1)
-    n_takers: int
+    scores: Array  # integers (workers, columns), all 0 between queries
+    columns: Array  # int32 (workers, most_met + 1)
+    strengths: Array  # float64 (workers, most_met + 1)
+    n_workers: int
 
 
 @rule
@@ -84,8 +84,8 @@ def count_ones(word: int) -> int:
 
 
 @rule
-def leaf_of(seats: Seats, tree: int, group: int) -> int:
-    return seats.leaf_start[tree] + np.int64(seats.leaves[tree * seats.n_groups + group])
+def leaf_of(leaf_ids: LeafIds, tree: int, group: int) -> int:
+    return leaf_ids.leaf_start[tree] + np.int64(leaf_ids.leaves[tree * leaf_ids.n_groups + group])
 
 
 @rule
@@ -140,13 +140,13 @@ def strength_of(pairs: Pairs, query: int, column: int, score: int) -> float:
 
 
 @rule
-def proximity_of(pairs: Pairs, columns: Seats, query: int, column: int) -> float:
+def proximity_of(pairs: Pairs, columns: LeafIds, query: int, column: int) -> float:
     """One pair's proximity, from comparing their leaves."""
     score = 0
     for tree in range(columns.n_trees):
-        leaf, seat = leaf_of(pairs.queries, tree, query), tree * columns.n_groups + column
-        if columns.leaves[seat] != NO_LEAF and leaf == leaf_of(columns, tree, column):
-            score += share_of(pairs, leaf) * np.int64(columns.weights[seat]) if columns.weighted else 1
+        leaf, cell = leaf_of(pairs.queries, tree, query), tree * columns.n_groups + column
+        if columns.leaves[cell] != NO_LEAF and leaf == leaf_of(columns, tree, column):
+            score += share_of(pairs, leaf) * np.int64(columns.weights[cell]) if columns.weighted else 1
     return strength_of(pairs, query, column, score) / pairs.divisors[query] if score > 0 else 0.0
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ..tables import MASK_LEVELS, MISSING_KEY, Array, Trees
+from ..arrays import MASK_LEVELS, MISSING_KEY, Array, Trees
 from . import rule
 from .codes import count_below
+from .node_word import flag_in, input_in, key_in, left_child
 from .primitives import Number, choose, float_bits, product
 
 ZERO = np.float32(0)
@@ -41,36 +42,9 @@ def fine_key(trees: Trees, index: int, value: float) -> int:
 
 
 @rule
-def key_in(word: int) -> int:
-    return (word >> 32) & 0xFFFFFFFF
-
-
-@rule
-def input_in(trees: Trees, word: int) -> int:
-    return word & ((1 << trees.input_bits) - 1)
-
-
-@rule
-def distance_in(trees: Trees, word: int) -> int:
-    return (word & 0xFFFFFFFF) >> (trees.input_bits + 1)
-
-
-@rule
-def is_far(trees: Trees, word: Number) -> Number:
-    """Whether a node is a split whose word has no room for its distance. It also takes lanes."""
-    return (distance_in(trees, word) == 0) & (input_in(trees, word) != 0)
-
-
-@rule
-def left_child(trees: Trees, node: int, word: int) -> int:
-    """Nodes are numbered through all trees. A leaf is its own child."""
-    return node + (np.int64(trees.distances[node]) if trees.is_wide else distance_in(trees, word))
-
-
-@rule
 def word_sends_right(trees: Trees, word: Number, key: Number, n_levels: Number) -> Number:
     """`goes_right` where the word alone decides: for a threshold, or up to MASK_LEVELS levels. It also takes lanes."""
-    by_threshold = choose(key == MISSING_KEY, (word >> trees.input_bits) & 1 == 0, key > key_in(word))
+    by_threshold = choose(key == MISSING_KEY, flag_in(trees, word) == 0, key > key_in(word))
     level = choose(key == MISSING_KEY, n_levels, key)
     return choose(n_levels == 0, by_threshold, (key_in(word) >> (level & 31)) & 1 != 0)
 
@@ -88,7 +62,7 @@ def goes_right(trees: Trees, tree: int, word: int, key: int) -> bool:
     first = trees.list_start[tree] + key_in(word) + 1
     end = first + np.int64(trees.lists[first - 1])
     place = first + count_below(trees.lists, first, end, level)
-    return (place < end and trees.lists[place] == level) == ((word >> trees.input_bits) & 1 != 0)
+    return (place < end and trees.lists[place] == level) == (flag_in(trees, word) != 0)
 
 
 @rule
@@ -98,7 +72,7 @@ def surrogate_side(trees: Trees, tree: int, word: int, key: int) -> int:
     if index == 0 or key == MISSING_KEY:
         return NO_SIDE
     if trees.n_levels[index] == 0:
-        return choose(key > key_in(word), 1, 0) ^ ((word >> trees.input_bits) & 1)
+        return choose(key > key_in(word), 1, 0) ^ flag_in(trees, word)
     first = trees.surrogate_list_start[tree] + key_in(word) + 1
     end = first + np.int64(trees.surrogate_lists[first - 1])
     place = first + count_below(trees.surrogate_lists, first, end, 2 * key)
@@ -128,8 +102,21 @@ def next_node(trees: Trees, tree: int, node: int, word: int, keys: Array, first:
 
 
 @rule
+def heaviest_class(trees: Trees, entry: int, end: int, output: int) -> tuple[int, int]:
+    """The hard vote of a leaf's list from `entry` on: the output's heaviest class, the lowest of equals.
+
+    Also returns the entry at which the next output starts.
+    """
+    best = entry
+    while entry < end and trees.lists[entry] < trees.class_start[output + 1]:
+        best = choose(trees.lists[entry + 1] > trees.lists[best + 1], entry, best)
+        entry += 2
+    return np.int64(trees.lists[best]), entry
+
+
+@rule
 def add_mixture(trees: Trees, entry: int, hard: bool, totals: Array, first: int) -> None:
-    """Add the class shares listed at `entry`, or one vote an output for its heaviest class, the lowest of equals."""
+    """Add the class shares listed at `entry`, or one vote an output for its heaviest class."""
     end = entry + 2 + 2 * np.int64(trees.lists[entry])
     weight = np.float64(trees.lists[entry + 1])
     entry += 2
@@ -139,12 +126,8 @@ def add_mixture(trees: Trees, entry: int, hard: bool, totals: Array, first: int)
             entry += 2
         return
     for output in range(trees.n_outputs):
-        best = entry
-        while entry < end and trees.lists[entry] < trees.class_start[output + 1]:
-            if trees.lists[entry + 1] > trees.lists[best + 1]:
-                best = entry
-            entry += 2
-        totals[first + np.int64(trees.lists[best])] += 1.0
+        label, entry = heaviest_class(trees, entry, end, output)
+        totals[first + label] += 1.0
 
 
 @rule

@@ -6,7 +6,7 @@ rows take the slot after the last. A cut after slot `s` sends slots 0..s left.
 
 import numpy as np
 
-from ..tables import MAX_SLOTS, SMALL_NODE, Coded, Growth
+from ..arrays import MAX_SLOTS, SMALL_NODE, CodedMatrix, GrowthParams
 from . import rule
 from .codes import has_own_values, highest_value, last_code_within, lowest_value
 from .draws import FIRST_CUT, draw
@@ -17,7 +17,7 @@ MIN_SLOTS = 64
 
 
 @rule
-def random_threshold(coded: Coded, node_key: int, feature: int, low: int, high: int) -> float:
+def random_threshold(coded: CodedMatrix, node_key: int, feature: int, low: int, high: int) -> float:
     """A value drawn evenly from the node's range of a feature."""
     share = product(np.float64(draw(node_key, FIRST_CUT + feature) >> 10), 2.0**-53)
     least = max(lowest_value(coded, feature, low), -LARGEST)
@@ -33,7 +33,14 @@ def layout_at(cut: int) -> tuple[int, int]:
 
 @rule
 def slot_layout(
-    coded: Coded, growth: Growth, node_key: int, size: int, feature: int, low: int, high: int, any_missing: bool
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    node_key: int,
+    size: int,
+    feature: int,
+    low: int,
+    high: int,
+    any_missing: bool,
 ) -> tuple[int, int]:
     """The base and shift for a node whose present codes span `low..high`."""
     if growth.random_cuts and low < high:

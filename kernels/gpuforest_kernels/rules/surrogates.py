@@ -1,53 +1,54 @@
 """The search for surrogate splits, as steps that a loop or a grid of threads can take.
 
-A tree's in-bag rows are given seats, leaf after leaf from left to right, so each node owns a range of seats. For one
-feature, a row is an item, `key << 32 | seat`. Items are sorted once a tree. Each split scans its range of them and
-deals them to its children in the same order, so no node sorts.
+A tree's in-bag rows are given positions, leaf after leaf from left to right, so each node owns a range of positions.
+For one feature, a row is an item, `key << 32 | position`. Items are sorted once a tree. Each split scans its range of
+them and deals them to its children in the same order, so no node sorts.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..tables import MISSING_KEY, Array, Coded, Trees
+from ..arrays import MISSING_KEY, Array, CodedMatrix, Trees
 from . import rule
 from .codes import stored_code, stored_value
 from .draws import draw, tree_key
-from .nodes import MINUS_ZERO_KEY, midway, value_of_key
+from .node_word import input_in, is_leaf, key_in, left_child, split_word
 from .primitives import choose
-from .routing import fine_key, goes_right, input_in, key_in, key_of, left_child, level_key
+from .routing import fine_key, goes_right, key_of, level_key
+from .splits import MINUS_ZERO_KEY, midway, value_of_key
 
-# A split's record. Its children own the seats FIRST..MIDDLE and MIDDLE..END; TREE counts within the batch.
+# A split's record. Its children own the positions FIRST..MIDDLE and MIDDLE..END; TREE counts within the batch.
 FIRST, MIDDLE, END, TREE, DEPTH, FEATURE, SPLIT_FIELDS = range(7)
-NO_SEAT = 2**31 - 1
+NO_POSITION = 2**31 - 1
 # What the tree's key is drawn on for, apart from the purposes in `draws`.
 SURROGATE_TIES = 64
 NO_LIST = -1
 
 # What a scan of a split's items finds: the agreement, the keys around the cut or the length of the list of levels, 1 if
-# the cut is reversed, and the summed lean and weight of all the items.
+# the cut is reversed, and the summed balance and weight of all the items.
 Finding = tuple[int, int, int, int, int]
 
 
-class Search(NamedTuple):
+class SurrogateSearch(NamedTuple):
     """The search in a batch of trees, for a block of features: its columns."""
 
     seed: int
     first_number: int  # of the batch's first tree in the forest
     first_tree: int  # and in `trees`
     n_rows: int
-    n_seats: int  # Every tree has an equal share. Those it has no in-bag row for are padding, of weight 0.
+    n_positions: int  # Every tree has an equal share. Those it has no in-bag row for are padding, of weight 0.
     n_splits: int
     n_kept: int  # surrogates a split
     n_columns: int
     listing: bool  # whether this is the second pass, which writes out the levels of the kept surrogates
     splits: Array  # int32 (splits, SPLIT_FIELDS)
-    leaf_seats: Array  # int32 (trees, rows): ascending with each row's leaf, or NO_SEAT if it is out of bag
-    rows: Array  # int32 (seats,)
-    weights: Array  # int32 (seats,)
+    leaf_positions: Array  # int32 (trees, rows): ascending with each row's leaf, or NO_POSITION if it is out of bag
+    rows: Array  # int32 (positions,)
+    weights: Array  # int32 (positions,)
     features: Array  # int32 (columns,)
-    items: Array  # int64 (2, columns, seats): for splits at even and at odd depths
-    offers: Array  # int64 (columns, splits, 2): the merit, or 0, and the word of the column's best surrogate
+    items: Array  # int64 (2, columns, positions): for splits at even and at odd depths
+    proposals: Array  # int64 (columns, splits, 2): the merit, or 0, and the word of the column's best surrogate
     merits: Array  # int64 (splits, kept): agreement (32) | a draw for ties (31) | right is the heavier side (1)
     words: Array  # int64 (splits, kept). Until the second pass, a categorical one's key is the length of its list.
     lists: Array  # int32
@@ -60,7 +61,7 @@ def splits_before(trees: Trees, tree: int) -> int:
 
 
 @rule
-def training_key(coded: Coded, trees: Trees, feature: int, index: int, row: int) -> int:
+def training_key(coded: CodedMatrix, trees: Trees, feature: int, index: int, row: int) -> int:
     """A training row's key for input `index`, which is made from `feature`."""
     code = stored_code(coded, feature, row)
     if code == coded.missing_code[feature]:
@@ -73,151 +74,163 @@ def training_key(coded: Coded, trees: Trees, feature: int, index: int, row: int)
 
 
 @rule
-def find_leaf(coded: Coded, trees: Trees, search: Search, member: int, row: int) -> None:
+def find_leaf(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, member: int, row: int) -> None:
     """Send an in-bag row down one tree of the batch, the way it went in training."""
-    if search.leaf_seats[member * search.n_rows + row] == NO_SEAT:
+    if search.leaf_positions[member * search.n_rows + row] == NO_POSITION:
         return
     tree, earlier = search.first_tree + member, splits_before(trees, search.first_tree)
-    node, seat = np.int64(trees.node_start[tree]), np.int64(0)
+    node, position = np.int64(trees.node_start[tree]), np.int64(0)
     word = np.int64(trees.nodes[node])
-    while word & 0xFFFFFFFF != 0:
+    while not is_leaf(word):
         node = left_child(trees, node, word)
         record = (((node - tree - 1) >> 1) - earlier) * SPLIT_FIELDS
         key = training_key(coded, trees, np.int64(search.splits[record + FEATURE]), input_in(trees, word), row)
         right = goes_right(trees, tree, word, key)
-        seat = choose(right, np.int64(search.splits[record + MIDDLE]), seat)
+        position = choose(right, np.int64(search.splits[record + MIDDLE]), position)
         node += choose(right, 1, 0)
         word = np.int64(trees.nodes[node])
-    search.leaf_seats[member * search.n_rows + row] = seat
+    search.leaf_positions[member * search.n_rows + row] = position
 
 
 @rule
-def make_item(coded: Coded, trees: Trees, search: Search, column: int, seat: int) -> None:
+def make_item(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, column: int, position: int) -> None:
     """Padding gets all bits set, and so sorts last."""
     feature, item = np.int64(search.features[column]), np.int64(-1)
-    if search.weights[seat] > 0:
-        item = training_key(coded, trees, feature, 1 + feature, np.int64(search.rows[seat])) << 32 | seat
-    search.items[column * search.n_seats + seat] = item
+    if search.weights[position] > 0:
+        item = training_key(coded, trees, feature, 1 + feature, np.int64(search.rows[position])) << 32 | position
+    search.items[column * search.n_positions + position] = item
 
 
 @rule
-def field_of(search: Search, split: int, field: int) -> int:
+def field_of(search: SurrogateSearch, split: int, field: int) -> int:
     return np.int64(search.splits[split * SPLIT_FIELDS + field])
 
 
 @rule
-def seats_of(search: Search, split: int) -> tuple[int, int, int]:
+def positions_of(search: SurrogateSearch, split: int) -> tuple[int, int, int]:
     return field_of(search, split, FIRST), field_of(search, split, MIDDLE), field_of(search, split, END)
 
 
 @rule
-def split_feature(coded: Coded, search: Search, split: int) -> tuple[int, bool]:
+def split_feature(coded: CodedMatrix, search: SurrogateSearch, split: int) -> tuple[int, bool]:
     """The split's feature, and whether any training row lacks it."""
     feature = field_of(search, split, FEATURE)
     return feature, coded.n_codes[feature] > coded.missing_code[feature]
 
 
 @rule
-def buffers_of(search: Search, column: int, split: int) -> tuple[int, int]:
+def buffers_of(search: SurrogateSearch, column: int, split: int) -> tuple[int, int]:
     """Where the column's items start in the buffer that the split reads, and in the one that its children read."""
     odd = field_of(search, split, DEPTH) & 1
-    return (odd * search.n_columns + column) * search.n_seats, ((1 - odd) * search.n_columns + column) * search.n_seats
+    return (odd * search.n_columns + column) * search.n_positions, (
+        (1 - odd) * search.n_columns + column
+    ) * search.n_positions
 
 
 @rule
-def lean_of(coded: Coded, search: Search, feature: int, any_missing: bool, middle: int, item: int) -> int:
+def balance_of(
+    coded: CodedMatrix, search: SurrogateSearch, feature: int, any_missing: bool, middle: int, item: int
+) -> int:
     """The row's weight if it went left, minus that if it went right, and 0 if it lacks the split's `feature`."""
-    seat = item & 0xFFFFFFFF
-    weight = np.int64(search.weights[seat])
-    if any_missing and stored_code(coded, feature, np.int64(search.rows[seat])) == coded.missing_code[feature]:
+    position = item & 0xFFFFFFFF
+    weight = np.int64(search.weights[position])
+    if any_missing and stored_code(coded, feature, np.int64(search.rows[position])) == coded.missing_code[feature]:
         return np.int64(0)
-    return choose(seat < middle, weight, -weight)
+    return choose(position < middle, weight, -weight)
 
 
 @rule
-def magnitude(lean: int) -> int:
-    return max(lean, -lean)
+def magnitude(balance: int) -> int:
+    return max(balance, -balance)
 
 
 @rule
-def sum_run(coded: Coded, search: Search, split: int, source: int, place: int, key: int) -> tuple[int, int, int]:
-    """The summed lean and weight of the split's items that have `key`, from `place` on; and where they end."""
+def sum_run(
+    coded: CodedMatrix, search: SurrogateSearch, split: int, source: int, place: int, key: int
+) -> tuple[int, int, int]:
+    """The summed balance and weight of the split's items that have `key`, from `place` on; and where they end."""
     feature, any_missing = split_feature(coded, search, split)
-    _, middle, end = seats_of(search, split)
-    lean, weight = np.int64(0), np.int64(0)
+    _, middle, end = positions_of(search, split)
+    balance, weight = np.int64(0), np.int64(0)
     while place < end and key_in(search.items[source + place]) == key:
-        share = lean_of(coded, search, feature, any_missing, middle, search.items[source + place])
-        lean, weight, place = lean + share, weight + magnitude(share), place + 1
-    return lean, weight, place
+        share = balance_of(coded, search, feature, any_missing, middle, search.items[source + place])
+        balance, weight, place = balance + share, weight + magnitude(share), place + 1
+    return balance, weight, place
 
 
 @rule
-def better_direction(lean: int, weight: int, highest: int, lowest: int) -> tuple[int, int]:
-    """The best agreement of a cut through items with this summed lean and weight, and 1 if it takes reversing.
+def better_direction(balance: int, weight: int, highest: int, lowest: int) -> tuple[int, int]:
+    """The best agreement of a cut through items with this summed balance and weight, and 1 if it takes reversing.
 
-    A cut agrees on the right's weight plus the lean below the cut, and its reverse on the left's weight minus that
-    lean. So a scan need only track the highest and the lowest lean below any cut.
+    A cut agrees on the right's weight plus the balance below the cut, and its reverse on the left's weight minus that
+    balance. So a scan need only track the highest and the lowest balance below any cut.
     """
-    forward, reverse = ((weight - lean) >> 1) + highest, ((weight + lean) >> 1) - lowest
+    forward, reverse = ((weight - balance) >> 1) + highest, ((weight + balance) >> 1) - lowest
     return max(forward, reverse), np.int64(choose(reverse > forward, 1, 0))
 
 
 @rule
-def scan_numbers(coded: Coded, search: Search, split: int, source: int) -> Finding:
+def scan_numbers(coded: CodedMatrix, search: SurrogateSearch, split: int, source: int) -> Finding:
     """Of cuts that agree equally well, the lowest is taken."""
     feature, any_missing = split_feature(coded, search, split)
-    place, middle, end = seats_of(search, split)
+    place, middle, end = positions_of(search, split)
     zero = np.int64(0)
-    lean, weight, previous = zero, zero, zero
+    balance, weight, previous = zero, zero, zero
     highest, highest_gap, lowest, lowest_gap = zero, zero, zero, zero
     while place < end and key_in(search.items[source + place]) != MISSING_KEY:
         item = search.items[source + place]
-        share, key = lean_of(coded, search, feature, any_missing, middle, item), key_in(item)
+        share, key = balance_of(coded, search, feature, any_missing, middle, item), key_in(item)
         if share != 0:
-            at_cut, gap = choose(key != previous, lean, zero), previous << 32 | key
+            at_cut, gap = choose(key != previous, balance, zero), previous << 32 | key
             highest_gap, highest = choose(at_cut > highest, gap, highest_gap), max(highest, at_cut)
             lowest_gap, lowest = choose(at_cut < lowest, gap, lowest_gap), min(lowest, at_cut)
-            lean, weight, previous = lean + share, weight + magnitude(share), key
+            balance, weight, previous = balance + share, weight + magnitude(share), key
         place += 1
-    agreement, flag = better_direction(lean, weight, highest, lowest)
-    more_lean, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
-    return agreement, choose(flag == 1, lowest_gap, highest_gap), flag, lean + more_lean, weight + more_weight
+    agreement, flag = better_direction(balance, weight, highest, lowest)
+    more_balance, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
+    return agreement, choose(flag == 1, lowest_gap, highest_gap), flag, balance + more_balance, weight + more_weight
 
 
 @rule
-def level_entry(search: Search, split: int, level: int, lean: int) -> int:
+def level_entry(search: SurrogateSearch, split: int, level: int, balance: int) -> int:
     """A level goes with its majority, or if it is evenly divided to the heavier side."""
-    return 2 * level + choose(lean == 0, search.merits[split * search.n_kept] & 1, np.int64(choose(lean < 0, 1, 0)))
+    return 2 * level + choose(
+        balance == 0, search.merits[split * search.n_kept] & 1, np.int64(choose(balance < 0, 1, 0))
+    )
 
 
 @rule
-def scan_levels(coded: Coded, search: Search, split: int, source: int, head: int) -> Finding:
+def scan_levels(coded: CodedMatrix, search: SurrogateSearch, split: int, source: int, head: int) -> Finding:
     """Also writes the list at `lists[head:]`, unless `head` is NO_LIST."""
-    place, _, end = seats_of(search, split)
+    place, _, end = positions_of(search, split)
     zero = np.int64(0)
-    lean, weight, margins, count = zero, zero, zero, zero
+    balance, weight, margins, count = zero, zero, zero, zero
     while place < end and key_in(search.items[source + place]) != MISSING_KEY:
         level = key_in(search.items[source + place])
-        level_lean, level_weight, place = sum_run(coded, search, split, source, place, level)
+        level_balance, level_weight, place = sum_run(coded, search, split, source, place, level)
         if level_weight > 0:
-            lean, weight, margins = lean + level_lean, weight + level_weight, margins + magnitude(level_lean)
+            balance, weight, margins = (
+                balance + level_balance,
+                weight + level_weight,
+                margins + magnitude(level_balance),
+            )
             count += 1
             if head != NO_LIST:
-                search.lists[head], search.lists[head + count] = count, level_entry(search, split, level, level_lean)
-    more_lean, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
-    return (weight + margins) >> 1, 1 + count, zero, lean + more_lean, weight + more_weight
+                search.lists[head], search.lists[head + count] = count, level_entry(search, split, level, level_balance)
+    more_balance, more_weight, _ = sum_run(coded, search, split, source, place, MISSING_KEY)
+    return (weight + margins) >> 1, 1 + count, zero, balance + more_balance, weight + more_weight
 
 
 @rule
-def is_categorical(trees: Trees, search: Search, column: int) -> bool:
+def is_categorical(trees: Trees, search: SurrogateSearch, column: int) -> bool:
     return trees.n_levels[1 + np.int64(search.features[column])] > 0
 
 
 @rule
-def make_offer(trees: Trees, search: Search, column: int, split: int, finding: Finding) -> None:
-    """Offer what a scan found, if it beats sending every row to the heavier side."""
-    agreement, key, flag, lean, weight = finding
-    if 2 * agreement <= weight + magnitude(lean):
+def propose(trees: Trees, search: SurrogateSearch, column: int, split: int, finding: Finding) -> None:
+    """Propose what a scan found, if it beats sending every row to the heavier side."""
+    agreement, key, flag, balance, weight = finding
+    if 2 * agreement <= weight + magnitude(balance):
         return
     if not is_categorical(trees, search, column):
         below, above = key_in(key), key & 0xFFFFFFFF
@@ -226,13 +239,13 @@ def make_offer(trees: Trees, search: Search, column: int, split: int, finding: F
     feature, member = np.int64(search.features[column]), field_of(search, split, TREE)
     number = split + splits_before(trees, search.first_tree) - splits_before(trees, search.first_tree + member)
     tie = draw(draw(tree_key(search.seed, search.first_number + member, SURROGATE_TIES), number), feature)
-    offer = 2 * (column * search.n_splits + split)
-    search.offers[offer] = agreement << 32 | (tie & 0xFFFFFFFE) | choose(lean < 0, 1, 0)
-    search.offers[offer + 1] = key << 32 | flag << trees.input_bits | (1 + feature)
+    proposal = 2 * (column * search.n_splits + split)
+    search.proposals[proposal] = agreement << 32 | (tie & 0xFFFFFFFE) | choose(balance < 0, 1, 0)
+    search.proposals[proposal + 1] = split_word(trees, key, 0, flag, 1 + feature)
 
 
 @rule
-def scan_wanted(trees: Trees, search: Search, column: int, split: int) -> tuple[bool, int]:
+def scan_wanted(trees: Trees, search: SurrogateSearch, column: int, split: int) -> tuple[bool, int]:
     """Whether this pass scans the column at the split, and where its list goes."""
     feature = np.int64(search.features[column])
     if not search.listing:
@@ -245,9 +258,9 @@ def scan_wanted(trees: Trees, search: Search, column: int, split: int) -> tuple[
 
 
 @rule
-def pass_on_constant(search: Search, column: int, split: int) -> bool:
+def pass_on_constant(search: SurrogateSearch, column: int, split: int) -> bool:
     """Whether the column is constant in the node. Its children then get only the items that tell them so too."""
-    first, middle, end = seats_of(search, split)
+    first, middle, end = positions_of(search, split)
     source, target = buffers_of(search, column, split)
     item = search.items[source + first]
     if key_in(item) != key_in(search.items[source + end - 1]):
@@ -258,8 +271,8 @@ def pass_on_constant(search: Search, column: int, split: int) -> bool:
 
 
 @rule
-def visit_split(coded: Coded, trees: Trees, search: Search, column: int, split: int) -> None:
-    """Make the column's offer, or list its levels; then deal its items to the children. The parent must be done."""
+def visit_split(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, column: int, split: int) -> None:
+    """Make the column's proposal, or list its levels; then deal its items to the children. The parent must be done."""
     if pass_on_constant(search, column, split):
         return
     source, target = buffers_of(search, column, split)
@@ -270,8 +283,8 @@ def visit_split(coded: Coded, trees: Trees, search: Search, column: int, split: 
         else:
             finding = scan_numbers(coded, search, split, source)
         if not search.listing:
-            make_offer(trees, search, column, split, finding)
-    first, middle, end = seats_of(search, split)
+            propose(trees, search, column, split, finding)
+    first, middle, end = positions_of(search, split)
     left, right = target + first, target + middle
     for place in range(source + first, source + end):
         item = search.items[place]
@@ -281,14 +294,14 @@ def visit_split(coded: Coded, trees: Trees, search: Search, column: int, split: 
 
 
 @rule
-def keep_best(search: Search, split: int) -> None:
-    """Merge the columns' offers into the split's surrogates. Of equal merits, the earlier feature stays ahead."""
+def keep_best(search: SurrogateSearch, split: int) -> None:
+    """Merge the columns' proposals into the split's surrogates. Of equal merits, the earlier feature stays ahead."""
     best = split * search.n_kept
     for column in range(search.n_columns):
-        offer, place = 2 * (column * search.n_splits + split), best + search.n_kept - 1
-        merit = search.offers[offer]
+        proposal, place = 2 * (column * search.n_splits + split), best + search.n_kept - 1
+        merit = search.proposals[proposal]
         if merit > search.merits[place]:
             while place > best and merit > search.merits[place - 1]:
                 search.merits[place], search.words[place] = search.merits[place - 1], search.words[place - 1]
                 place -= 1
-            search.merits[place], search.words[place] = merit, search.offers[offer + 1]
+            search.merits[place], search.words[place] = merit, search.proposals[proposal + 1]

@@ -4,7 +4,7 @@ Arrays are flat, because compiled code sees most of them as bare pointers. Shape
 """
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,7 +24,7 @@ MAX_WEIGHT = 2**30 - 1
 MASK_LEVELS = 30
 
 
-class Coded(NamedTuple):
+class CodedMatrix(NamedTuple):
     """The training matrix, column by column, with each value replaced by its rank among its feature's distinct values.
 
     A feature with more than MAX_CODES values is long. Its ranks are split: column f holds `rank >> low_bits[f]`, and
@@ -48,9 +48,9 @@ class Coded(NamedTuple):
     value_start: Array  # int64 (features,)
     level_start: Array  # int64 (columns,): where a categorical column's ranks start in a tree's table, else -1
     n_ranks: int  # the length of that table: the codes of all categorical columns
-    # int32 (ring,): the features that are not constant, padded with n_features to a prime length
-    ring_features: Array
-    ring: int
+    # int32 (walk_length,): the features that are not constant, padded with n_features to a prime length
+    walk_features: Array
+    walk_length: int
 
 
 class Sampling(NamedTuple):
@@ -78,14 +78,22 @@ class Sampling(NamedTuple):
     classes: Array  # int32 (rows,)
 
 
-class Growth(NamedTuple):
+class WordLayout(Protocol):
+    """Any bundle that tells how a node's word is divided."""
+
+    @property
+    def input_bits(self) -> int: ...
+
+
+class GrowthParams(NamedTuple):
     """The parameters of growth, in the units that kernels use."""
 
+    objective: Any  # one of `objectives`. Kernels are compiled for its type
     seed: int
     n_features: int
+    input_bits: int
     n_outputs: int
     n_channels: int  # sums that score a split: one a class of each output, or one an output in regression
-    entropy: bool
     random_cuts: bool  # extremely randomised trees
     max_features: int
     max_draws: int  # the search for features that vary ends here, once it has found one
@@ -97,15 +105,14 @@ class Growth(NamedTuple):
     accuracy: float
 
 
-# A sketch is a tree while it grows: int32 (nodes, FIELDS), in any order, with siblings adjacent.
+# A tree while it grows is a table of node records: int32 (nodes, FIELDS), in any order, with siblings adjacent.
 START = 0  # the node's first position in the row buffers
 SIZE = 1  # its distinct rows
 WEIGHT = 2
 CHILD = 3  # its left child, or 0 for a leaf
 TEST = 4  # the feature, shifted left by FLAG_BITS, and flags
-KEY = (
-    5  # the threshold's key; a FINE split's place in `Grown.fine_thresholds`; a categorical one's last rank on the left
-)
+# the threshold's key; a FINE split's place in `GrownTrees.fine_thresholds`; a categorical one's last rank on the left
+KEY = 5
 FIELDS = 6
 
 FLAG_BITS = 4
@@ -113,7 +120,7 @@ SAW_MISSING, MISSING_LEFT, FINE, UNSEEN_LEFT = 1, 2, 4, 8  # flags of a split
 ODD_DEPTH, PURE = 1, 2  # flags of a leaf. Its depth tells which of the two row buffers holds its rows.
 
 
-class Grown(NamedTuple):
+class GrownTrees(NamedTuple):
     """A batch of finished trees on the host, laid out as in `Trees`, but for the keys of fine splits."""
 
     nodes: Array  # uint64
@@ -121,23 +128,22 @@ class Grown(NamedTuple):
     lists: Array  # int32
     n_listed: Array  # int64 (trees,)
     leaf_values: Array  # float64 (leaves, outputs), for regression
-    leaf_spread: Array  # float32 (leaves,), for regression: the root of the mean variance of the outputs
+    leaf_spread: Array  # float32 (leaves,), for regression: what the objective keeps of a leaf's loss
     leaf_rows: Array  # int32 (leaves,)
     leaf_weights: Array  # int32 (leaves,)
     fine_thresholds: Array  # float64, in any order: a fine split's key is its place here
+    input_bits: int
 
 
 class Trees(NamedTuple):
     """What prediction needs.
 
-    A tree's nodes are in breadth-first order, so its k-th split has the children 2k + 1 and 2k + 2. A node is 64 bits:
-
-        key (32) | distance to the left child (31 - input_bits) | missing goes left (1) | input (input_bits)
+    A tree's nodes are in breadth-first order, so its k-th split has the children 2k + 1 and 2k + 2. A node is one word,
+    with the fields of `rules/node_word.py`.
 
     Inputs are 32-bit keys made from a row: input 0 is always 0, input 1 + f is feature f, and input
     1 + n_features + j is the rank of feature `fine_features[j]` among the thresholds that float32 cannot express.
-    A row goes right if its key is above the node's. A leaf has zeros in its low half, so a walk stays on it.
-    A distance that does not fit its bits is written as 0, and the model then has all distances in `distances`.
+    A row goes right if its key is above the node's. A numeric split's flag says that missing values go left.
 
     A leaf's key is its number within the tree (regression), its class if it is pure and there is one output, or else
     n_classes plus the offset in `lists` of `[n, total weight, class, weight, ... n pairs]`, in class order.
@@ -206,7 +212,7 @@ class Model:
     trees: Trees
     leaf_rows: Counts  # distinct in-bag rows
     leaf_weights: Counts
-    leaf_spread: np.ndarray  # float32, as in `Grown`, but only for leaves of more than one row
+    leaf_spread: np.ndarray  # float32, as in `GrownTrees`, but only for leaves of more than one row
     # What back ends derive from `trees`: copies on GPUs by device number, and the CPU's handle.
     resident: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -226,8 +232,3 @@ class OutOfBag(NamedTuple):
 def input_bits(n_features: int) -> int:
     """Bits for input 0, each feature, and a fine twin of each feature."""
     return (2 * n_features).bit_length()
-
-
-def is_regression(targets: Array) -> bool:
-    """Targets are (outputs, rows): float64 values below 1 in size, or int32 classes numbered through all outputs."""
-    return bool(targets.dtype == np.float64)

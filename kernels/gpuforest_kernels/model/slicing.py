@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .tables import ESCAPE, Counts, Grown, Model, Trees
+from ..arrays import ESCAPE, Counts, GrownTrees, Model, Trees
 
 # The statistics of this many nodes stay in cache, and Python's share of the work on them is small.
 BATCH_NODES = 1 << 16
@@ -71,13 +71,13 @@ def batches(trees: Trees) -> list[tuple[int, int]]:
     return list(pairwise([*firsts.tolist(), trees.n_trees]))
 
 
-def unpack(model: Model) -> Grown:
+def unpack(model: Model) -> GrownTrees:
     """The model with a plain entry for every leaf. Its fine splits keep the model's inputs and keys."""
     trees, rows = model.trees, model.leaf_rows.unpack()
     spread = np.zeros(0 if trees.n_classes else len(rows), np.float32)
     if len(model.leaf_spread):
         spread[rows > 1] = model.leaf_spread
-    return Grown(
+    return GrownTrees(
         nodes=trees.nodes,
         n_nodes=np.diff(trees.node_start),
         lists=trees.lists,
@@ -87,4 +87,5 @@ def unpack(model: Model) -> Grown:
         leaf_rows=rows,
         leaf_weights=model.leaf_weights.unpack(),
         fine_thresholds=trees.fine_thresholds,
+        input_bits=trees.input_bits,
     )

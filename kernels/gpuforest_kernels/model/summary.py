@@ -4,20 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cpu.lanes import offset, pointers
-from .cpu.runtime import kernel
-from .rules import inlined
-from .rules.primitives import choose
-from .rules.routing import key_in
-from .tables import Array, Grown
+from ..arrays import Array, GrownTrees
+from ..jit.compiling import kernel
+from ..jit.lanes import offset, pointers
+from ..objectives.base import Objective, Statistics, by_statistics
+from ..objectives.classification import class_gain, class_loss, split_gain
+from ..objectives.regression import loss_of, mean_gain
+from ..rules import inlined
+from ..rules.node_word import is_leaf, key_in
+from ..rules.primitives import choose
 
 NO_CLASS = 2**31 - 1
 
 
 class Task(NamedTuple):
+    objective: Objective
     n_outputs: int
     n_classes: int  # through all outputs, and 0 for regression
-    entropy: bool
 
 
 class Summary(NamedTuple):
@@ -46,30 +49,6 @@ class _Queue(NamedTuple):
 
 
 @inlined
-def is_leaf(word: int) -> bool:
-    return np.uint32(word) == 0
-
-
-@inlined
-def _class_loss(entropy: bool, count: int, weight: int) -> float:
-    return count * (np.log2(weight / count) if entropy else (weight - count) / weight)
-
-
-@inlined
-def _class_gain(entropy: bool, left: int, right: int, left_weight: int, right_weight: int) -> float:
-    """One class's part in a split's gain. For Gini, the sum is still to be divided by the three weights."""
-    if not entropy:
-        contrast = np.float64(left * right_weight - right * left_weight)
-        return contrast * contrast
-    weight, total, gain = left_weight + right_weight, left + right, 0.0
-    if left > 0:
-        gain += left * np.log2((left * weight) / (total * left_weight))
-    if right > 0:
-        gain += right * np.log2((right * weight) / (total * right_weight))
-    return gain
-
-
-@inlined
 def _queue_leaf(task: Task, out: Summary, node: int, key: int, lists: Any, queue: _Queue, tail: int) -> None:
     out.n_present[node], out.losses[node] = 1, 0.0
     if key < task.n_classes:
@@ -80,7 +59,7 @@ def _queue_leaf(task: Task, out: Summary, node: int, key: int, lists: Any, queue
     for index in range(entry[0]):
         place = (tail + index) & queue.mask
         queue.classes[place], queue.weights[place] = entry[2 + 2 * index], entry[3 + 2 * index]
-        out.losses[node] += _class_loss(task.entropy, np.int64(entry[3 + 2 * index]), np.int64(entry[1]))
+        out.losses[node] += class_loss(task.objective, np.int64(entry[3 + 2 * index]), np.int64(entry[1]))
 
 
 @inlined
@@ -96,23 +75,22 @@ def _merge_classes(task: Task, out: Summary, node: int, child: int, queue: _Queu
         label = min(left_class, right_class)
         on_left = choose(left_class == label, np.int64(queue.weights[left & queue.mask]), 0)
         on_right = choose(right_class == label, np.int64(queue.weights[right & queue.mask]), 0)
-        gain += _class_gain(task.entropy, on_left, on_right, left_weight, right_weight)
+        gain += class_gain(task.objective, on_left, on_right, left_weight, right_weight)
         queue.classes[end & queue.mask], queue.weights[end & queue.mask] = label, on_left + on_right
         left, right, end = left + (left_class == label), right + (right_class == label), end + 1
     out.n_present[node] = end - tail
-    return max(gain, 0.0) if task.entropy else gain / (np.float64(left_weight * right_weight) * out.weights[node])
+    return split_gain(task.objective, gain, left_weight, right_weight)
 
 
 @inlined
 def _merge_means(task: Task, out: Summary, node: int, child: int) -> float:
     """Set a split's means from its children's. Returns its gain."""
-    right_share, distance = out.weights[child + 1] / out.weights[node], 0.0
+    left_weight, right_weight, gain = np.int64(out.weights[child]), np.int64(out.weights[child + 1]), 0.0
     for output in range(task.n_outputs):
-        left = out.means[child * task.n_outputs + output]
-        step = out.means[(child + 1) * task.n_outputs + output] - left
-        out.means[node * task.n_outputs + output] = left + step * right_share
-        distance += step * step
-    return distance * out.weights[child] * right_share
+        left, right = out.means[child * task.n_outputs + output], out.means[(child + 1) * task.n_outputs + output]
+        out.means[node * task.n_outputs + output] = left + (right - left) * (right_weight / out.weights[node])
+        gain += mean_gain(task.objective, left, right, left_weight, right_weight)
+    return gain
 
 
 @inlined
@@ -123,39 +101,55 @@ def _write_mixture(out: Summary, node: int, queue: _Queue, first: int, entry: An
         entry[2 + 2 * index], entry[3 + 2 * index] = queue.classes[place], queue.weights[place]
 
 
+def _class_node(task: Task, grown: GrownTrees, out: Summary, node: int, source: int, queue: _Queue, ends: Any) -> Any:
+    (head, tail, first_listed), word = ends, np.int64(grown.nodes[node])
+    if is_leaf(word):
+        _queue_leaf(task, out, node, key_in(word), offset(grown.lists, first_listed), queue, tail)
+    else:
+        out.gains[node] = _merge_classes(task, out, node, source, queue, head, tail)
+        head += out.n_present[source] + out.n_present[source + 1]
+    return head, tail + out.n_present[node], first_listed
+
+
+def _value_node(task: Task, grown: GrownTrees, out: Summary, node: int, source: int, queue: _Queue, ends: Any) -> Any:
+    if is_leaf(np.int64(grown.nodes[node])):
+        loss = loss_of(task.objective, np.float64(grown.leaf_spread[source]))
+        out.losses[node] = loss * out.weights[node] * task.n_outputs
+        for output in range(task.n_outputs):
+            out.means[node * task.n_outputs + output] = grown.leaf_values[source * task.n_outputs + output]
+    else:
+        out.gains[node] = _merge_means(task, out, node, source)
+    return ends
+
+
+# Sums up a leaf from the leaf number `source`, or a split from its left child `source`. It takes and returns the
+# queue's head and tail, and where the tree's lists start.
+_sum_up_node = by_statistics({Statistics.CLASS_WEIGHTS: _class_node, Statistics.TARGET_SUMS: _value_node})
+
+
 @kernel
-def _add_up(batch: Grown, task: Task, summary: Summary, ring: _Queue, places: np.ndarray, mixtures: np.ndarray) -> None:
+def _add_up(
+    batch: GrownTrees, task: Task, summary: Summary, ring: _Queue, places: np.ndarray, mixtures: np.ndarray
+) -> None:
     grown, out, queue = pointers(batch), pointers(summary), pointers(ring)
     end, leaf, first_listed = len(batch.nodes), len(batch.leaf_rows), len(batch.lists)
     for tree in range(len(batch.n_nodes) - 1, -1, -1):
         first_listed -= grown.n_listed[tree]
-        child, head, tail = end, np.int64(0), np.int64(0)
+        child, ends = end, (np.int64(0), np.int64(0), first_listed)
         for node in range(end - 1, end - 1 - grown.n_nodes[tree], -1):
-            word = np.int64(grown.nodes[node])
-            if is_leaf(word):
+            at_leaf, tail = is_leaf(np.int64(grown.nodes[node])), ends[1]
+            if at_leaf:
                 leaf -= 1
                 out.rows[node], out.weights[node], out.gains[node] = grown.leaf_rows[leaf], grown.leaf_weights[leaf], 0
-                if task.n_classes:
-                    _queue_leaf(task, out, node, key_in(word), offset(grown.lists, first_listed), queue, tail)
-                else:
-                    spread = np.float64(grown.leaf_spread[leaf])
-                    out.losses[node] = spread * spread * out.weights[node] * task.n_outputs
-                    for output in range(task.n_outputs):
-                        out.means[node * task.n_outputs + output] = grown.leaf_values[leaf * task.n_outputs + output]
             else:
                 child -= 2
                 out.rows[node] = out.rows[child] + out.rows[child + 1]
                 out.weights[node] = out.weights[child] + out.weights[child + 1]
-                if task.n_classes:
-                    out.gains[node] = _merge_classes(task, out, node, child, queue, head, tail)
-                    head += out.n_present[child] + out.n_present[child + 1]
-                else:
-                    out.gains[node] = _merge_means(task, out, node, child)
+            ends = _sum_up_node(task, grown, out, node, choose(at_leaf, leaf, child), queue, ends)
+            if not at_leaf:
                 out.losses[node] = out.losses[child] + out.losses[child + 1] + out.gains[node]
-            if task.n_classes:
-                if len(places) and places[node] >= 0:
-                    _write_mixture(out, node, queue, tail, offset(pointers(mixtures), places[node]))
-                tail += out.n_present[node]
+            if len(places) and places[node] >= 0:
+                _write_mixture(out, node, queue, tail, offset(pointers(mixtures), places[node]))
         end -= grown.n_nodes[tree]
 
 
@@ -164,7 +158,7 @@ _NO_MIXTURES = np.empty(0, np.int32)
 
 
 def summarise(
-    grown: Grown, task: Task, places: np.ndarray = _NO_PLACES, mixtures: np.ndarray = _NO_MIXTURES
+    grown: GrownTrees, task: Task, places: np.ndarray = _NO_PLACES, mixtures: np.ndarray = _NO_MIXTURES
 ) -> Summary:
     """Sum up the nodes of a batch.
 

@@ -1,16 +1,15 @@
-"""Whether a model from outside has the layout that `tables` describes. Kernels trust it, and check no index."""
+"""Whether a model from outside has the layout that `arrays` describes. Kernels trust it, and check no index."""
 
 import numpy as np
 
-from .cpu.runtime import kernel
-from .model import bundle_trees
-from .parts import batches, leaf_starts, select, unpack
-from .rules import inlined
-from .rules.nodes import MINUS_ZERO_KEY, stored_distance
-from .rules.routing import distance_in, input_in, key_in
-from .summary import is_leaf
+from ..arrays import ESCAPE, MASK_LEVELS, MAX_CODES, MAX_WEIGHT, Counts, Model, Trees, input_bits
+from ..jit.compiling import kernel
+from ..rules import inlined
+from ..rules.node_word import flag_in, input_in, is_leaf, key_in, split_word
+from ..rules.splits import MINUS_ZERO_KEY
+from .builder import bundle_trees
+from .slicing import batches, leaf_starts, select, unpack
 from .surrogate_check import check_surrogates
-from .tables import ESCAPE, MASK_LEVELS, MAX_CODES, MAX_WEIGHT, Counts, Model, Trees, input_bits
 
 TREE_ARRAYS = {
     "nodes": np.uint64,
@@ -113,7 +112,7 @@ def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.
                 n_listed = _mixture_end(lists, n_listed, trees.class_start, weights[n_leaves])
             total_weight += weights[n_leaves]
             n_leaves += 1
-        elif distance_in(trees, word) != stored_distance(trees.input_bits, child - node) or child + 1 >= len(nodes):
+        elif word != split_word(trees, key, child - node, flag_in(trees, word), index) or child + 1 >= len(nodes):
             return BAD_SHAPE
         elif not 0 < index < trees.n_inputs:
             return BAD_SPLIT

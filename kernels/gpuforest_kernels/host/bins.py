@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .tables import Array, Coded
+from ..arrays import Array, CodedMatrix
 
 NO_LOW_BITS = np.zeros((0, 0), np.uint8)
 
 
 class Bins(NamedTuple):
-    """What the codes of a table stand for, as in `Coded`, with an entry a feature. The first three are on the host."""
+    """What the codes of a table stand for, as in `CodedMatrix`, with an entry a feature.
+
+    The first three are on the host.
+    """
 
     n_codes: np.ndarray
     missing_code: np.ndarray
@@ -33,11 +36,11 @@ class Bins(NamedTuple):
         return Bins._make([*counts, self.values[int(self.value_starts()[first]) :]])
 
     def low_planes(self) -> np.ndarray:
-        """int32 (features + 1,): where each feature's planes start in `Coded.low`."""
+        """int32 (features + 1,): where each feature's planes start in `CodedMatrix.low`."""
         return np.append(0, np.cumsum((self.low_bits + 7) // 8)).astype(np.int32)
 
 
-def bins_of(coded: Coded, to_host: Callable[[Array], np.ndarray]) -> Bins:
+def bins_of(coded: CodedMatrix, to_host: Callable[[Array], np.ndarray]) -> Bins:
     counts = (to_host(array)[: coded.n_features] for array in (coded.n_codes, coded.missing_code, coded.low_bits))
     return Bins._make([*counts, to_host(coded.values32 if coded.in_float32 else coded.values64)])
 
@@ -47,19 +50,19 @@ def column_stride(n_rows: int) -> int:
     return 32 * (-(-n_rows // 32) | 1)
 
 
-def _ring_of(n_codes: np.ndarray) -> np.ndarray:
+def _walk_features(n_codes: np.ndarray) -> np.ndarray:
     varying = np.flatnonzero(n_codes > 1)
     length = next(n for n in itertools.count(max(len(varying), 2)) if all(n % d for d in range(2, math.isqrt(n) + 1)))
     return np.append(varying, [len(n_codes)] * (length - len(varying))).astype(np.int32)
 
 
-def assemble(xp: ModuleType, wide: Array, low: Array, bins: Bins, categorical: np.ndarray) -> Coded:
+def assemble(xp: ModuleType, wide: Array, low: Array, bins: Bins, categorical: np.ndarray) -> CodedMatrix:
     """Bundle the codes with their bins, as arrays of the module `xp`."""
     n_ranks, wide = np.where(categorical, bins.n_codes, 0).astype(np.int64), xp.asarray(wide)
-    low_codes, ring = (1 << bins.low_bits)[: None if bins.low_bits.any() else 0], _ring_of(bins.n_codes)
+    low_codes, ring = (1 << bins.low_bits)[: None if bins.low_bits.any() else 0], _walk_features(bins.n_codes)
     values, in_float32 = xp.asarray(bins.values), bins.values.dtype == np.float32
     level_start = np.where(categorical, np.cumsum(n_ranks) - n_ranks, -1)
-    return Coded(
+    return CodedMatrix(
         wide=wide.reshape(-1),
         narrow=wide.reshape(-1).view(np.uint8),
         stride=wide.shape[1],
@@ -76,6 +79,6 @@ def assemble(xp: ModuleType, wide: Array, low: Array, bins: Bins, categorical: n
         value_start=xp.asarray(bins.value_starts()),
         level_start=xp.asarray(np.append(level_start, np.full(len(low_codes), -1))),
         n_ranks=int(n_ranks.sum()),
-        ring_features=xp.asarray(ring),
-        ring=len(ring),
+        walk_features=xp.asarray(ring),
+        walk_length=len(ring),
     )

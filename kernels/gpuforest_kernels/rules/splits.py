@@ -1,10 +1,8 @@
-"""How a split and a leaf are written down. `tables.Trees` describes the layout."""
-
-import math
+"""How a split is written down: its threshold, the side for missing values, and its set of levels."""
 
 import numpy as np
 
-from ..tables import (
+from ..arrays import (
     CHILD,
     FIELDS,
     FINE,
@@ -16,16 +14,16 @@ from ..tables import (
     UNSEEN_LEFT,
     WEIGHT,
     Array,
-    Coded,
-    Growth,
+    CodedMatrix,
+    GrowthParams,
 )
 from . import rule
 from .codes import feature_of, value_of_rank
 from .draws import UNSEEN_SIDE, draw, in_range
 from .levels import NO_RANK
-from .primitives import Number, bit_length, choose, float32_from_bits, float_bits, product
+from .node_word import split_word
+from .primitives import choose, float32_from_bits, product
 from .routing import key_of, key_of_float32
-from .scores import power_of_two
 from .slots import random_threshold
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -67,9 +65,15 @@ def threshold_key(threshold: float, below: float, above: float) -> int:
 
 @rule
 def describe_split(
-    coded: Coded, growth: Growth, node_key: int, column: int, shared: int, span: tuple[int, int], gap: tuple[int, int]
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    node_key: int,
+    column: int,
+    shared: int,
+    span: tuple[int, int],
+    gap: tuple[int, int],
 ) -> tuple[int, float]:
-    """The sketch's KEY, or -1 if only a fine threshold will do, and that threshold.
+    """The record's KEY, or -1 if only a fine threshold will do, and that threshold.
 
     The node's codes `span` these two, and `gap` is the last on the left and the first on the right. In a column of low
     bits, `shared` is the code that all its rows have in the feature's own column.
@@ -121,50 +125,25 @@ def is_listed_by_rank(rank: int, last_left: int, unseen_left: bool) -> bool:
 
 
 @rule
-def left_is_heavier(sketch: Array, root: int, record: int) -> bool:
-    """For the split at `sketch[record:]`, in the tree that starts at `sketch[root:]`."""
-    left = root + np.int64(sketch[record + CHILD]) * FIELDS
-    return sketch[left + WEIGHT] >= sketch[left + FIELDS + WEIGHT]
+def left_is_heavier(records: Array, root: int, record: int) -> bool:
+    """For the split at `records[record:]`, in the tree that starts at `records[root:]`."""
+    left = root + np.int64(records[record + CHILD]) * FIELDS
+    return records[left + WEIGHT] >= records[left + FIELDS + WEIGHT]
 
 
 @rule
-def split_word(coded: Coded, sketch: Array, root: int, record: int, distance: int) -> int:
+def finished_split(
+    coded: CodedMatrix, growth: GrowthParams, records: Array, root: int, record: int, distance: int
+) -> int:
     """The finished node, as a signed number, for a split whose left child is `distance` nodes further on."""
-    test = np.int64(sketch[record + TEST])
+    test = np.int64(records[record + TEST])
     feature = feature_of(coded, test >> FLAG_BITS)
-    left = choose(test & SAW_MISSING != 0, test & MISSING_LEFT != 0, left_is_heavier(sketch, root, record))
+    left = choose(test & SAW_MISSING != 0, test & MISSING_LEFT != 0, left_is_heavier(records, root, record))
     left = choose(coded.level_start[feature] < 0, left, test & UNSEEN_LEFT != 0)
-    n_bits, index = bit_length(2 * coded.n_features), 1 + feature + choose(test & FINE != 0, coded.n_features, 0)
-    low_half = (stored_distance(n_bits, distance) << 1 | choose(left, 1, 0)) << n_bits | index
-    return np.int64(sketch[record + KEY]) << 32 | low_half
-
-
-@rule
-def stored_distance(n_input_bits: int, distance: int) -> int:
-    return choose(distance >> (31 - n_input_bits) == 0, distance, 0)
+    index = 1 + feature + choose(test & FINE != 0, coded.n_features, 0)
+    return split_word(growth, np.int64(records[record + KEY]), distance, choose(left, 1, 0), index)
 
 
 @rule
 def right_going_mask(listed_levels: int, unseen_left: bool) -> int:
     return listed_levels if unseen_left else listed_levels ^ 0xFFFFFFFF
-
-
-@rule
-def leaf_scales(spread: float, weight: int) -> tuple[float, float]:
-    """A power of two that brings `target - lowest` under 1, and one that keeps its weighted sum under 2**62."""
-    return power_of_two(1022 - (float_bits(spread) >> 52)), power_of_two(62 - bit_length(weight))
-
-
-@rule
-def leaf_moments(target: Number, weight: int, lowest: float, unit: float, fine: float) -> tuple[int, int]:
-    """A row's part in the fixed-point sums of a leaf's targets and of their squares."""
-    share = (target - lowest) * unit
-    return np.int64(share * fine) * weight, np.int64(share * share * fine) * weight
-
-
-@rule
-def leaf_mean(total: int, squares: int, weight: int, lowest: float, unit: float, fine: float) -> tuple[float, float]:
-    """The mean and the standard deviation of one output."""
-    mean = np.float64(total) / np.float64(weight) / fine
-    variance = np.float64(squares) / np.float64(weight) / fine - product(mean, mean)
-    return lowest + mean / unit, math.sqrt(max(variance, 0.0)) / unit

@@ -4,9 +4,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .cpu.runtime import kernel
-from .summary import is_leaf
-from .tables import Model
+from ..arrays import Model
+from ..jit.compiling import kernel
+from ..rules.node_word import is_leaf
 
 # Kept with each model, so that one row's paths cost their length and not a pass over the forest.
 _splits: WeakKeyDictionary[Model, np.ndarray] = WeakKeyDictionary()
@@ -18,7 +18,7 @@ def _find_splits(nodes: np.ndarray, node_start: np.ndarray) -> np.ndarray:
     splits, count = np.empty((len(nodes) - len(node_start) + 1) // 2, np.int32), 0
     for tree in range(len(node_start) - 1):
         for node in range(node_start[tree], node_start[tree + 1]):
-            if not is_leaf(nodes[node]):
+            if not is_leaf(np.int64(nodes[node])):
                 splits[count] = node - node_start[tree]
                 count += 1
     return splits

@@ -5,7 +5,8 @@ from types import ModuleType
 
 import numpy as np
 
-from .tables import MAX_WEIGHT, Array, Growth, Sampling
+from ..arrays import MAX_WEIGHT, Array, GrowthParams, Sampling, input_bits
+from ..objectives import Objective
 
 # A node stops looking for more varying features after this many, or this many for each one it wants.
 FEWEST_DRAWS = 1024
@@ -128,7 +129,7 @@ def plan_growth(
     n_outputs: int,
     n_classes: int,
     target_exponent: int,
-    entropy: bool,
+    objective: Objective,
     random_cuts: bool,
     max_features: int,
     max_depth: int | None,
@@ -137,18 +138,21 @@ def plan_growth(
     min_weight_fraction_leaf: float,
     min_impurity_decrease: float,
     regression_accuracy: float,
-) -> Growth:
+) -> GrowthParams:
     """`n_classes` counts through all outputs, and is 0 for regression."""
     weight = root_weight(sampling)
     with np.errstate(over="ignore"):
-        min_gain = float(np.ldexp(float(min_impurity_decrease) * weight * n_outputs, -2 * target_exponent))
+        min_gain = float(
+            np.ldexp(float(min_impurity_decrease) * weight * n_outputs, -objective.degree * target_exponent)
+        )
         accuracy = float(np.ldexp(float(regression_accuracy), -target_exponent))
-    return Growth(
+    return GrowthParams(
         seed=int(seed),
         n_features=n_features,
         n_outputs=n_outputs,
         n_channels=n_classes or n_outputs,
-        entropy=bool(entropy),
+        objective=objective,
+        input_bits=input_bits(n_features),
         random_cuts=bool(random_cuts),
         max_features=int(min(max_features, n_features)),
         max_draws=int(max(FEWEST_DRAWS, DRAWS_PER_FEATURE * min(max_features, n_features))),

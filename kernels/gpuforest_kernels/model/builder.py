@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from .parts import starts_of
-from .tables import Counts, Grown, Model, Trees, input_bits
+from ..arrays import Counts, GrownTrees, Model, Trees, input_bits
+from ..rules.node_word import distance_in, flag_in, input_in, is_leaf, key_in, split_word
+from .slicing import starts_of
 
 
 def _far_distances(nodes: np.ndarray, node_start: np.ndarray, n_input_bits: int) -> np.ndarray:
@@ -16,7 +17,7 @@ def _far_distances(nodes: np.ndarray, node_start: np.ndarray, n_input_bits: int)
         return np.zeros(0, np.int32)
     distances = np.zeros(len(nodes), np.int32)
     for first, end in pairwise(node_start.tolist()):
-        splits = np.flatnonzero(nodes[first:end].astype(np.uint32))
+        splits = np.flatnonzero(~is_leaf(nodes[first:end]))
         distances[first:end][splits] = 2 * np.arange(len(splits)) + 1 - splits
     return distances if distances.max(initial=0) >= limit else np.zeros(0, np.int32)
 
@@ -70,7 +71,7 @@ class ModelBuilder:
         self._n_features = len(n_levels)
         self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
         self._class_start = starts_of(classes_per_output).astype(np.int32)
-        self._input_mask = np.uint64((1 << input_bits(self._n_features)) - 1)
+        self.input_bits = input_bits(self._n_features)
         self._arrays: dict[str, np.ndarray] = {}
         self._lengths: dict[str, int] = defaultdict(int)
         self._n_trees, self._first_batch = n_trees, 0
@@ -79,7 +80,7 @@ class ModelBuilder:
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
         self._surrogates: list[tuple[int, np.ndarray]] = []
 
-    def add(self, grown: Grown) -> None:
+    def add(self, grown: GrownTrees) -> None:
         self._first_batch = self._first_batch or len(grown.n_nodes)
         if len(grown.fine_thresholds):
             nodes, features, keys = self._fine_splits(grown.nodes)
@@ -117,8 +118,9 @@ class ModelBuilder:
         fine_features, counts = np.unique(features[new], return_counts=True)
         fine_start, index = starts_of(counts), np.searchsorted(fine_features, features)
         ranks = np.cumsum(new) - 1 - fine_start[index]
-        kept = arrays["nodes"][nodes] & (np.uint64(0xFFFFFFFF) ^ self._input_mask)
-        arrays["nodes"][nodes] = kept | (ranks << 32 | (1 + self._n_features + index)).astype(np.uint64)
+        words = arrays["nodes"].view(np.int64)
+        kept = distance_in(self, words[nodes]), flag_in(self, words[nodes])
+        words[nodes] = split_word(self, ranks, *kept, 1 + self._n_features + index)
         surrogates = self._joined_surrogates((len(arrays["nodes"]) - len(arrays["n_nodes"])) // 2)
         trees = bundle_trees(
             *(arrays["nodes"], starts_of(arrays["n_nodes"]), arrays["lists"], starts_of(arrays["n_listed"])),
@@ -140,9 +142,9 @@ class ModelBuilder:
 
     def _fine_splits(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which nodes are fine splits, which fine input each has, and its key."""
-        nodes = np.flatnonzero(words & self._input_mask > self._n_features)
-        inputs = (words[nodes] & self._input_mask).astype(np.int64)
-        return nodes, inputs - 1 - self._n_features, (words[nodes] >> np.uint64(32)).astype(np.int64)
+        words = words.view(np.int64)
+        nodes = np.flatnonzero(input_in(self, words) > self._n_features)
+        return nodes, input_in(self, words[nodes]) - 1 - self._n_features, key_in(words[nodes])
 
     def _add_fine(self, nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> None:
         earlier = self._lengths["nodes"]

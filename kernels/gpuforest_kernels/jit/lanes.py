@@ -12,10 +12,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ..rules import primitives
+from .numba_compat import false_bit, for_range_slice, get_or_insert_function
 
 WIDTH = 16
 INT32 = ir.IntType(32)
@@ -149,7 +149,7 @@ def _emit_bit_cast(context: Any, builder: Any, signature: Any, values: Any) -> A
 
 def _emit_bit_length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     value = context.cast(builder, values[0], signature.args[0], types.int64)
-    return builder.sub(value.type(64), builder.ctlz(value, cgutils.false_bit))
+    return builder.sub(value.type(64), builder.ctlz(value, false_bit))
 
 
 def _define_conversion(function: Any, dtype: Any, emit: Callable) -> None:
@@ -255,7 +255,7 @@ def _reduction(on_signed: str, on_unsigned: str, on_floats: str) -> Any:
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             kind = ir.FunctionType(values[0].type.element, [values[0].type])
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            function = get_or_insert_function(builder.module, kind, name)
             reduced = builder.call(function, values, fastmath=("nnan", "nsz") if floats else ())
             return context.cast(builder, reduced, lanes.dtype, result)
 
@@ -296,9 +296,9 @@ def prefetch(_: Any, source: Any, first: Any, end: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [address, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         line = values[1].type(512 // source.dtype.bitwidth)
-        with cgutils.for_range_slice(builder, values[1], values[2], line) as (index, _):
+        with for_range_slice(builder, values[1], values[2], line) as (index, _):
             builder.call(function, [builder.bitcast(builder.gep(values[0], [index]), address), *map(INT32, (0, 3, 1))])
 
     return types.none(source, types.int64, types.int64), emit

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .tables import Trees
+from ..arrays import Trees
+from ..rules.node_word import distance_in, input_in, key_in
 
 
 def _require(condition: object, problem: str) -> None:
@@ -19,7 +20,9 @@ def check_surrogates(trees: Trees) -> None:
     _require(type(width) is int and 0 <= width < trees.n_features, "are more to a split than there are other features")
     _require(len(words) == (len(trees.nodes) - trees.n_trees) // 2 * width, "do not match the number of splits")
 
-    inputs = (words & np.uint64(0xFFFFFFFF ^ (1 << trees.input_bits))).astype(np.uint32)
+    words = words.view(np.int64)
+    inputs = input_in(trees, words)
+    _require(not distance_in(trees, words).any(), "name a feature that does not exist")
     _require((inputs <= trees.n_features).all(), "name a feature that does not exist")
     _require(not words[inputs == 0].any(), "have an unused place that is not blank")
 
@@ -28,7 +31,7 @@ def check_surrogates(trees: Trees) -> None:
     _require(len(list_start) == trees.n_trees + 1, "do not have a list for each tree")
     _require(((list_start >= 0) & (list_start <= len(lists))).all(), "have a tree's list out of bounds")
     tree = np.searchsorted(first_word, listed, side="right") - 1
-    heads = list_start[tree] + (words[listed] >> np.uint64(32)).astype(np.int64)
+    heads = list_start[tree] + key_in(words[listed])
     _require((heads < len(lists)).all(), "have a list of levels out of bounds")
     sizes = lists[heads].astype(np.int64)
     bounds = np.concatenate([[0], np.cumsum(sizes + 1)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .runtime import kernel, read_only
+from ..jit.compiling import kernel, read_only
 
 TABLE_BITS = 17
 # The hash table is never more than half full.

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..rules.routing import input_in, left_child
-from ..rules.surrogates import DEPTH, END, FEATURE, FIRST, MIDDLE, NO_SEAT, SPLIT_FIELDS, TREE, Search
-from ..tables import Array, Model, Sampling, Trees
-from .runtime import in_threads, kernel, read_only, spans
+from ..arrays import Array, Model, Sampling, Trees
+from ..jit.compiling import kernel, read_only
+from ..jit.threads import in_threads, spans
+from ..rules.node_word import input_in, key_in, left_child, split_word
+from ..rules.surrogates import DEPTH, END, FEATURE, FIRST, MIDDLE, NO_POSITION, SPLIT_FIELDS, TREE, SurrogateSearch
 
 
 class Steps(NamedTuple):
@@ -20,29 +21,29 @@ class Steps(NamedTuple):
     to_host: Callable[[Array], np.ndarray]
     bags: Callable[[Sampling, int, range], Array]
     # Each takes a step of the same name for every pair of indices that it has in a search.
-    find_leaves: Callable[[Search], None]
-    make_items: Callable[[Search], None]
-    visit_splits: Callable[[Search], None]
-    keep_best: Callable[[Search], None]
+    find_leaves: Callable[[SurrogateSearch], None]
+    make_items: Callable[[SurrogateSearch], None]
+    visit_splits: Callable[[SurrogateSearch], None]
+    keep_best: Callable[[SurrogateSearch], None]
 
 
 @kernel
 def _lay_out(trees: Trees, first_tree: int, end_tree: int, leaf_rows: np.ndarray) -> tuple[np.ndarray, int]:
-    """The records of these trees' splits, and the seats that each tree is given."""
+    """The records of these trees' splits, and the positions that each tree is given."""
     first_node, end_node = trees.node_start[first_tree], trees.node_start[end_tree]
     nodes, roots = trees.nodes[first_node:end_node], trees.node_start[first_tree:end_tree] - first_node
-    sizes, leaf, tree_seats = np.empty(len(nodes), np.int32), (end_node + end_tree) >> 1, 0
+    sizes, leaf, tree_positions = np.empty(len(nodes), np.int32), (end_node + end_tree) >> 1, 0
     for node in range(len(nodes) - 1, -1, -1):
         left = left_child(trees, first_node + node, np.int64(nodes[node])) - first_node
         leaf -= left == node
         sizes[node] = leaf_rows[leaf] if left == node else sizes[left] + sizes[left + 1]
-        tree_seats = max(tree_seats, sizes[node])
+        tree_positions = max(tree_positions, sizes[node])
     splits = np.empty(((len(nodes) - len(roots)) >> 1, SPLIT_FIELDS), np.int32)
     firsts, depths, split, member = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32), 0, -1
     for node in range(len(nodes)):
         if member + 1 < len(roots) and node == roots[member + 1]:
             member += 1
-            firsts[node], depths[node] = member * tree_seats, 0
+            firsts[node], depths[node] = member * tree_positions, 0
         word = np.int64(nodes[node])
         left, feature = left_child(trees, first_node + node, word) - first_node, input_in(trees, word) - 1
         if left == node:
@@ -54,20 +55,25 @@ def _lay_out(trees: Trees, first_tree: int, end_tree: int, leaf_rows: np.ndarray
         fine = feature - trees.n_features
         splits[split, FEATURE] = feature if fine < 0 else trees.fine_features[fine]
         split += 1
-    return splits, tree_seats
+    return splits, tree_positions
 
 
-def _seated(steps: Steps, search: Search, bags: Array, tree_seats: int) -> Search:
-    """The search with each tree's in-bag rows in their seats."""
+def _with_positions(steps: Steps, search: SurrogateSearch, bags: Array, tree_positions: int) -> SurrogateSearch:
+    """The search with each tree's in-bag rows in their positions."""
     xp = steps.xp
-    leaf_seats = xp.where(bags > 0, np.int32(0), np.int32(NO_SEAT))
-    steps.find_leaves(search._replace(leaf_seats=leaf_seats.reshape(-1)))
-    rows = xp.argsort(leaf_seats, axis=1)[:, :tree_seats]
+    leaf_positions = xp.where(bags > 0, np.int32(0), np.int32(NO_POSITION))
+    steps.find_leaves(search._replace(leaf_positions=leaf_positions.reshape(-1)))
+    rows = xp.argsort(leaf_positions, axis=1)[:, :tree_positions]
     return search._replace(rows=rows.astype(np.int32).ravel(), weights=xp.take_along_axis(bags, rows, axis=1).ravel())
 
 
 def _sweep(
-    steps: Steps, search: Search, features: np.ndarray, n_columns: int, tree_seats: int, cancelled: threading.Event
+    steps: Steps,
+    search: SurrogateSearch,
+    features: np.ndarray,
+    n_columns: int,
+    tree_positions: int,
+    cancelled: threading.Event,
 ) -> None:
     """Take these features down the trees, a block at a time."""
     xp = steps.xp
@@ -77,11 +83,11 @@ def _sweep(
         block = search._replace(
             n_columns=end - first,
             features=xp.asarray(features[first:end].astype(np.int32)),
-            items=xp.empty(2 * (end - first) * search.n_seats, np.int64),
-            offers=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
+            items=xp.empty(2 * (end - first) * search.n_positions, np.int64),
+            proposals=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
         )
         steps.make_items(block)
-        block.items[: block.n_columns * block.n_seats].view(np.uint64).reshape(-1, tree_seats).sort(axis=1)
+        block.items[: block.n_columns * block.n_positions].view(np.uint64).reshape(-1, tree_positions).sort(axis=1)
         steps.visit_splits(block)
         if not search.listing:
             steps.keep_best(block)
@@ -90,15 +96,16 @@ def _sweep(
 
 def _place_lists(trees: Trees, words: np.ndarray, first_word: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Turn categorical surrogates' keys from lengths into offsets. Returns their features, and each tree's start."""
-    inputs = words & np.uint64((1 << trees.input_bits) - 1)
+    words = words.view(np.int64)
+    inputs = input_in(trees, words)
     listed = np.flatnonzero(trees.n_levels[inputs])
-    heads = np.concatenate([[0], np.cumsum(words[listed] >> np.uint64(32), dtype=np.int64)])
+    heads = np.concatenate([[0], np.cumsum(key_in(words[listed]))])
     first_listed = np.searchsorted(listed, first_word)
     list_start = heads[first_listed]
     if np.diff(list_start).max() >> 32:
         raise ValueError("A tree's surrogates list over 2**32 levels. Lower max_surrogates or raise min_samples_leaf.")
     offsets = heads[:-1] - np.repeat(list_start[:-1], np.diff(first_listed))
-    words[listed] = offsets.astype(np.uint64) << np.uint64(32) | inputs[listed]
+    words[listed] = split_word(trees, offsets, 0, 0, inputs[listed])
     return np.unique(inputs[listed]) - 1, list_start
 
 
@@ -120,7 +127,7 @@ def search_surrogates(
     leaf_rows = model.leaf_rows.unpack()
     first_word = (trees.node_start - np.arange(trees.n_trees + 1)) // 2 * n_kept
     surrogates = np.zeros(first_word[-1], np.uint64)
-    n_pairs = max(min(batch_cells, NO_SEAT) // sampling.n_rows, 1)
+    n_pairs = max(min(batch_cells, NO_POSITION) // sampling.n_rows, 1)
     n_columns = min(n_pairs, trees.n_features)
     no_ints, no_words = xp.zeros(1, np.int32), xp.zeros(1, np.int64)
     cancelled = threading.Event()
@@ -131,25 +138,25 @@ def search_surrogates(
         words, lists = surrogates[first_word[first] : first_word[end]], np.zeros(0, np.int32)
         if len(words) == 0:
             return lists, np.zeros(end - first, np.int64)
-        splits, tree_seats = _lay_out(trees, first, end, read_only(leaf_rows))
-        search = Search(
+        splits, tree_positions = _lay_out(trees, first, end, read_only(leaf_rows))
+        search = SurrogateSearch(
             seed=int(seed),
             first_number=numbers[first],
             first_tree=first,
             n_rows=sampling.n_rows,
-            n_seats=(end - first) * tree_seats,
+            n_positions=(end - first) * tree_positions,
             n_splits=len(splits),
             n_kept=n_kept,
             n_columns=0,
             listing=False,
             splits=xp.asarray(splits.reshape(-1)),
-            **dict.fromkeys(("leaf_seats", "rows", "weights", "features", "lists"), no_ints),
-            **dict.fromkeys(("items", "offers", "list_start"), no_words),
+            **dict.fromkeys(("leaf_positions", "rows", "weights", "features", "lists"), no_ints),
+            **dict.fromkeys(("items", "proposals", "list_start"), no_words),
             merits=xp.zeros(len(words), np.int64),
             words=xp.zeros(len(words), np.int64),
         )
-        search = _seated(steps, search, steps.bags(sampling, seed, numbers[first:end]), tree_seats)
-        _sweep(steps, search, np.arange(trees.n_features), n_columns, tree_seats, cancelled)
+        search = _with_positions(steps, search, steps.bags(sampling, seed, numbers[first:end]), tree_positions)
+        _sweep(steps, search, np.arange(trees.n_features), n_columns, tree_positions, cancelled)
         words[:] = steps.to_host(search.words).view(np.uint64)
         if not trees.categorical:
             return lists, np.zeros(end - first, np.int64)
@@ -160,10 +167,10 @@ def search_surrogates(
             lists=xp.empty(int(list_start[-1]), np.int32),
             list_start=xp.asarray(list_start),
         )
-        _sweep(steps, search, features, n_columns, tree_seats, cancelled)
+        _sweep(steps, search, features, n_columns, tree_positions, cancelled)
         return steps.to_host(search.lists), np.diff(list_start)
 
-    # A tree's seats and kept surrogates take about as much room as one more column each.
+    # A tree's positions and kept surrogates take about as much room as one more column each.
     batches = spans(trees.n_trees, n_pairs // (n_columns + n_kept + 1), n_threads)
     results = in_threads(search_batch, batches, n_threads, cancelled.set if n_threads > 1 else None)
     lists, n_listed = zip(*results, strict=True)

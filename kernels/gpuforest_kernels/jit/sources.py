@@ -8,7 +8,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
 RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -27,6 +27,8 @@ def _read(path: Path) -> tuple[bytes, list[Path]]:
 def sources_of(module: str) -> set[Path]:
     """The files whose text can change what a module's kernels compile to."""
     found, waiting = {ROOT / "rules" / "__init__.py"}, [ROOT.joinpath(*module.split(".")[1:]).with_suffix(".py")]
+    # A kernel gets its objective as an argument, so its imports do not show which.
+    waiting += (ROOT / "objectives").glob("*.py")
     while waiting:
         if (path := waiting.pop()) not in found:
             found.add(path)

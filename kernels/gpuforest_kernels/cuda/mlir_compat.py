@@ -1,0 +1,36 @@
+"""All that gpuforest uses of numba-cuda-mlir's private parts. The extras bound it to the versions tested with it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba_cuda_mlir import compiler, cuda, tools
+from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
+from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
+
+__all__ = ["compile_kernel", "from_dtype", "nvvm_is_available", "toolkit_version", "types"]
+
+nvvm_is_available = nvvm.is_available
+toolkit_version = tools.get_cuda_runtime_version
+
+
+@contextmanager
+def _answering(capability: str) -> Iterator[None]:
+    """The compiler would ask the driver about its own current device, which need not be CuPy's, or exist."""
+    ask, version = tools.get_gpu_compute_capability, (int(capability[:-1]), int(capability[-1]))
+    tools.get_gpu_compute_capability = lambda kind=str: version if kind is tuple else f"sm_{capability}"
+    try:
+        yield
+    finally:
+        tools.get_gpu_compute_capability = ask
+
+
+def compile_kernel(
+    function: Callable[..., Any], signature: tuple[Any, ...], capability: str, bounds: tuple[int, int]
+) -> tuple[str, bytes]:
+    """The PTX and the cubin. Only one thread may call this at a time."""
+    with _answering(capability):
+        kernel = cuda.jit(function, chip=f"sm_{capability}", capi=True, lto=False, launch_bounds=bounds)
+        built = compiler.compile_result(kernel, signature).metadata
+    return built["ptx"].rstrip("\0"), bytes(built["cubin"])

@@ -1,0 +1,1 @@
+"""Compiling for the CPU with Numba, caching what is compiled, and running it on threads."""

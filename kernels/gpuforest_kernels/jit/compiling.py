@@ -1,0 +1,46 @@
+"""Declaring CPU kernels, which are compiled on first use and cached on disk."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import overload
+
+from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
+from .numba_compat import before_compiling, enable_caching
+from .sources import fingerprint
+
+
+@cache
+def _announce_compiling() -> None:
+    print("gpuforest: compiling kernels for this machine. They are cached for later runs.", file=sys.stderr)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL, and cache on disk under the fingerprint of its sources."""
+    function.__qualname__ += "_" + fingerprint(function.__module__)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    enable_caching(dispatcher)
+    before_compiling(dispatcher, _announce_compiling)
+    return dispatcher
+
+
+def by_types(pick: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
+    """A function for compiled code, which is whichever one `pick` returns for the types of its arguments."""
+
+    def either(*arguments: Any) -> Any:
+        raise NotImplementedError("only compiled code can call this")
+
+    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    overload(either, jit_options=options, strict=False)(pick)
+    return either
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles apart for writable and read-only arrays. Passing inputs read-only spares one compilation."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,33 @@
+"""Running kernels on threads. They release the GIL, since Numba's `parallel=True` loses writes to a bundle's arrays."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def in_threads(
+    function: Callable[[Task], Result], tasks: Iterable[Task], n_threads: int, on_exit: Callable[[], None] | None = None
+) -> Iterator[Result]:
+    """`map` on threads that end with the call, so that a later fork is safe. `on_exit` can hurry running tasks."""
+    tasks = list(tasks)
+    if min(n_threads, len(tasks)) <= 1 and on_exit is None:
+        yield from map(function, tasks)
+        return
+    pool = ThreadPoolExecutor(n_threads, "gpuforest")
+    try:
+        yield from pool.map(function, tasks)
+    finally:
+        if on_exit is not None:
+            on_exit()
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(total: int, longest: int, n_threads: int = 1) -> list[tuple[int, int]]:
+    """Cut `range(total)` into near-equal spans, as many as a multiple of the threads if there is more than one span."""
+    count = -(-total // max(longest, 1))
+    if count > 1:
+        count = min(-(-count // n_threads) * n_threads, total)
+    return [(total * part // count, total * (part + 1) // count) for part in range(count)]

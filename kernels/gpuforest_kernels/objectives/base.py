@@ -1,0 +1,95 @@
+"""The contract of an objective, and the functions through which compiled code calls one.
+
+An objective is an empty tuple. All that matters is its type, for which both compilers specialise the kernels.
+
+A cut is scored from integer sums over the rows on its left, so the order of adding cannot matter. There is one sum, a
+channel, for each class, or for each output in regression. The float32 steps that follow are the same on every device.
+Methods that take `Number`s must also work on the CPU's lanes, so they use the primitives of `rules`.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+from ..jit.compiling import by_types
+from ..rules import METHODS
+from ..rules.primitives import Number
+
+
+class Statistics(Enum):
+    """What a row adds to the channels. Each back end has one set of loops for each."""
+
+    CLASS_WEIGHTS = auto()  # its weight, to its class's channel
+    TARGET_SUMS = auto()  # its `row_statistic`, to each output's channel
+
+
+class _Empty(NamedTuple):
+    pass
+
+
+class Objective(_Empty):
+    name: ClassVar[str]
+    statistics: ClassVar[Statistics]
+    # Multiplying the targets by c multiplies the loss by c to this power.
+    degree: ClassVar[int]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other)
+
+    def __ne__(self, other: object) -> bool:
+        return type(self) is not type(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def is_classifier(self) -> bool:
+        raise NotImplementedError
+
+    def node_scale(self, widest: float, weight: int) -> float:
+        """What a node's targets are multiplied by before they are summed.
+
+        `widest` is the largest range of an output.
+        """
+        raise NotImplementedError
+
+    def channel_score(self, left: Number, total: int, left_weight: Number, weight: int, origin: float) -> Number:
+        """One channel's part in the score of a cut. Parts are added in channel order; an absent class is left out.
+
+        In regression, `origin` is the scaled target that the sums count from.
+        """
+        raise NotImplementedError
+
+    def cut_score(self, parts: Number, left_weight: Number, right_weight: Number) -> Number:
+        """The score from its added parts."""
+        return parts
+
+    def score_of_gain(self, gain: float, weight: int, scale: float) -> float:
+        """The score of a cut that lowers the node's loss by `gain`."""
+        return gain
+
+
+def compiled_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for compiled code that calls this method of its first argument."""
+    function = by_types(lambda objective, *_: getattr(objective.instance_class, method.__name__))
+    METHODS[function] = method.__name__
+    return function
+
+
+def by_statistics(versions: dict[Statistics, Callable[..., Any]]) -> Callable[..., Any]:
+    """One CPU function from several with the same parameters. An argument's first field is the objective that picks."""
+
+    def pick(*kinds: Any) -> Callable[..., Any]:
+        bundle = next(kind for kind in kinds if getattr(kind, "fields", [""])[0] == "objective")
+        return versions[bundle[0].instance_class.statistics]
+
+    return by_types(pick)
+
+
+is_classifier = compiled_method(Objective.is_classifier)
+node_scale = compiled_method(Objective.node_scale)
+channel_score = compiled_method(Objective.channel_score)
+cut_score = compiled_method(Objective.cut_score)
+score_of_gain = compiled_method(Objective.score_of_gain)

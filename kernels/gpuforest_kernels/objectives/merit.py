@@ -1,0 +1,83 @@
+"""From an objective's score to the choice of a cut: which nodes may split, which cuts are allowed, and which wins."""
+
+import numpy as np
+
+from ..arrays import CodedMatrix, GrowthParams
+from ..rules import rule
+from ..rules.primitives import (
+    Number,
+    bit_length,
+    choose,
+    float_bits,
+    to_float32,
+)
+from .base import cut_score, score_of_gain
+
+NO_CUT = -1
+# In a node of up to this many rows, a categorical column competes on equal terms.
+UNDISCOUNTED_ROWS = 128
+# A column's `level_discount` and its node's `least_score`.
+Terms = tuple[float, float]
+# A merit, a candidate and a slot. A node's k-th varying feature is candidate 2k, or 2k + 1 with missing rows left.
+Cut = tuple[Number, Number, Number]
+ZERO = np.float32(0)
+ONE = np.float32(1)
+
+
+@rule
+def may_split(growth: GrowthParams, depth: int, size: int, weight: int) -> bool:
+    return depth < growth.max_depth and size >= growth.min_split_rows and weight >= 2 * growth.min_leaf_weight
+
+
+@rule
+def least_score(growth: GrowthParams, weight: int, scale: float) -> float:
+    """The score at which a node's cut gains `min_impurity_decrease`, less a margin for float32 rounding."""
+    if growth.min_gain == 0.0:
+        return ZERO
+    return np.float32(score_of_gain(growth.objective, growth.min_gain * (1.0 - 2.0**-20), weight, scale))
+
+
+@rule
+def level_discount(coded: CodedMatrix, growth: GrowthParams, column: int, depth: int, size: int) -> float:
+    """What a column's scores are multiplied by: for a categorical one, one over the bits that name a level.
+
+    Levels can mimic any column that they are correlated with, and would displace it. A row with a new level would then
+    have nothing to fall back on. With the discount such columns split first, and the levels take what remains. It fades
+    in small nodes, where it would favour noise, and ends halfway to a depth limit, so that the levels get their turn.
+    """
+    if coded.level_start[column] < 0 or 2 * (depth + 1) > growth.max_depth:
+        return ONE
+    n_bits = max(bit_length(np.int64(coded.missing_code[column]) - 1), 1)
+    # A node that tries few of the features gives the others their turn anyway.
+    discount = to_float32(growth.n_features) / to_float32(growth.n_features + (n_bits - 1) * growth.max_features)
+    return min(max(discount, to_float32(UNDISCOUNTED_ROWS) / to_float32(size)), ONE)
+
+
+@rule
+def cut_merit(
+    growth: GrowthParams, score: Number, left_weight: Number, weight: int, left_rows: Number, size: int, terms: Terms
+) -> Number:
+    """The finished score as an integer that sorts the same way, or NO_CUT if a side is too small."""
+    right_weight, (discount, least) = weight - left_weight, terms
+    score = cut_score(growth.objective, score, left_weight, right_weight)
+    if discount < ONE:
+        # A cut that gains enough stays above those that do not.
+        enough = choose(score < least, score, least)
+        score = choose(score * discount > enough, score * discount, enough)
+    allowed = (left_weight >= growth.min_leaf_weight) & (right_weight >= growth.min_leaf_weight)
+    if growth.min_leaf_rows > 1:
+        allowed = allowed & (left_rows >= growth.min_leaf_rows) & (size - left_rows >= growth.min_leaf_rows)
+    return choose(allowed, float_bits(choose(score > ZERO, score, ZERO)), NO_CUT)
+
+
+@rule
+def beats(cut: Cut, other: Cut) -> Number:
+    """Of equal merits the feature drawn first wins, then missing rows on the right, then the lowest slot."""
+    earlier = (cut[1] < other[1]) | ((cut[1] == other[1]) & (cut[2] < other[2]))
+    return (cut[0] > other[0]) | ((cut[0] == other[0]) & earlier)
+
+
+@rule
+def worth_splitting(merit: int, least: float) -> bool:
+    """A cut that gains nothing is still taken by default: XOR needs one."""
+    return merit >= float_bits(least)
