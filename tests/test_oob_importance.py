@@ -194,7 +194,7 @@ def test_a_gpu_gives_the_same_from_either_memory_and_in_any_batches(kind, cuda, 
     assert_same(forest.set_params(device="cuda").oob_importance(X, y, local=True), expected, exactly)
     monkeypatch.setattr(importance, "_scratch_bytes", lambda wanted: wanted // 2)
     monkeypatch.setattr(transfer, "BLOCK_BYTES", 512)
-    monkeypatch.setattr(on_cpu, "rises", None)
+    monkeypatch.setattr(on_cpu, "permutation_rises", None)
     assert_same(forest.oob_importance(X, y, local=True), expected, exactly)
     held = forest.set_params(device="auto").oob_importance(cuda.asarray(X), cuda.asarray(y), local=True)
     assert_same(held, expected, exactly)

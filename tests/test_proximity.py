@@ -150,7 +150,7 @@ def test_threads_and_pieces_change_no_bit(kind, monkeypatch):
         (sides, "CPU_PIECE", 500),
         (matrix, "PIECE_ENTRIES", 5000),
         (cpu_kernels, "SPAN_VISITS", 50_000),
-        (proximity_leaves, "FEWEST_THREAD_SEATS", 1),
+        (proximity_leaves, "FEWEST_THREAD_PAIRS", 1),
         (proximity_leaves, "SUM_BYTES", 1),
     ]:
         monkeypatch.setattr(module, name, value)
