@@ -1,17 +1,15 @@
 """What each CUDA kernel costs in one fit and one prediction on the noisy table.
 
 On a GPU that is its time. With --runner it is counts from the PTX runner, which are not times: they show which term
-is largest. Registers and static shared memory come from ptxas either way.
+is largest. Registers and static shared memory come from the loaded cubins either way.
 """
 
 import argparse
 import importlib
 import json
 import re
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,18 +19,13 @@ from unittest import mock
 from benchmarks.tables import noisy
 
 
-def resources(cubin: Path, capability: str) -> dict[str, int]:
-    """Registers, spilled bytes and static shared bytes of the kernel in `cubin`, from assembling the PTX beside it."""
-    in_wheel = (path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/ptxas"))
-    ptxas = next(in_wheel, None) or shutil.which("ptxas")
-    if ptxas is None:
-        return {}
-    name = cubin.name.partition("-")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [ptxas, "-v", f"-arch=sm_{capability}", "-e", name, cubin.with_suffix(".ptx"), "-o", f"{folder}/out"]
-        report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    patterns = {"registers": r"Used (\d+) reg", "spilled": r"(\d+) bytes spill stores", "shared": r"(\d+) bytes smem"}
-    return {key: max(map(int, re.findall(pattern, report)), default=0) for key, pattern in patterns.items()}
+def resources(cubin: Path) -> dict[str, int]:
+    """A kernel's registers, the bytes of its stack, which is where registers spill to, and its static shared bytes."""
+    in_wheel = (path for entry in sys.path for path in Path(entry).glob("nvidia/*/bin/cuobjdump"))
+    command = [next(in_wheel, "cuobjdump"), "-res-usage", cubin]
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    fields = {"registers": "REG", "stack": "STACK", "shared": "SHARED"}
+    return {name: max(map(int, re.findall(rf"\b{field}:(\d+)", report))) for name, field in fields.items()}
 
 
 def time_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
@@ -100,8 +93,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     capability = xp.cuda.Device().compute_capability
     for kernel in runtime.KERNELS:
         if kernel.function.__name__ in rows:
-            cubin = kernel.cubin(next(iter(kernel.loaded))[1], capability)
-            rows[kernel.function.__name__].update(resources(cubin, capability))
+            cubin = kernel.cubin(*next(iter(kernel.loaded))[1:], capability)
+            rows[kernel.function.__name__].update(resources(cubin))
     rows = dict(sorted(rows.items(), key=lambda row: -next(iter(row[1].values()))))
     columns = list(next(iter(rows.values())))
     print(f"| kernel | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.kernels import resources
-from gpuforest import RandomForestClassifier
+from gpuforest import RandomForestClassifier, RandomForestRegressor
 from tests import test_image, test_oob_importance, test_proximity
 
 
@@ -19,27 +19,28 @@ def launched(machine):
     X = np.column_stack([random.normal(size=14_000), random.integers(0, 5, 14_000)])
     y = X[:, 0] + X[:, 1] + random.normal(size=len(X)) > 2
     settings = {"max_depth": 7, "max_surrogates": 1, "categorical_features": [1], "oob_score": True, "random_state": 0}
+    RandomForestRegressor(1, max_depth=7, device="cuda").fit(X, X[:, 0] + y).predict(X[:5])
     with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
         RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])
     for module in (test_image, test_oob_importance, test_proximity):
         module.launch_every_kernel()
     assert [kernel.function.__name__ for kernel in runtime.KERNELS if not kernel.loaded] == []
-    return [(kernel, next(iter(kernel.loaded))[1]) for kernel in runtime.KERNELS]
+    return [(kernel, next(iter(kernel.loaded))[1:]) for kernel in runtime.KERNELS]
 
 
 @pytest.mark.parametrize("capability", ["75", "120"])
 def test_every_kernel_assembles(launched, capability):
-    for kernel, kinds in launched:
-        cubin = kernel.cubin(kinds, capability)
+    for kernel, variant in launched:
+        cubin = kernel.cubin(*variant, capability)
         assert cubin.read_bytes().startswith(b"\x7fELF")
         assert kernel.function.__name__.encode() + b"\0" in cubin.read_bytes()
         assert f".target sm_{capability}" in cubin.with_suffix(".ptx").read_text()
 
 
 def test_no_kernel_spills_registers_for_sm_90(launched):
-    for kernel, kinds in launched:
-        used = resources(kernel.cubin(kinds, "90"), "90")
-        assert used["registers"] > 0 and used["spilled"] == 0, kernel.function.__name__
+    for kernel, variant in launched:
+        used = resources(kernel.cubin(*variant, "90"))
+        assert used["registers"] > 0 and used["stack"] == 0, kernel.function.__name__
 
 
 def fusable_products(ptx):
@@ -59,6 +60,6 @@ def test_fusable_products_are_noticed():
 
 
 def test_no_product_can_fuse_with_a_sum(launched):
-    for kernel, kinds in launched:
-        ptx = kernel.cubin(kinds, "90").with_suffix(".ptx").read_text()
+    for kernel, variant in launched:
+        ptx = kernel.cubin(*variant, "90").with_suffix(".ptx").read_text()
         assert fusable_products(ptx) == [], kernel.function.__name__

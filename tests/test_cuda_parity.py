@@ -19,8 +19,9 @@ def gpu(cuda):
 def small_classes(gpu, monkeypatch):
     """Size classes so low that a few hundred rows reach them all."""
     for name, value in {
-        "WARP_ROWS": 64,
-        "BLOCK_ROWS": 128,
+        "BLOCK_SHAPES": [
+            shape._replace(rows=rows) for shape, rows in zip(gpu.growth.BLOCK_SHAPES, (48, 64, 128), strict=True)
+        ],
         "CHUNK_ROWS": 100,
         "HISTOGRAM_BYTES_PER_ROW": 2**17,
     }.items():
@@ -44,7 +45,7 @@ def test_random_problems_in_every_size_class(gpu, small_classes, problem):
 def test_thread_order_changes_nothing(gpu, machine, order, n_classes):
     machine.order = order
     assert_same_forest(every_size_class(n_classes), gpu, max_surrogates=1)
-    assert {"sum_large", "split_medium", "finish_small"} <= set(machine.kernels)
+    assert {"sum_large", "split_medium", "split_small"} <= set(machine.kernels)
 
 
 @pytest.mark.parametrize("edge", EDGES)

@@ -90,10 +90,11 @@ def grow_model(
                 break
             with stage("assemble"):
                 if recipe.max_leaf_nodes is not None or recipe.ccp_alpha > 0:
+                    grown = GrownTrees._make([*map(back_end.to_host, grown[:-1]), grown.input_bits])
                     grown = prune(
                         grown, job.growth, recipe.max_leaf_nodes, recipe.ccp_alpha, job.target_exponent, recipe.n_levels
                     )
-                builder.add(grown)
+                builder.add(grown, back_end.to_host)
             advance(len(grown.n_nodes))
     with stage("assemble"):
         model = builder.build()

@@ -128,7 +128,7 @@ def grow_forest(
         growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
         (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)
         builder = new_builder()
-        builder.add(grown)
+        builder.add(grown, back_end.to_host)
         return builder.build()
 
     forest = new_builder()

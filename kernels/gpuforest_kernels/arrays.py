@@ -121,12 +121,12 @@ ODD_DEPTH, PURE = 1, 2  # flags of a leaf. Its depth tells which of the two row 
 
 
 class GrownTrees(NamedTuple):
-    """A batch of finished trees on the host, laid out as in `Trees`, but for the keys of fine splits."""
+    """A batch of finished trees where they were grown, laid out as in `Trees`, but for the keys of fine splits."""
 
     nodes: Array  # uint64
-    n_nodes: Array  # int64 (trees,)
+    n_nodes: Array  # int64 (trees,), on the host
     lists: Array  # int32
-    n_listed: Array  # int64 (trees,)
+    n_listed: Array  # int64 (trees,), on the host
     leaf_values: Array  # float64 (leaves, outputs), for regression
     leaf_spread: Array  # float32 (leaves,), for regression: what the objective keeps of a leaf's loss
     leaf_rows: Array  # int32 (leaves,)

@@ -206,7 +206,7 @@ def fit(problem, back_end, max_surrogates=0):
     ready = prepare(problem, back_end)
     builder = ModelBuilder(problem.n_levels, np.full(problem.n_outputs, problem.n_classes))
     for grown in back_end.grow(ready.coded, ready.targets, ready.sampling, ready.growth, range(problem.n_trees), 1):
-        builder.add(grown)
+        builder.add(grown, back_end.to_host)
     model = builder.build()
     if max_surrogates:
         numbers = range(problem.n_trees)

@@ -9,7 +9,7 @@ from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, 
 from ..objectives.merit import level_discount, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
-from ..rules.feature_walk import features_wanted, next_feature, search_goes_on, start_feature_walk
+from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import choose
 from ..rules.slots import slot_of
 from .by_row import ByRow
@@ -135,11 +135,11 @@ def search_columns(
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
-    while search_goes_on(coded, growth, n_drawn, n_found, n_wanted) and not work.cancelled[0]:
+    while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0 and not work.cancelled[0]:
         if used > ROUND_CODES:
             first_kept, used = n_found, 0
         n_gathered = n_found
-        while used <= ROUND_CODES and search_goes_on(coded, growth, n_drawn, n_gathered, n_wanted):
+        while used <= ROUND_CODES and features_ahead(coded, growth, n_drawn, n_gathered, n_wanted) > 0:
             feature, place = next_feature(coded, work.order, 0, place, step)
             n_drawn += 1
             # Written even for a constant feature, to be written over, since a branch here would be a coin toss.

@@ -13,7 +13,7 @@ from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, s
 from ..objectives.merit import ONE, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, count_below, feature_of, low_column
-from ..rules.feature_walk import features_wanted, next_feature, search_goes_on, start_feature_walk
+from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import choose
 from ..rules.slots import slot_of
 from ..rules.splits import NO_CODE
@@ -235,7 +235,7 @@ def search_entries(
     place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     first_position, first_link, budget = number_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
-    while search_goes_on(coded, growth, n_drawn, n_found, n_wanted):
+    while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0:
         feature, place = next_feature(coded, work.order, 0, place, step)
         n_drawn += 1
         if source.link_stamps[feature] < first_link or start < work.constant_until[feature]:

@@ -24,8 +24,8 @@ from ..jit.lanes import (
     store,
     unrolled_no_further,
 )
-from ..objectives.base import Statistics, by_statistics, node_scale
-from ..objectives.regression import row_statistic, weight_bits, within_accuracy
+from ..objectives.base import Statistics, by_statistics, node_scale, row_statistic
+from ..objectives.regression import weight_bits, within_accuracy
 from ..rules import inlined
 from ..rules.primitives import choose
 from .workspace import LEFT_STRIDE, Workspace
@@ -80,9 +80,9 @@ def _sum_node_values(
         spread = lane_max(most) - lowest
         work.bounds[2 * output], work.bounds[2 * output + 1] = lowest, spread
         widest = max(widest, spread)
-    if widest == 0.0:
-        return growth.n_outputs, True, True, 1.0
     scale, n_weight_bits = node_scale(growth.objective, widest, weight), weight_bits(size, weight)
+    if scale == 0.0:
+        return growth.n_outputs, True, True, scale
     settled = growth.accuracy > 0.0
     for output in range(growth.n_outputs):
         values, lowest = node_targets(work, output, at), work.bounds[2 * output]

@@ -10,8 +10,9 @@ from .coding import encode, recode
 from .growth import grow
 from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
-from .runtime import free_bytes, problem, to_host, use_device
+from .runtime import free_bytes, problem, use_device
 from .surrogates import add_surrogates
+from .transfer import to_host
 
 xp: ModuleType = cupy
 

@@ -1,78 +1,87 @@
-"""A batch of trees that grow together, its queues of nodes, and the steps that every size of node shares."""
+"""A batch of trees that grow together, one level of it, and how a kernel reads its rows."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba_cuda_mlir import cuda
 
-from ..arrays import (
-    CHILD,
-    FIELDS,
-    FINE,
-    KEY,
-    ODD_DEPTH,
-    PURE,
-    SIZE,
-    SMALL_NODE,
-    START,
-    TEST,
-    WEIGHT,
-    Array,
-    CodedMatrix,
-    GrowthParams,
-)
-from ..objectives.merit import may_split
-from ..rules.codes import feature_of, stored_code, stored_low_bits
-from ..rules.draws import LEFT, RIGHT, draw
-from ..rules.primitives import choose, float64_from_bits
-from ..rules.splits import describe_split, split_test, unseen_side
+from ..arrays import FIELDS, ODD_DEPTH, PURE, SIZE, START, TEST, WEIGHT, Array, CodedMatrix, GrowthParams
+from ..objectives.base import is_classifier
+from ..objectives.merit import ONE, Terms, level_discount
+from ..rules.codes import stored_low_bits
+from ..rules.primitives import choose, float64_from_bits, float_bits
 from .compiler import device
-from .threads import atomically
+
+# True in the kernels of a plain batch, the commonest kind: one output, which is a number or one of two classes, with
+# no categories and no least number of rows in a leaf. Their inner loops test for none of these.
+PLAIN = False
 
 
 class Batch(NamedTuple):
-    regression: bool
-    row_capacity: int  # a tree
-    node_capacity: int  # a tree
-    buffer_length: int  # trees * row_capacity
+    is_plain: bool
+    by_row: Array  # uint16 (rows, row_stride): the codes, so that a row's features share a few sectors
+    row_stride: int
+    buffer_length: int  # the distinct in-bag rows of all the trees
     # A node owns a range of positions in buffer `depth & 1`, and its children the same range in the other buffer.
-    rows: Array  # int32 (2, trees, row_capacity)
-    weights: Array  # int32, likewise
-    targets: Array  # int64 (outputs, 2, trees, row_capacity): classes, or values as integers that sort the same way
-    shares: Array  # int32 (outputs, trees, row_capacity): what `small.share_targets` notes for a level
-    records: Array  # int32 (trees, node_capacity, FIELDS); children are numbered within the tree
-    n_nodes: Array  # int32 (trees,)
+    rows: Array  # int64 (2, buffer_length): `weight << 32 | row`, with the class in bit 31 if there are just two
+    targets: Array  # int32 or float64 (outputs, 2, buffer_length), unless there are just two classes
+    records: Array  # int32 (nodes, FIELDS): level after level, and within one by tree and from left to right
+    trees: Array  # int32 (nodes,): each node's tree within the batch
     order: Array  # int32 (trees, walk_length)
     ranks: Array  # uint16 (trees, n_ranks)
     fine_thresholds: Array  # float64, with room for every split
     n_fine: Array  # int32 (1,)
 
 
-# The size classes: a warp finishes the whole subtree, a warp splits it, a block splits it, many blocks split it.
-SMALL, WARP_SIZED, BLOCK_SIZED, LARGE = range(4)
-N_CLASSES = 4
-CHUNKS = 4  # the counter after those of the classes
+# Nodes are queued by size. A thread splits one of the first classes, a block one of the next, and many blocks a LARGE
+# one.
+N_THREAD_CLASSES, LARGE = 4, 7
+N_CLASSES = LARGE + 1
+# The counters after those of the classes.
+CHUNKS, NODES = N_CLASSES, N_CLASSES + 1
+N_COUNTS = N_CLASSES + 2
 
-TREE, NODE, NODE_KEY, FIRST_CHUNK = range(4)
-ENTRY_FIELDS = 4
+# A node's cut: the column, the node's lowest and highest present code, the last code that may go left, the missing code
+# or -1, and 1 if missing rows go left.
+COLUMN, LOW, HIGH, LIMIT, MISSING_CODE, SIDE = range(6)
+# What parting its rows finds. These start at zero, so the last is NO_CODE less the lowest code on the right.
+N_LEFT, N_RIGHT, LEFT_WEIGHT, LAST_LEFT, FIRST_RIGHT = range(6, 11)
+CUT_FIELDS = 11
 
 
-class Queues(NamedTuple):
-    """The nodes of one level that may split."""
+class Level(NamedTuple):
+    """The nodes at one depth. Here they are numbered from 0, and in the batch from `first`."""
 
     depth: int
+    first: int
     capacity: int
-    warp_rows: int  # the most rows of a WARP_SIZED node
-    block_rows: int  # and of a BLOCK_SIZED one
+    class_rows: Array  # int32 (LARGE,): the most rows of each other class
     chunk_rows: int  # the rows of a LARGE node that one block takes
-    entries: Array  # int64 (N_CLASSES, capacity, ENTRY_FIELDS)
-    counts: Array  # int32 (N_CLASSES + 1,)
+    keys: Array  # int64 (capacity,)
+    queue: Array  # int32 (N_CLASSES, capacity): the nodes that may split
+    counts: Array  # int32 (N_COUNTS,)
+    chunks: Array  # int32 (chunks, 2): a LARGE node's place in its queue, and the chunk's number within the node
+    cuts: Array  # int32 (capacity, CUT_FIELDS), zeros at first
+    is_split: Array  # int32 (capacity,), zeros at first
+
+
+NO_CLASS = 2**31 - 1
+# How a column's codes are read, unless this is the start of its ranks.
+AS_STORED, LOW_BITS = -1, -2
+
+
+def is_plain(coded: CodedMatrix, growth: GrowthParams) -> bool:
+    shape = growth.n_outputs, growth.n_channels, growth.min_leaf_rows, coded.n_ranks
+    return shape == (1, 2 if growth.objective.is_classifier() else 1, 1, 0)
 
 
 @device
-def value_of(target: int) -> float:
-    """The regression target behind a sortable integer."""
-    return float64_from_bits(sortable(target))
+def count_outputs(growth: GrowthParams) -> int:
+    return 1 if PLAIN else growth.n_outputs
+
+
+@device
+def is_binary(growth: GrowthParams) -> bool:
+    return is_classifier(growth.objective) and (PLAIN or (growth.n_channels == 2 and growth.n_outputs == 1))
 
 
 @device
@@ -82,131 +91,100 @@ def sortable(bits: int) -> int:
 
 
 @device
-def target_at(batch: Batch, output: int, at: int) -> int:
+def to_sortable(value: Any) -> int:
+    return sortable(float_bits(np.float64(value)))
+
+
+@device
+def from_sortable(number: int) -> float:
+    return float64_from_bits(sortable(number))
+
+
+@device
+def row_in(entry: int) -> int:
+    return entry & 0x7FFFFFFF
+
+
+@device
+def weight_in(entry: int) -> int:
+    return np.int32(entry >> 32)
+
+
+@device
+def target_of(growth: GrowthParams, batch: Batch, output: int, at: int, entry: int) -> Any:
+    """The target at a position, whose `entry` of `rows` is at hand."""
+    if is_binary(growth):
+        return np.int32((entry >> 31) & 1)
     return batch.targets[output * 2 * batch.buffer_length + at]
 
 
 @device
-def code_of(coded: CodedMatrix, batch: Batch, tree: int, feature: int, row: int) -> int:
-    """The row's code, or for a categorical feature the rank of its level in this tree."""
-    if feature >= coded.n_features:
-        return stored_low_bits(coded, feature - coded.n_features, row)
-    code = stored_code(coded, feature, row)
-    if coded.n_ranks > 0 and coded.level_start[feature] >= 0:
-        return np.int64(batch.ranks[tree * coded.n_ranks + coded.level_start[feature] + code])
-    return code
+def target_at(growth: GrowthParams, batch: Batch, output: int, at: int) -> Any:
+    return target_of(growth, batch, output, at, batch.rows[at] if is_binary(growth) else 0)
 
 
 @device
-def record_of(batch: Batch, tree: int, node: int) -> int:
-    return (tree * batch.node_capacity + node) * FIELDS
+def targets_differ(growth: GrowthParams, batch: Batch, at: int, other: int) -> bool:
+    differ = False
+    for output in range(count_outputs(growth)):
+        differ = differ or target_at(growth, batch, output, at) != target_at(growth, batch, output, other)
+    return differ
 
 
 @device
-def position(batch: Batch, tree: int, depth: int, start: int) -> int:
-    return (depth & 1) * batch.buffer_length + tree * batch.row_capacity + start
+def lookup_of(coded: CodedMatrix, tree: int, column: int) -> int:
+    if column >= coded.n_features:
+        return LOW_BITS
+    return choose(PLAIN or coded.level_start[column] < 0, AS_STORED, tree * coded.n_ranks + coded.level_start[column])
 
 
 @device
-def queued_node(batch: Batch, queues: Queues, size_class: int, index: int) -> tuple[int, int, int, int, int, int]:
-    """A waiting node's tree, number, key, first position, size and weight."""
-    entry = (size_class * queues.capacity + index) * ENTRY_FIELDS
-    tree, node = queues.entries[entry + TREE], queues.entries[entry + NODE]
-    record = record_of(batch, tree, node)
-    at = position(batch, tree, queues.depth, np.int64(batch.records[record + START]))
-    size, weight = np.int64(batch.records[record + SIZE]), np.int64(batch.records[record + WEIGHT])
-    return tree, node, queues.entries[entry + NODE_KEY], at, size, weight
+def code_at(coded: CodedMatrix, batch: Batch, column: int, lookup: int, entry: int) -> int:
+    """The row's code, or in a categorical column the rank of its level in this tree."""
+    if lookup == LOW_BITS:
+        return np.int32(stored_low_bits(coded, column - coded.n_features, row_in(entry)))
+    code = np.int32(batch.by_row[row_in(entry) * batch.row_stride + column])
+    return code if PLAIN or lookup == AS_STORED else np.int32(batch.ranks[lookup + code])
 
 
 @device
-def start_node(batch: Batch, tree: int, node: int, start: int, size: int, weight: int, depth: int) -> None:
-    """Record a new node as a leaf, which it stays unless it is split later."""
-    record = record_of(batch, tree, node)
-    batch.records[record + START] = start
-    batch.records[record + SIZE] = size
-    batch.records[record + WEIGHT] = weight
-    batch.records[record + CHILD] = 0
-    batch.records[record + TEST] = (depth & ODD_DEPTH) | choose(size == 1, PURE, 0)
+def terms_of(coded: CodedMatrix, growth: GrowthParams, column: int, depth: int, size: int, least: float) -> Terms:
+    return (ONE if PLAIN else level_discount(coded, growth, column, depth, size)), least
 
 
 @device
-def mark_pure(batch: Batch, tree: int, node: int, depth: int) -> None:
-    batch.records[record_of(batch, tree, node) + TEST] = (depth & ODD_DEPTH) | PURE
-
-
-@device
-def enqueue(batch: Batch, growth: GrowthParams, queues: Queues, tree: int, node: int, key: int) -> None:
-    """Queue a started node by its size, unless it must stay a leaf."""
-    record = record_of(batch, tree, node)
-    size = np.int64(batch.records[record + SIZE])
-    if not may_split(growth, queues.depth, size, np.int64(batch.records[record + WEIGHT])):
-        return
-    size_class = choose(size <= queues.warp_rows, choose(size <= SMALL_NODE, SMALL, WARP_SIZED), BLOCK_SIZED)
-    first_chunk = 0
-    if size > queues.block_rows:
-        size_class = LARGE
-        n_chunks = (size + queues.chunk_rows - 1) // queues.chunk_rows
-        first_chunk = np.int64(cuda.atomic.add(atomically(queues.counts), CHUNKS, np.int32(n_chunks)))
-    index = np.int64(cuda.atomic.add(atomically(queues.counts), size_class, np.int32(1)))
-    entry = (size_class * queues.capacity + index) * ENTRY_FIELDS
-    queues.entries[entry + TREE] = tree
-    queues.entries[entry + NODE] = node
-    queues.entries[entry + NODE_KEY] = key
-    queues.entries[entry + FIRST_CHUNK] = first_chunk
-
-
-@device
-def record_split(
-    coded: CodedMatrix,
-    growth: GrowthParams,
-    batch: Batch,
-    tree: int,
-    node: int,
-    depth: int,
-    key: int,
-    cut: Any,
-    sides: Any,
-) -> int:
-    """Turn a leaf into a split and start its children. Returns the left one.
-
-    `cut` is the feature, the node's lowest and highest code, the last code that goes left, the missing code or -1, and
-    1 if missing goes left. `sides` is the left size and weight, the highest code on the left and the lowest on the
-    right.
-    """
-    feature, low, high, _, missing_code, missing_left = cut
-    n_left, left_weight, last_left, first_right = sides
-    record = record_of(batch, tree, node)
-    start, size = np.int64(batch.records[record + START]), np.int64(batch.records[record + SIZE])
-    weight = np.int64(batch.records[record + WEIGHT])
-    child = np.int64(cuda.atomic.add(atomically(batch.n_nodes), tree, np.int32(2)))
-    shared = stored_code(coded, feature_of(coded, feature), np.int64(batch.rows[position(batch, tree, depth, start)]))
-    stored, threshold = describe_split(coded, growth, key, feature, shared, (low, high), (last_left, first_right))
-    test = split_test(feature, missing_code >= 0, missing_left != 0) | unseen_side(key, left_weight, weight)
-    if stored < 0:
-        stored, test = np.int64(cuda.atomic.add(atomically(batch.n_fine), 0, np.int32(1))), test | FINE
-        batch.fine_thresholds[stored] = threshold
-    batch.records[record + KEY] = stored
-    batch.records[record + CHILD] = child
-    batch.records[record + TEST] = test
-    start_node(batch, tree, child, start, n_left, left_weight, depth + 1)
-    start_node(batch, tree, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
-    return child
-
-
-@device
-def enqueue_children(batch: Batch, growth: GrowthParams, queues: Queues, tree: int, child: int, key: int) -> None:
-    enqueue(batch, growth, queues, tree, child, draw(key, LEFT))
-    enqueue(batch, growth, queues, tree, child + 1, draw(key, RIGHT))
-
-
-@device
-def move_row(batch: Batch, growth: GrowthParams, at: int, to: int) -> None:
-    batch.rows[to] = batch.rows[at]
-    batch.weights[to] = batch.weights[at]
-    for output in range(growth.n_outputs):
-        batch.targets[output * 2 * batch.buffer_length + to] = target_at(batch, output, at)
+def position(batch: Batch, depth: int, start: int) -> int:
+    return (depth & 1) * batch.buffer_length + start
 
 
 @device
 def other_buffer(batch: Batch, at: int) -> int:
     return at + choose(at < batch.buffer_length, batch.buffer_length, -batch.buffer_length)
+
+
+@device
+def queued_node(batch: Batch, level: Level, size_class: int, index: int) -> tuple[int, int, int, int, int]:
+    """A waiting node's number in the level, and its tree, first position, size and weight."""
+    node = np.int64(level.queue[size_class * level.capacity + index])
+    record = (level.first + node) * FIELDS
+    at = position(batch, level.depth, np.int64(batch.records[record + START]))
+    size, weight = np.int64(batch.records[record + SIZE]), np.int64(batch.records[record + WEIGHT])
+    return node, np.int64(batch.trees[level.first + node]), at, size, weight
+
+
+@device
+def mark_pure(batch: Batch, level: Level, node: int) -> None:
+    batch.records[(level.first + node) * FIELDS + TEST] = (level.depth & ODD_DEPTH) | PURE
+
+
+@device
+def write_cut(cuts: Any, first: int, cut: Any) -> None:
+    cuts[first + COLUMN], cuts[first + LOW], cuts[first + HIGH] = cut[0], cut[1], cut[2]
+    cuts[first + LIMIT], cuts[first + MISSING_CODE], cuts[first + SIDE] = cut[3], cut[4], cut[5]
+
+
+@device
+def move_row(batch: Batch, growth: GrowthParams, at: int, entry: int, to: int) -> None:
+    batch.rows[to] = entry
+    for output in range(choose(is_binary(growth), 0, count_outputs(growth))):
+        batch.targets[output * 2 * batch.buffer_length + to] = batch.targets[output * 2 * batch.buffer_length + at]

@@ -9,18 +9,17 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba_cuda_mlir
 import numpy as np
-from numba_cuda_mlir import cuda
 from numba_cuda_mlir.cuda import libdevice
 
 from ..jit.sources import fingerprint
 from ..objectives import Objective
 from ..objectives.squared_error import SquaredError
 from ..rules import METHODS, RULES, Function, primitives
-from .mlir_compat import compile_kernel, from_dtype, nvvm_is_available, toolkit_version, types
+from .mlir_compat import compile_kernel, device_function, from_dtype, nvvm_is_available, toolkit_version, types
 
 # A kernel's parameter: a pointer's dtype, a scalar's Python type, or a bundle's class followed by its fields' kinds.
 Kind = Any
@@ -61,39 +60,60 @@ _PRIMITIVES: dict[Any, Any] = {
 }
 
 
+class Variant(NamedTuple):
+    """What a kernel is specialised on, beside the types of its arguments."""
+
+    objective: type | None = None
+    plain: bool = False  # the value of the global PLAIN, in any function that reads it
+
+
+def _is_compiled(value: Any) -> bool:
+    return isinstance(value, FunctionType) and any(
+        value in kind for kind in (_PRIMITIVES, METHODS, RULES, _DEVICE_FUNCTIONS)
+    )
+
+
 @cache
-def _device_function(function: Callable[..., Any], objective: type | None) -> Any:
+def _globals_of(function: Any) -> dict[str, Any]:
+    names = {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
+    return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+
+
+@cache
+def _has_variants(function: Any) -> bool:
+    used = _globals_of(function)
+    return function in METHODS or "PLAIN" in used or any(map(_has_variants, filter(_is_compiled, used.values())))
+
+
+@cache
+def _device_function(function: Callable[..., Any], variant: Variant) -> Any:
     if function in METHODS:
-        function = getattr(objective, METHODS[function], None) or getattr(SquaredError, METHODS[function])
-    twin = _rebound(_PRIMITIVES.get(function, function), objective)
+        # A kernel holds the code for both tasks, so a classifier must lend some body to the branch that it never takes.
+        function = getattr(variant.objective, METHODS[function], None) or getattr(SquaredError, METHODS[function])
+    elif variant != Variant() and not _has_variants(function):
+        return _device_function(function, Variant())
+    twin = _rebound(_PRIMITIVES.get(function, function), variant)
     # The compiler names symbols after functions, and ours repeat between modules.
     twin.__qualname__ = f"{function.__module__.removeprefix('gpuforest_kernels.')}.{function.__name__}"
-    # MLIR inlines every call later, much faster than the Python front end would.
-    return cuda.jit(twin, device=True, inline=lambda *_: False)
+    return device_function(twin)
 
 
-def _rebound(function: Any, objective: type | None) -> Any:
+def _rebound(function: Any, variant: Variant) -> Any:
     """A copy of `function` whose globals name device functions in place of rules and other plain Python functions.
 
     The compiler's own `register_jitable` rebuilds a function at every call site, down to a cubin. For nested rules that
     takes minutes a kernel. A device function is compiled once.
     """
 
-    def translated(namespace: dict[str, Any], names: set[str]) -> dict[str, Any]:
-        result = dict(namespace)
-        for name in names & set(namespace):
-            value = namespace[name]
-            if isinstance(value, ModuleType) and value.__name__.startswith("gpuforest_kernels."):
-                result[name] = ModuleType(value.__name__)
-                vars(result[name]).update(translated(vars(value), set(function.__code__.co_names)))
-            elif isinstance(value, FunctionType) and any(
-                value in kind for kind in (_PRIMITIVES, METHODS, RULES, _DEVICE_FUNCTIONS)
-            ):
-                result[name] = _device_function(value, objective)
-        return result
+    def translated(value: Any) -> Any:
+        if isinstance(value, ModuleType) and value.__name__.startswith("gpuforest_kernels."):
+            names, twin = vars(value).keys() & function.__code__.co_names, ModuleType(value.__name__)
+            vars(twin).update({name: translated(vars(value)[name]) for name in names})
+            return twin
+        return _device_function(value, variant) if _is_compiled(value) else value
 
-    used = {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
-    return FunctionType(function.__code__, translated(function.__globals__, used), function.__name__)
+    used = {name: translated(value) for name, value in _globals_of(function).items()}
+    return FunctionType(function.__code__, function.__globals__ | used | {"PLAIN": variant.plain}, function.__name__)
 
 
 def _objective_in(kind: Kind) -> type | None:
@@ -104,7 +124,9 @@ def _objective_in(kind: Kind) -> type | None:
 
 def _compiler_type(kind: Kind) -> Any:
     if isinstance(kind, tuple):
-        return types.BaseTuple.from_types([_compiler_type(field) for field in kind[1:]], kind[0])
+        return types.BaseTuple.from_types(
+            [_compiler_type(field) for field in kind[1:]], None if kind[0] is tuple else kind[0]
+        )
     if isinstance(kind, np.dtype):
         return types.CPointer(from_dtype(kind))
     return {bool: types.boolean, int: types.int64, float: types.float64}.get(kind, types.boolean)
@@ -138,16 +160,18 @@ def problem() -> str | None:
     return None if nvvm_is_available() else "CUDA's NVVM library did not load"
 
 
-def build(function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int]) -> Path:
+def build(
+    function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int], plain: bool
+) -> Path:
     """The cubin of a kernel for a compute capability such as "90". Its PTX lies beside it."""
     versions = fingerprint(function.__module__), numba_cuda_mlir.__version__, toolkit_version()
-    identity = repr((kinds, bounds, versions))
+    identity = repr((kinds, bounds, plain, versions))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
     path = _cache_folder() / f"{function.__name__}-sm_{capability}-{digest}.cubin"
     with _lock:
         if path.exists():
             return path
-        twin = _rebound(function, _objective_in(kinds))
+        twin = _rebound(function, Variant(_objective_in(kinds), plain))
         ptx, cubin = compile_kernel(twin, tuple(map(_compiler_type, kinds)), capability, bounds)
         _write_whole(path.with_suffix(".ptx"), ptx.encode())
         _write_whole(path, cubin)

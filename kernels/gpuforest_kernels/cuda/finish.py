@@ -24,93 +24,71 @@ from ..arrays import (
     GrownTrees,
     GrowthParams,
 )
+from ..objectives.base import is_classifier
 from ..objectives.regression import fixed_mean, fixed_part, leaf_loss, leaf_scales, leaf_term, spread_of
 from ..rules.codes import stored_code
 from ..rules.node_word import leaf_word
 from ..rules.primitives import bit_length, choose
 from ..rules.splits import finished_split, is_listed_by_rank, places_absent_levels, right_going_mask
-from .batch import Batch, position, record_of, target_at, value_of
+from .batch import (
+    NO_CLASS,
+    Batch,
+    count_outputs,
+    from_sortable,
+    is_binary,
+    position,
+    row_in,
+    target_at,
+    to_sortable,
+    weight_in,
+)
 from .compiler import device
 from .runtime import kernel
 from .threads import (
     HUGE,
     WARP,
     ballot,
-    block_number,
     count_bits,
     from_lane,
+    grid_thread,
     lane_number,
     lanes_before,
-    thread_number,
     warp_max,
     warp_sum,
 )
 
-THREADS = 512
-WARPS = THREADS // WARP
 # Passes over the nodes: bring all rows to the first buffer, measure the lists, write everything.
 COLLECT, MEASURE, WRITE = range(3)
 
 
 class Ordered(NamedTuple):
-    """The batch's nodes in their final order."""
+    """The batch's nodes in their final order: tree after tree, and breadth first within each."""
 
+    count: int
     node_start: Array  # int64 (trees + 1,)
-    nodes: Array  # int32: the record's number for each place
-    splits_before: Array  # int32: the tree's splits at earlier places
+    nodes: Array  # int64: the record for each place
+    n_splits: Array  # int32: the splits up to and including each place, through all trees
     list_ends: Array  # int64 (1 + nodes,): 0, then each node's list length, and later their running sums
-    warps_per_tree: int
-
-
-@kernel(THREADS)
-def order_nodes(batch: Batch, ordered: Ordered) -> None:
-    """A block owns a tree, and goes along its queue up to 512 nodes at a time; a thread owns one of them."""
-    by_warp = cuda.shared.array(WARPS, np.int32)
-    tree, warp = block_number(), thread_number() >> 5
-    first = ordered.node_start[tree]
-    if thread_number() == 0:
-        ordered.nodes[first] = 0
-    cuda.syncthreads()
-    done, n_splits = 0, 0
-    while done <= 2 * n_splits:
-        place, end, child = done + thread_number(), min(done + THREADS, 2 * n_splits + 1), 0
-        if place < end:
-            child = np.int64(batch.records[record_of(batch, tree, np.int64(ordered.nodes[first + place])) + CHILD])
-        splits = ballot(child != 0)
-        if lane_number() == 0:
-            by_warp[warp] = count_bits(splits)
-        cuda.syncthreads()
-        before = n_splits + lanes_before(splits)
-        for other in range(WARPS):
-            before += choose(other < warp, np.int64(by_warp[other]), 0)
-            n_splits += by_warp[other]
-        if place < end:
-            ordered.splits_before[first + place] = before
-        if child != 0:
-            ordered.nodes[first + 2 * before + 1] = child
-            ordered.nodes[first + 2 * before + 2] = child + 1
-        done = end
-        cuda.syncthreads()
 
 
 @device
 def list_classes(growth: GrowthParams, batch: Batch, at: int, size: int, lists: Array, entry: int) -> int:
     """The warp lists a leaf's classes and weights at `entry`, unless that is -1. Returns the list's length."""
     length = 2
-    for output in range(growth.n_outputs):
-        label = -1
-        while label != HUGE:
-            total, following = 0, HUGE
+    for output in range(count_outputs(growth)):
+        label = np.int32(0 if is_binary(growth) else -1)
+        while label != NO_CLASS:
+            total, following = 0, np.int32(NO_CLASS)
             for place in range(at + lane_number(), at + size, WARP):
-                other = target_at(batch, output, place)
-                total += choose(other == label, np.int64(batch.weights[place]), 0)
-                following = min(following, choose(other > label, other, HUGE))
+                other = np.int32(target_at(growth, batch, output, place))
+                total += choose(other == label, np.int64(weight_in(batch.rows[place])), 0)
+                following = min(following, choose(other > label, other, np.int32(NO_CLASS)))
             total = np.int64(warp_sum(np.int32(total)))
             if total > 0 and entry >= 0 and lane_number() == 0:
                 lists[entry + length] = label
                 lists[entry + length + 1] = total
             length += choose(total > 0, 2, 0)
-            label = -warp_max(-following)
+            label = np.int32(-warp_max(np.int32(-following)))
     return length
 
 
@@ -120,21 +98,22 @@ def average_values(
 ) -> None:
     """The warp writes a regression leaf's means and spread."""
     variance = 0.0
-    for output in range(growth.n_outputs):
+    for output in range(count_outputs(growth)):
         least, most = HUGE, -HUGE
         for place in range(at + lane_number(), at + size, WARP):
-            least, most = min(least, target_at(batch, output, place)), max(most, target_at(batch, output, place))
-        lowest = value_of(-warp_max(-least))
-        unit, fine = leaf_scales(value_of(warp_max(most)) - lowest, weight)
+            target = to_sortable(target_at(growth, batch, output, place))
+            least, most = min(least, target), max(most, target)
+        lowest = from_sortable(-warp_max(-least))
+        unit, fine = leaf_scales(from_sortable(warp_max(most)) - lowest, weight)
         total = terms = 0
         for place in range(at + lane_number(), at + size, WARP):
-            share = (value_of(target_at(batch, output, place)) - lowest) * unit
-            total += fixed_part(share, np.int64(batch.weights[place]), fine)
+            share = (np.float64(target_at(growth, batch, output, place)) - lowest) * unit
+            total += fixed_part(share, np.int64(weight_in(batch.rows[place])), fine)
         centre = fixed_mean(warp_sum(total), weight, fine)
         for place in range(at + lane_number(), at + size, WARP):
-            share = (value_of(target_at(batch, output, place)) - lowest) * unit
+            share = (np.float64(target_at(growth, batch, output, place)) - lowest) * unit
             terms += fixed_part(
-                leaf_term(growth.objective, share, centre, lowest * unit), np.int64(batch.weights[place]), fine
+                leaf_term(growth.objective, share, centre, lowest * unit), np.int64(weight_in(batch.rows[place])), fine
             )
         mean = lowest + centre / unit
         variance += leaf_loss(growth.objective, fixed_mean(warp_sum(terms), weight, fine), centre, unit)
@@ -151,7 +130,7 @@ def list_levels(
     """The warp finds the levels that part from unseen ones. Returns the mask and 0, or 0 and the list's length."""
     feature, left = (
         np.int64(batch.records[record + TEST]) >> FLAG_BITS,
-        record_of(batch, tree, np.int64(batch.records[record + CHILD])),
+        np.int64(batch.records[record + CHILD]) * FIELDS,
     )
     unseen_left = batch.records[record + TEST] & UNSEEN_LEFT != 0
     listed = left + choose(unseen_left, FIELDS, 0)
@@ -160,9 +139,9 @@ def list_levels(
     for index in range(lane_number(), n_words, WARP):
         marks[index] = 0
     cuda.syncwarp()
-    at = position(batch, tree, 0, np.int64(batch.records[listed + START]))
+    at = np.int64(batch.records[listed + START])
     for place in range(at + lane_number(), at + np.int64(batch.records[listed + SIZE]), WARP):
-        level = stored_code(coded, feature, np.int64(batch.rows[place]))
+        level = stored_code(coded, feature, row_in(batch.rows[place]))
         cuda.atomic.or_(marks, level >> 5, np.int32(1 << (level & 31)))
     if places_absent_levels(np.int64(coded.missing_code[feature]), np.int64(batch.records[record + SIZE])):
         for level in range(lane_number(), np.int64(coded.missing_code[feature]), WARP):
@@ -187,40 +166,38 @@ def list_levels(
 def finish_nodes(
     coded: CodedMatrix, growth: GrowthParams, batch: Batch, ordered: Ordered, out: GrownTrees, step: int
 ) -> None:
-    """A block of one warp owns 32 places of a tree, and a lane one. The whole warp reads a node's rows when needed."""
+    """A block of one warp owns 32 places, and a lane one. The whole warp reads a node's rows when needed."""
     marks = cuda.shared.array(0, np.int32)
-    tree = block_number() // ordered.warps_per_tree
-    first = ordered.node_start[tree]
-    place = (block_number() - tree * ordered.warps_per_tree) * WARP + lane_number()
-    exists = first + place < ordered.node_start[tree + 1]
-    node = np.int64(ordered.nodes[first + place]) if exists else 0
-    record = record_of(batch, tree, node)
+    exists, number = grid_thread() < ordered.count, min(grid_thread(), ordered.count - 1)
+    tree, record = np.int64(batch.trees[ordered.nodes[number]]), ordered.nodes[number] * FIELDS
     is_leaf, test = batch.records[record + CHILD] == 0, np.int64(batch.records[record + TEST])
-    n_splits = np.int64(ordered.splits_before[first + place]) if exists else 0
-    leaf = ((first + tree) >> 1) + place - n_splits
+    first = ordered.node_start[tree]
+    # A tree of n nodes has (n - 1) / 2 splits.
+    place, n_splits = number - first, ordered.n_splits[number] - choose(is_leaf, 0, 1) - ((first - tree) >> 1)
+    leaf = number - ordered.n_splits[number]
     if step == COLLECT:
         reads_rows = is_leaf and test & 1 != 0
     elif not is_leaf:
         reads_rows = coded.level_start[test >> FLAG_BITS] >= 0
     else:
-        reads_rows = test & PURE == 0 or (growth.n_outputs > 1 and not batch.regression)
+        reads_rows = test & PURE == 0 or (growth.n_outputs > 1 and is_classifier(growth.objective))
 
     key = 0
     waiting = ballot(exists and reads_rows)
     while waiting != 0:
         owner = bit_length(waiting) - 1
         waiting ^= 1 << owner
-        other, number = from_lane(record, owner), first + place - lane_number() + owner
+        other, its_number, its_tree = from_lane(record, owner), from_lane(number, owner), from_lane(tree, owner)
         size, weight = np.int64(batch.records[other + SIZE]), np.int64(batch.records[other + WEIGHT])
-        at = position(batch, tree, np.int64(batch.records[other + TEST]), np.int64(batch.records[other + START]))
-        entry = ordered.list_ends[number] if step == WRITE else -1
+        at = position(batch, np.int64(batch.records[other + TEST]), np.int64(batch.records[other + START]))
+        entry = ordered.list_ends[its_number] if step == WRITE else -1
         mask = length = 0
         if step == COLLECT:
             for source in range(at + lane_number(), at + size, WARP):
                 batch.rows[source - batch.buffer_length] = batch.rows[source]
         elif batch.records[other + CHILD] != 0:
-            mask, length = list_levels(coded, batch, marks, tree, other, out.lists, entry)
-        elif not batch.regression:
+            mask, length = list_levels(coded, batch, marks, its_tree, other, out.lists, entry)
+        elif is_classifier(growth.objective):
             length = list_classes(growth, batch, at, size, out.lists, entry)
             if step == WRITE and lane_number() == 0:
                 out.lists[entry], out.lists[entry + 1] = length // 2 - 1, weight
@@ -235,37 +212,35 @@ def finish_nodes(
         return
 
     if is_leaf:
-        at = position(batch, tree, test, np.int64(batch.records[record + START]))
-        if batch.regression:
+        at = position(batch, test, np.int64(batch.records[record + START]))
+        if not is_classifier(growth.objective):
             key = place - n_splits
             for output in range(choose(reads_rows, 0, growth.n_outputs)):
-                out.leaf_values[leaf * growth.n_outputs + output] = value_of(target_at(batch, output, at))
+                out.leaf_values[leaf * growth.n_outputs + output] = target_at(growth, batch, output, at)
                 out.leaf_spread[leaf] = 0.0
         else:
-            key = growth.n_channels + key if reads_rows else target_at(batch, 0, at)
-        out.nodes[first + place] = leaf_word(key)
+            key = growth.n_channels + key if reads_rows else np.int64(target_at(growth, batch, 0, at))
+        out.nodes[number] = leaf_word(key)
         out.leaf_rows[leaf], out.leaf_weights[leaf] = batch.records[record + SIZE], batch.records[record + WEIGHT]
         return
     if reads_rows:
         batch.records[record + KEY] = key
     distance = 2 * n_splits + 1 - place
-    out.nodes[first + place] = finished_split(coded, growth, batch.records, record_of(batch, tree, 0), record, distance)
+    out.nodes[number] = finished_split(coded, growth, batch.records, 0, record, distance)
 
 
-def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch) -> GrownTrees:
-    """The batch's trees, on the host."""
-    n_nodes = batch.n_nodes.get().astype(np.int64)
-    node_start = np.concatenate([[0], np.cumsum(n_nodes)])
-    total, n_trees = int(node_start[-1]), len(n_nodes)
-    n_leaves = (total + n_trees) // 2
-    n_values = n_leaves if batch.regression else 0
-    ordered = Ordered(
-        node_start=cupy.asarray(node_start),
-        nodes=cupy.empty(total, np.int32),
-        splits_before=cupy.empty(total, np.int32),
-        list_ends=cupy.zeros(total + 1, np.int64),
-        warps_per_tree=-(-int(n_nodes.max()) // WARP),
+def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch, n_trees: int, total: int) -> GrownTrees:
+    """The batch's trees, which have `total` nodes."""
+    # Levels are in order, and so are a tree's nodes within each. A stable sort by tree therefore leaves them breadth
+    # first.
+    nodes = cupy.argsort(batch.trees[:total], kind="stable")
+    node_start = cupy.searchsorted(batch.trees[nodes], cupy.arange(n_trees + 1, dtype=np.int32))
+    n_splits = cupy.cumsum(batch.records[CHILD::FIELDS][nodes] != 0, dtype=np.int32)
+    ordered, n_leaves = (
+        Ordered(total, node_start, nodes, n_splits, cupy.zeros(total + 1, np.int64)),
+        (total + n_trees) // 2,
     )
+    n_nodes, n_values = np.diff(node_start.get()), 0 if is_classifier(growth.objective) else n_leaves
     out = GrownTrees(
         nodes=cupy.empty(total, np.int64),
         n_nodes=0,
@@ -276,23 +251,19 @@ def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch) -> Grow
         input_bits=growth.input_bits,
         leaf_rows=cupy.empty(n_leaves, np.int32),
         leaf_weights=cupy.empty(n_leaves, np.int32),
-        fine_thresholds=batch.fine_thresholds[: int(batch.n_fine[0])],
+        fine_thresholds=batch.fine_thresholds[: int(batch.n_fine[0])].copy(),
     )
 
     def run(step: int) -> None:
         mark_bytes = 4 * (min(coded.n_ranks, MAX_CODES) // WARP + 1)
-        finish_nodes(
-            n_trees * ordered.warps_per_tree, coded, growth, batch, ordered, out, step, shared_bytes=mark_bytes
-        )
+        finish_nodes(-(-total // WARP), coded, growth, batch, ordered, out, step, shared_bytes=mark_bytes)
 
-    order_nodes(n_trees, batch, ordered)
     if coded.n_ranks:
         run(COLLECT)
-    if coded.n_ranks or not batch.regression:
+    if coded.n_ranks or is_classifier(growth.objective):
         run(MEASURE)
         ordered = ordered._replace(list_ends=cupy.cumsum(ordered.list_ends))
     list_start = ordered.list_ends[ordered.node_start].get()
     out = out._replace(lists=cupy.empty(int(list_start[-1]), np.int32))
     run(WRITE)
-    out = out._replace(nodes=out.nodes.view(np.uint64), n_nodes=n_nodes, n_listed=np.diff(list_start))
-    return GrownTrees._make([*map(cupy.asnumpy, out[:-1]), growth.input_bits])
+    return out._replace(nodes=out.nodes.view(np.uint64), n_nodes=n_nodes, n_listed=np.diff(list_start))

@@ -1,10 +1,12 @@
-"""What a block does for a medium node or a chunk of a large one: bounds, a shared-memory histogram, scores, parting.
+"""A block's histograms of a group of columns, in shared memory: adding rows, running sums, and scoring the cuts.
 
-The block's dynamic shared memory is int32 words: two planes of scores (missing rows right, then left), a plane of
-weights, a plane of row counts, and then as many channels as fit in a tile. A regression channel takes two planes, the
-low and high halves of its packed sums, because only 32-bit atomics are native there.
+A cell is an int64: the weights of two classes, or one output's `row_statistic`. Rows are added to its halves, since
+only 32-bit atomics are native there. Each column has a plane of cells for each such pair or output, after a plane of
+row counts and weights if those are needed. If one column's planes do not fit, they go through in tiles, with the scores
+kept between.
 
-A `layout` is a feature, its base and shift, its missing code or -1, and its missing slot.
+`memory` points to the dynamic shared memory, as int32 and as int64. A `tile` is its first and end plane, the slots of a
+plane, and this thread's first cell. `node` is its size, its weight, its scale, and an array and place for its bounds.
 """
 
 from typing import Any
@@ -12,340 +14,247 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import cuda
 
-from ..arrays import MAX_SLOTS, Array, CodedMatrix, GrowthParams
-from ..objectives.base import channel_score
-from ..objectives.base import node_scale as objective_scale
-from ..objectives.merit import NO_CUT, Terms, cut_merit
-from ..objectives.regression import row_statistic, weight_bits, within_accuracy
+from ..arrays import MAX_SLOTS, CodedMatrix, GrowthParams
+from ..objectives.base import channel_score, is_classifier, row_statistic
+from ..objectives.merit import Cut, cut_merit
+from ..objectives.regression import weight_bits, within_accuracy
 from ..rules.primitives import choose, float32_from_bits, float_bits
-from ..rules.slots import goes_left, slot_layout, slot_of
-from ..rules.splits import NO_CODE
-from .batch import Batch, code_of, move_row, other_buffer, target_at, value_of
+from ..rules.slots import slot_of
+from .batch import PLAIN, Batch, code_at, count_outputs, is_binary, target_of, weight_in
 from .compiler import device
-from .threads import (
-    HUGE,
-    WARP,
-    ballot,
-    block_max,
-    block_size,
-    claim_places,
-    from_lane,
-    lane_number,
-    thread_number,
-    warp_max,
-    warp_running_sum,
-    warp_sum,
-)
+from .ranges import MOST_COLUMNS, output_range
+from .threads import WARP, add_to, block_max, block_running_sum, block_size, quotient, thread_number
 
-SCORES, WEIGHTS, ROWS, TILE = 0, 2 * MAX_SLOTS, 3 * MAX_SLOTS, 4 * MAX_SLOTS
-LOW_HALF = 0xFFFFFFFF
-
-
-def tile_words(growth: GrowthParams, regression: bool, most: int) -> int:
-    return min(growth.n_channels * (2 if regression else 1) * MAX_SLOTS, most)
+# Columns are set a few cells apart, so that a warp's threads read from different banks. This is room for all the gaps.
+PADDING = 2 * WARP
 
 
 @device
-def word(shared: Any, index: int) -> int:
-    return np.int64(shared[np.uint32(index)])
+def count_planes(growth: GrowthParams) -> int:
+    if PLAIN:
+        return 1
+    return (growth.n_channels + 1) >> 1 if is_classifier(growth.objective) else growth.n_channels
 
 
 @device
-def target_bounds(by_warp: Any, batch: Batch, output: int, first: int, end: int) -> tuple[int, int]:
-    least, most = HUGE, -HUGE
-    at = first + thread_number()
-    while at < end:
-        target = target_at(batch, output, at)
-        least, most = min(least, target), max(most, target)
-        at += block_size()
-    return -block_max(by_warp, -least), block_max(by_warp, most)
+def count_extra_planes(growth: GrowthParams) -> int:
+    """A cell of two classes, or of a regression, tells its own weight."""
+    if PLAIN:
+        return 0
+    return choose(growth.min_leaf_rows > 1 or (is_classifier(growth.objective) and not is_binary(growth)), 1, 0)
+
+
+def room_for(growth: GrowthParams, n_slots: int, most_bytes: int) -> tuple[int, int]:
+    """How many cells the planes of a launch get, and the bytes that they take with their gaps and any kept scores."""
+    per_column = (count_planes(growth) + count_extra_planes(growth)) * n_slots
+    n_cells = min(min(growth.max_features, MOST_COLUMNS) * per_column, max(most_bytes // 8, 2 * n_slots))
+    return n_cells, 8 * (n_cells + PADDING + (MAX_SLOTS if n_cells < per_column else 0))
 
 
 @device
-def node_scale(batch: Batch, growth: GrowthParams, bounds: Array, first_bound: int, weight: int) -> float:
-    """The node's fixed-point scale from each output's lowest and highest target, or 0 if the node is pure."""
-    pure, widest = True, 0.0
-    for index in range(first_bound, first_bound + 2 * growth.n_outputs, 2):
-        pure = pure and bounds[index] == bounds[index + 1]
-        if batch.regression:
-            widest = max(widest, value_of(bounds[index + 1]) - value_of(bounds[index]))
-    if pure:
-        return 0.0
-    return objective_scale(growth.objective, widest, weight) if batch.regression else 1.0
+def columns_at_once(growth: GrowthParams, n_cells: int, n_slots: int, n_columns: int) -> int:
+    """How many of `n_columns` the next group takes, so that the groups are about equal."""
+    most = min(max(quotient(n_cells, (count_planes(growth) + count_extra_planes(growth)) * n_slots), 1), MOST_COLUMNS)
+    if n_columns <= most:
+        return n_columns
+    n_groups = quotient(n_columns + most - 1, most)
+    return quotient(n_columns + n_groups - 1, n_groups)
 
 
 @device
-def code_bounds(
-    by_warp: Any,
+def open_tile(growth: GrowthParams, memory: Any, room: Any, first_plane: int, n_columns: int, pick: int) -> Any:
+    """Clear the tile that starts at this plane. `room` is the cells and the slots. Also returns the cells in use."""
+    (n_cells, n_slots), n_extra, end = room, count_extra_planes(growth), count_planes(growth)
+    if end > 1:
+        end = min(end, first_plane + quotient(n_cells, n_slots) - n_extra)
+    stride = (n_extra + end - first_plane) * n_slots + quotient(WARP, n_columns)
+    # The cell before a column's first stays zero, so that differences of running sums need no special case.
+    n_used = 1 + n_columns * stride
+    cell, n_left = memory[1] + thread_number(), n_used - thread_number()
+    cuda.syncthreads()
+    while n_left > 0:
+        cell[0] = 0
+        cell, n_left = cell + block_size(), n_left - block_size()
+    cuda.syncthreads()
+    return (choose(count_planes(growth) > 1, first_plane, 0), end, n_slots, 1 + pick * stride), n_used
+
+
+@device
+def _add_row(growth: GrowthParams, batch: Batch, word: Any, tile: Any, at: int, entry: int, fixed: Any) -> None:
+    (first_plane, end_plane, n_slots, _), weight = tile, weight_in(entry)
+    if count_extra_planes(growth) > 0:
+        if growth.min_leaf_rows > 1:
+            add_to(word, np.int32(1))
+        if is_classifier(growth.objective):
+            add_to(word + 1, weight)
+        word = word + 2 * n_slots
+    if is_binary(growth):
+        add_to(word + np.int64(target_of(growth, batch, 0, at, entry)), weight)
+        return
+    if is_classifier(growth.objective):
+        for output in range(count_outputs(growth)):
+            label = np.int64(target_of(growth, batch, output, at, entry))
+            if (first_plane <= label >> 1) & (label >> 1 < end_plane):
+                add_to(word + (((label >> 1) - first_plane) * 2 * n_slots + (label & 1)), weight)
+        return
+    lowest, scale, n_weight_bits, bounds, first_bound = fixed
+    for output in range(first_plane, end_plane):
+        origin = lowest if output == first_plane else output_range(bounds, first_bound, output)[0]
+        target = np.float64(target_of(growth, batch, output, at, entry))
+        packed, low = (
+            row_statistic(growth.objective, target, weight, origin, scale, n_weight_bits),
+            word + (output - first_plane) * 2 * n_slots,
+        )
+        before = np.int64(add_to(low, np.int32(packed))) & 0xFFFFFFFF
+        add_to(low + 1, np.int32((packed + before) >> 32))
+
+
+@device
+def _add_rows(
     coded: CodedMatrix,
+    growth: GrowthParams,
     batch: Batch,
-    tree: int,
-    feature: int,
-    first: int,
-    end: int,
-    staged: Any,
-    stage_at: int,
-) -> tuple[int, int]:
-    """The lowest code, and twice the highest present one plus 1 if any is missing. Stages codes if `stage_at` > 0."""
-    least, most, missing = NO_CODE, 0, False
-    missing_code = np.int64(coded.missing_code[feature])
-    at = first + thread_number()
-    while at < end:
-        code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at]))
-        if stage_at > 0:
-            staged[np.uint32(stage_at + at - first)] = code
-        least, most = min(least, code), max(most, choose(code == missing_code, 0, code))
-        missing = missing or code == missing_code
-        at += block_size()
-    any_missing = cuda.syncthreads_or(np.int32(missing)) != 0
-    return -block_max(by_warp, np.int32(-least)), 2 * block_max(by_warp, np.int32(most)) + choose(any_missing, 1, 0)
-
-
-@device
-def varies(coded: CodedMatrix, feature: int, low: int, high_and_missing: int) -> bool:
-    return low < high_and_missing >> 1 or (high_and_missing & 1 != 0 and low < coded.missing_code[feature])
-
-
-@device
-def layout_of(
-    coded: CodedMatrix, growth: GrowthParams, key: int, size: int, feature: int, low: int, high_and_missing: int
-) -> Any:
-    high, any_missing = high_and_missing >> 1, high_and_missing & 1 != 0
-    base, shift = slot_layout(coded, growth, key, size, feature, low, high, any_missing)
-    missing_code = choose(any_missing, np.int64(coded.missing_code[feature]), -1)
-    return feature, base, shift, missing_code, ((high - base) >> shift) + 1
-
-
-@device
-def slot_count(layout: Any) -> int:
-    """Rounded up to whole warps."""
-    return (layout[4] + choose(layout[3] < 0, 0, 1) + WARP - 1) & -WARP
-
-
-@device
-def tile_end(batch: Batch, growth: GrowthParams, first_channel: int, n_slots: int, n_tile_words: int) -> int:
-    fitting = np.int64(np.uint32(n_tile_words) // np.uint32(n_slots * choose(batch.regression, 2, 1)))
-    return min(first_channel + fitting, growth.n_channels)
-
-
-@device
-def clear_tile(batch: Batch, shared: Any, channels: Any, n_slots: int) -> None:
-    """The first tile also starts the weights and row counts."""
-    cuda.syncthreads()
-    index = thread_number()
-    while channels[0] == 0 and index < n_slots:
-        shared[np.uint32(WEIGHTS + index)] = 0
-        shared[np.uint32(ROWS + index)] = 0
-        index += block_size()
-    index = thread_number()
-    while index < (channels[1] - channels[0]) * n_slots * choose(batch.regression, 2, 1):
-        shared[np.uint32(TILE + index)] = 0
-        index += block_size()
-    cuda.syncthreads()
+    words: Any,
+    tile: Any,
+    fixed: Any,
+    source: Any,
+    layout: Any,
+    is_usual: bool,
+) -> None:
+    column, lookup, span, (_, phase, step), stage = source
+    at, words, base, shift = span[0] + phase, words + 2 * tile[3], np.int64(layout[0]), np.int64(layout[1]) & 31
+    entries, staged = span[2] + phase, stage[0] + phase * stage[1]
+    while at < span[1]:
+        entry = entries[0]
+        code = np.int64(staged[0]) if is_usual or stage[1] > 0 else code_at(coded, batch, column, lookup, entry)
+        slot = slot_of(np.int64(code), base, shift, -1 if is_usual else layout[2], layout[3])
+        _add_row(growth, batch, words + 2 * slot, tile, at, entry, fixed)
+        at, entries, staged = at + step, entries + step, staged + step * stage[1]
 
 
 @device
 def add_rows(
-    coded: CodedMatrix,
-    growth: GrowthParams,
-    batch: Batch,
-    shared: Any,
-    staged: Any,
-    stage_at: int,
-    rows: Any,
-    layout: Any,
-    channels: Any,
-    bounds: Array,
-    fixed: Any,
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, words: Any, tile: Any, node: Any, source: Any, layout: Any
 ) -> None:
-    """Add `rows` (tree, first and end position) to the tile. `fixed` is the first bound, the scale and weight bits."""
-    tree, first, end = rows
-    feature, base, shift, missing_code, missing_slot = layout
-    first_bound, scale, n_weight_bits = fixed
-    n_slots = slot_count(layout)
-    at = first + thread_number()
-    while at < end:
-        if stage_at > 0:
-            code = np.int64(staged[np.uint32(stage_at + at - first)])
-        else:
-            code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at]))
-        slot, weight = slot_of(code, base, shift, missing_code, missing_slot), batch.weights[at]
-        if channels[0] == 0 and growth.min_leaf_rows > 1:
-            cuda.atomic.add(shared, np.int32(ROWS + slot), np.int32(1))
-        if batch.regression:
-            for output in range(channels[0], channels[1]):
-                lowest = value_of(bounds[first_bound + 2 * output])
-                packed = row_statistic(
-                    growth.objective, value_of(target_at(batch, output, at)), weight, lowest, scale, n_weight_bits
-                )
-                cell = TILE + 2 * (output - channels[0]) * n_slots + slot
-                before = np.int64(cuda.atomic.add(shared, np.int32(cell), np.int32(packed))) & LOW_HALF
-                cuda.atomic.add(shared, np.int32(cell + n_slots), np.int32((packed + before) >> 32))
-        else:
-            if channels[0] == 0:
-                cuda.atomic.add(shared, np.int32(WEIGHTS + slot), weight)
-            for output in range(growth.n_outputs):
-                channel = target_at(batch, output, at)
-                if channels[0] <= channel < channels[1]:
-                    cuda.atomic.add(shared, np.int32(TILE + (channel - channels[0]) * n_slots + slot), weight)
-        at += block_size()
+    """Add this thread's rows. `source` is its column and lookup, its span, its role, and its stage."""
+    size, weight, scale, bounds, first_bound = node
+    lowest = 0.0 if is_classifier(growth.objective) else output_range(bounds, first_bound, tile[0])[0]
+    fixed = lowest, scale, weight_bits(size, weight), bounds, first_bound
+    # Staged codes with none missing get a copy of the loop with no tests in it.
+    if source[4][1] > 0 and layout[2] < 0:
+        _add_rows(coded, growth, batch, words, tile, fixed, source, layout, True)
+    else:
+        _add_rows(coded, growth, batch, words, tile, fixed, source, layout, False)
+
+
+@device
+def cumulate(cells: Any, by_warp: Any, n_used: int) -> None:
+    """One running sum through all the planes. It may wrap around, which its differences do not mind."""
+    # With an odd length, the threads' runs start in different banks.
+    length = quotient(n_used + block_size() - 1, block_size()) | 1
+    own, count = cells + thread_number() * length, min(length, n_used - thread_number() * length)
+    cell, total = 0, 0
+    cuda.syncthreads()
+    while cell < count:
+        cell, total = cell + 1, total + own[cell]
+    cell, running = 0, block_running_sum(by_warp, total) - total
+    while cell < count:
+        running += own[cell]
+        own[cell] = running
+        cell += 1
     cuda.syncthreads()
 
 
 @device
-def packed_sum(shared: Any, cell: int, n_slots: int) -> int:
-    return word(shared, cell + n_slots) << 32 | word(shared, cell) & LOW_HALF
+def _halves(cells: Any, plane: int, slot: int, mask: int) -> tuple[int, int]:
+    """The low and the high half of the sum of a plane's slots 0 to `slot`."""
+    total = (cells + plane)[slot] - cells[plane - 1]
+    return np.int32(total & mask), np.int32(total >> 32)
 
 
 @device
-def cumulate_plane(shared: Any, plane: int, n_slots: int) -> None:
-    """One warp turns a plane into running sums."""
-    carry = np.int32(0)
-    for cell in range(plane + lane_number(), plane + n_slots, WARP):
-        sums = shared[np.uint32(cell)]
-        if ballot(sums != 0) != 0:
-            sums = np.int32(warp_running_sum(sums))
-        sums = np.int32(sums + carry)
-        shared[np.uint32(cell)] = sums
-        carry = from_lane(sums, WARP - 1)
+def _left_sums(cells: Any, plane: int, cut: Any, mask: int) -> tuple[int, int, int, int]:
+    """Both halves left of a cut, and their totals.
+
+    On side 1 the missing rows, which are all that the last present slot leaves out, join the left.
+    """
+    slot, side, last_present, last = cut
+    (low, high), (low_total, high_total) = _halves(cells, plane, slot, mask), _halves(cells, plane, last, mask)
+    if side:
+        present = _halves(cells, plane, last_present, mask)
+        low, high = np.int32(low + low_total - present[0]), np.int32(high + high_total - present[1])
+    return low, high, low_total, high_total
 
 
 @device
-def cumulate_tile(
-    growth: GrowthParams, batch: Batch, shared: Any, channels: Any, n_slots: int, n_weight_bits: int
-) -> None:
-    """Running sums, a plane a warp. A regression channel's end up in its first plane."""
-    index = (thread_number() >> 5) - 2
-    while index < channels[1] - channels[0]:
-        if index < 0:
-            if channels[0] == 0 and choose(index == -1, growth.min_leaf_rows > 1, not batch.regression):
-                cumulate_plane(shared, choose(index == -1, ROWS, WEIGHTS), n_slots)
-        elif batch.regression:
-            carry = 0
-            for slot in range(lane_number(), n_slots, WARP):
-                cell = TILE + 2 * index * n_slots + slot
-                sums = carry + warp_running_sum(packed_sum(shared, cell, n_slots))
-                shared[np.uint32(cell)] = sums >> 32
-                if channels[0] + index == 0:
-                    shared[np.uint32(WEIGHTS + slot)] = sums & ((1 << n_weight_bits) - 1)
-                carry = from_lane(sums, WARP - 1)
+def _score_side(
+    growth: GrowthParams, memory: Any, tile: Any, node: Any, role: Any, layout: Any, scoring: Any, side: int, best: Cut
+) -> Cut:
+    (first_plane, end_plane, n_slots, first_cell), (size, weight, scale, bounds, first_bound) = tile, node
+    (candidate, terms, n_cells), (_, slot, step), objective = scoring, role, growth.objective
+    planes = first_cell + count_extra_planes(growth) * n_slots
+    mask = -1 if is_classifier(objective) else (1 << weight_bits(size, weight)) - 1
+    lowest = 0.0 if is_classifier(objective) else output_range(bounds, first_bound, first_plane)[0]
+    best_merit, best_slot = best[0], -1
+    while slot < layout[3]:
+        cut, kept = (
+            (slot, side, layout[3] - 1, n_slots - 1),
+            2 * (n_cells + PADDING) + side * MAX_SLOTS + slot,
+        )
+        left_rows, left_weight, _, _ = _left_sums(memory[1], first_cell, cut, -1)
+        score = float32_from_bits(memory[0][kept]) if count_planes(growth) > 1 and first_plane > 0 else np.float32(0)
+        for plane in range(end_plane - first_plane):
+            low, high, low_total, high_total = _left_sums(memory[1], planes + plane * n_slots, cut, mask)
+            if not is_classifier(objective):
+                origin = lowest if plane == 0 else output_range(bounds, first_bound, first_plane + plane)[0]
+                left_weight = low
+                score += channel_score(objective, high, high_total, low, weight, np.float32(origin * scale))
+                continue
+            if is_binary(growth):
+                left_weight = np.int32(low + high)
+            if is_binary(growth) or low_total > 0:
+                score += channel_score(objective, low, low_total, left_weight, weight, np.float32(0))
+            if is_binary(growth) or high_total > 0:
+                score += channel_score(objective, high, high_total, left_weight, weight, np.float32(0))
+        if end_plane < count_planes(growth):
+            memory[0][kept] = float_bits(score)
         else:
-            cumulate_plane(shared, TILE + index * n_slots, n_slots)
-        index += block_size() >> 5
-    cuda.syncthreads()
+            merit = np.int32(cut_merit(growth, score, left_weight, weight, left_rows, size, terms))
+            # A thread meets its cuts in the order in which they win ties.
+            best_merit, best_slot = max(merit, best_merit), choose(merit > best_merit, slot, best_slot)
+        slot += step
+    return best if best_slot < 0 else (best_merit, np.int32(candidate + side), np.int32(best_slot))
 
 
 @device
-def left_sum(shared: Any, plane: int, slot: int, total: int, layout: Any, side: int) -> int:
-    """A plane's sum left of a cut. On side 1 the missing rows, all that the last present slot leaves out, join it."""
-    left = word(shared, plane + slot)
-    return left if side == 0 else left + total - word(shared, plane + layout[4] - 1)
+def score_tile(
+    growth: GrowthParams, memory: Any, tile: Any, node: Any, role: Any, layout: Any, scoring: Any, best: Cut
+) -> Cut:
+    """The best of `best` and this thread's cuts.
+
+    `scoring` is the column's candidate, its Terms, and the room's cells.
+    """
+    best = _score_side(growth, memory, tile, node, role, layout, scoring, 0, best)
+    return _score_side(growth, memory, tile, node, role, layout, scoring, 1, best) if layout[2] >= 0 else best
 
 
 @device
-def score_tile(growth: GrowthParams, batch: Batch, shared: Any, layout: Any, channels: Any, weight: int) -> None:
-    """Add the tile's channels to the scores. A thread owns a slot, and goes through the channels in order."""
-    n_slots = slot_count(layout)
-    plane_words = n_slots * choose(batch.regression, 2, 1)
-    for side in range(choose(layout[3] < 0, 1, 2)):
-        slot = thread_number()
-        while slot < layout[4]:
-            left_weight = left_sum(shared, WEIGHTS, slot, weight, layout, side)
-            score = float32_from_bits(word(shared, SCORES + side * MAX_SLOTS + slot) if channels[0] > 0 else 0)
-            for index in range(channels[1] - channels[0]):
-                total = word(shared, TILE + index * plane_words + n_slots - 1)
-                if total > 0:
-                    left = left_sum(shared, TILE + index * plane_words, slot, total, layout, side)
-                    score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
-            shared[np.uint32(SCORES + side * MAX_SLOTS + slot)] = float_bits(score)
-            slot += block_size()
-
-
-@device
-def tile_settled(
-    growth: GrowthParams, shared: Any, channels: Any, n_slots: int, bounds: Array, fixed: Any, weight: int
-) -> bool:
+def is_settled(growth: GrowthParams, cells: Any, tile: Any, node: Any) -> bool:
     """Whether the tile's outputs are all within the regression accuracy of their means."""
-    settled = growth.accuracy > 0.0
-    output = channels[0]
-    while settled and output < channels[1]:
-        spread = value_of(bounds[fixed[0] + 2 * output + 1]) - value_of(bounds[fixed[0] + 2 * output])
-        total = word(shared, TILE + 2 * (output - channels[0]) * n_slots + n_slots - 1)
-        settled = within_accuracy(growth, spread, total, weight, fixed[1])
+    (first_plane, end_plane, n_slots, first_cell), (_, weight, scale, bounds, first_bound) = tile, node
+    settled, output = not is_classifier(growth.objective) and growth.accuracy > 0.0, first_plane
+    while settled and output < end_plane:
+        total = _halves(
+            cells, first_cell + (count_extra_planes(growth) + output - first_plane) * n_slots, n_slots - 1, 0
+        )[1]
+        settled = within_accuracy(growth, output_range(bounds, first_bound, output)[1], total, weight, scale)
         output += 1
     return settled
 
 
 @device
-def best_cut(
-    by_warp: Any, growth: GrowthParams, shared: Any, layout: Any, weight: int, size: int, terms: Terms
-) -> tuple[int, int, int]:
-    """The highest merit among the finished scores, its side and its slot."""
-    best = NO_CUT << 32
-    for side in range(choose(layout[3] < 0, 1, 2)):
-        slot = thread_number()
-        while slot < layout[4]:
-            score = float32_from_bits(word(shared, SCORES + side * MAX_SLOTS + slot))
-            left_weight = left_sum(shared, WEIGHTS, slot, weight, layout, side)
-            merit = cut_merit(
-                growth, score, left_weight, weight, left_sum(shared, ROWS, slot, size, layout, side), size, terms
-            )
-            best = max(best, np.int64(merit) << 32 | (2 * MAX_SLOTS - 1 - (side * MAX_SLOTS + slot)))
-            slot += block_size()
-    best = block_max(by_warp, best)
-    place = 2 * MAX_SLOTS - 1 - (best & LOW_HALF)
-    return best >> 32, place >> 8, place & (MAX_SLOTS - 1)
-
-
-# The int32 tallies of a parting, all starting at zero. The last holds NO_CODE less the right side's lowest code.
-N_LEFT, N_RIGHT, LEFT_WEIGHT, LAST_LEFT, FIRST_RIGHT = range(5)
-TALLIES = 5
-
-
-@device
-def part_rows(
-    coded: CodedMatrix,
-    growth: GrowthParams,
-    batch: Batch,
-    rows: Any,
-    node_at: int,
-    size: int,
-    cut: Any,
-    tallies: Any,
-    first_tally: int,
-) -> None:
-    """Move `rows` to the other buffer. Left ones fill the node's range from its start and right ones from its end."""
-    tree, first, end = rows
-    feature, _, _, limit, missing_code, missing_left = cut
-    to = other_buffer(batch, node_at)
-    left_weight, last_left, first_right = 0, 0, NO_CODE
-    at = first + thread_number()
-    while at - lane_number() < end:
-        on_left = False
-        if at < end:
-            code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at]))
-            on_left = goes_left(code, limit, missing_code, missing_left != 0)
-            left_weight += choose(on_left, np.int64(batch.weights[at]), 0)
-            last_left = max(last_left, choose(code <= limit, code, 0))
-            first_right = min(first_right, choose(code > limit and code != missing_code, code, NO_CODE))
-        left_place = claim_places(tallies, first_tally + N_LEFT, on_left)
-        right_place = claim_places(tallies, first_tally + N_RIGHT, at < end and not on_left)
-        if at < end:
-            move_row(batch, growth, at, to + choose(on_left, left_place, size - 1 - right_place))
-        at += block_size()
-    sums = warp_sum(np.int32(left_weight)), warp_max(np.int32(last_left)), warp_max(np.int32(NO_CODE - first_right))
-    if lane_number() == 0:
-        cuda.atomic.add(tallies, first_tally + LEFT_WEIGHT, np.int32(sums[0]))
-        cuda.atomic.max(tallies, first_tally + LAST_LEFT, np.int32(sums[1]))
-        cuda.atomic.max(tallies, first_tally + FIRST_RIGHT, np.int32(sums[2]))
-
-
-@device
-def sides_of(tallies: Any, first: int) -> tuple[int, int, int, int]:
-    n_left, left_weight = np.int64(tallies[first + N_LEFT]), np.int64(tallies[first + LEFT_WEIGHT])
-    return n_left, left_weight, np.int64(tallies[first + LAST_LEFT]), NO_CODE - np.int64(tallies[first + FIRST_RIGHT])
-
-
-@device
-def fixed_point(first_bound: int, scale: float, size: int, weight: int) -> tuple[int, float, int]:
-    return first_bound, scale, weight_bits(size, weight)
+def block_best(by_warp: Any, own: Cut) -> Cut:
+    """The cut that `beats` those of all the other threads."""
+    merit = block_max(by_warp, own[0])
+    place = -block_max(by_warp, np.int32(choose(own[0] == merit, -(own[1] * MAX_SLOTS + own[2]), -(2**31 - 1))))
+    return merit, np.int32(place >> 8), np.int32(place & (MAX_SLOTS - 1))

@@ -7,304 +7,310 @@ import numpy as np
 from numba_cuda_mlir import cuda
 
 from ..arrays import MAX_SLOTS, Array, CodedMatrix, GrowthParams
-from ..objectives.merit import NO_CUT, least_score, level_discount, worth_splitting
+from ..objectives.base import is_classifier
+from ..objectives.merit import NO_CUT, beats, least_score, worth_splitting
 from ..rules.codes import NO_COLUMN, low_column
-from ..rules.feature_walk import search_goes_on, start_feature_walk
+from ..rules.feature_walk import features_ahead, next_feature, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.slots import last_left_code
-from ..rules.splits import NO_CODE
-from . import histogram as steps
+from ..rules.slots import last_left_code, slots_for
 from .batch import (
-    ENTRY_FIELDS,
-    FIRST_CHUNK,
+    CUT_FIELDS,
     LARGE,
     Batch,
-    Queues,
-    code_of,
-    enqueue_children,
+    Level,
+    code_at,
+    count_outputs,
+    lookup_of,
     mark_pure,
     queued_node,
-    record_split,
+    terms_of,
+    write_cut,
 )
 from .compiler import device
+from .histogram import (
+    add_rows,
+    block_best,
+    columns_at_once,
+    count_extra_planes,
+    count_planes,
+    cumulate,
+    is_settled,
+    open_tile,
+    room_for,
+    score_tile,
+)
+from .parting import part_rows
+from .ranges import (
+    MOST_COLUMNS,
+    RANGE_FIELDS,
+    RANGE_WORDS,
+    has_varied_targets,
+    layout_of,
+    measure_codes,
+    range_at,
+    role_among,
+    scale_within,
+    target_bounds,
+)
 from .runtime import kernel
-from .threads import HUGE, WARP, atomically, block_number, grid_thread, thread_number
+from .threads import (
+    HUGE,
+    SCRATCH,
+    WARP,
+    as_cells,
+    as_words,
+    atomically,
+    block_number,
+    quotient,
+    raise_to,
+    thread_number,
+)
 
 THREADS = 256
-WARPS = THREADS // WARP
-TILE = 8192
-FEATURE, LOW, HIGH, ANY_MISSING = range(4)
-PICK_FIELDS = 4
-CUT_FIELDS = 6
+PICKING_THREADS = SCORING_THREADS = 64
+HISTOGRAM_BYTES = 40 * 1024
 
 
 class LargeNodes(NamedTuple):
-    count: int
-    n_tile_words: int
-    owners: Array  # int32 (chunks,)
-    bounds: Array  # int64 (nodes, outputs, 2): the lowest and highest target
-    n_picks: Array  # int32 (nodes,): the features to try; set to 0 once it is clear that the node stays a leaf
-    picks: Array  # int32 (nodes, max_features, PICK_FIELDS)
-    sums: Array  # int64 (nodes, max_features, 2 + channels, MAX_SLOTS): weights, row counts, then the channels
-    cuts: Array  # int64 (nodes, CUT_FIELDS), as `record_split` takes them
-    tallies: Array  # int32 (nodes, TALLIES)
+    n_cells: int
+    group: int  # the columns whose histograms a block holds at once
+    bounds: Array  # int64 (nodes, outputs, 2), as `target_bounds` gives them
+    n_columns: Array  # int32 (nodes,): how many each tries
+    columns: Array  # int32 (nodes, max_features)
+    ranges: Array  # int32 (nodes, max_features, RANGE_FIELDS)
+    sums: Array  # int64 (nodes, max_features, planes, slots)
+    winners: Array  # int32 (nodes,): the place of the cut's column among the node's
+    n_staged: int  # max_features, or 0 if the codes are gathered again for each pass
+    staged: Array  # uint16 (chunks, chunk_rows, n_staged)
 
 
 def bytes_per_node(growth: GrowthParams) -> int:
-    return 8 * growth.max_features * (2 + growth.n_channels) * MAX_SLOTS
+    return 8 * growth.max_features * (count_extra_planes(growth) + count_planes(growth)) * slots_for(growth, MAX_SLOTS)
+
+
+def count_staged(growth: GrowthParams) -> int:
+    return growth.max_features if growth.max_features <= MOST_COLUMNS else 0
 
 
 @device
-def first_chunk(level: Queues, index: int) -> int:
-    return level.entries[(LARGE * level.capacity + index) * ENTRY_FIELDS + FIRST_CHUNK]
+def stage_of(level: Level, nodes: LargeNodes, chunk: int, place: int) -> Any:
+    """For the node's column at this place."""
+    return nodes.staged + (chunk * level.chunk_rows * nodes.n_staged + place), nodes.n_staged
 
 
 @device
-def chunk_rows(batch: Batch, level: Queues, index: int, chunk: int) -> tuple[int, int, int]:
-    """The tree, and the first and end position."""
-    tree, _, _, at, size, _ = queued_node(batch, level, LARGE, index)
-    first = at + (chunk - first_chunk(level, index)) * level.chunk_rows
-    return tree, first, min(first + level.chunk_rows, at + size)
+def chunk_of(batch: Batch, level: Level, chunk: int) -> tuple[int, Any, Any]:
+    """The place of the chunk's node in the queue, that node as `queued_node` gives it, and the chunk's span."""
+    index = np.int64(level.chunks[2 * chunk])
+    node = queued_node(batch, level, LARGE, index)
+    first = node[2] + level.chunks[2 * chunk + 1] * level.chunk_rows
+    return index, node, (first, min(first + level.chunk_rows, node[2] + node[3]), batch.rows + first)
 
 
 @device
-def pick_layout(coded: CodedMatrix, growth: GrowthParams, nodes: LargeNodes, key: int, size: int, pick: int) -> Any:
-    entry = pick * PICK_FIELDS
-    high_and_missing = 2 * np.int64(nodes.picks[entry + HIGH]) + np.int64(nodes.picks[entry + ANY_MISSING])
-    feature, low = np.int64(nodes.picks[entry + FEATURE]), np.int64(nodes.picks[entry + LOW])
-    return steps.layout_of(coded, growth, key, size, feature, low, high_and_missing)
-
-
-@device
-def cut_of(nodes: LargeNodes, index: int) -> tuple[int, int, int, int, int, int]:
-    cuts, first = nodes.cuts, index * CUT_FIELDS
-    return cuts[first], cuts[first + 1], cuts[first + 2], cuts[first + 3], cuts[first + 4], cuts[first + 5]
+def chunk_and_columns(growth: GrowthParams, level: Level, nodes: LargeNodes, group: int) -> tuple[int, int, int]:
+    """This block's chunk, and the first and the number of its columns. A chunk's blocks run together, sharing rows."""
+    n_groups = quotient(growth.max_features + group - 1, group)
+    chunk = quotient(block_number(), n_groups)
+    index, first = np.int64(level.chunks[2 * chunk]), (block_number() - chunk * n_groups) * group
+    return chunk, index * growth.max_features + first, min(nodes.n_columns[index] - first, group)
 
 
 @kernel(THREADS)
-def open_large(growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
-    """A block owns a node; a thread every 256th of its chunks and outputs."""
-    index = block_number()
-    size = queued_node(batch, level, LARGE, index)[4]
-    for chunk in range(thread_number(), (size + level.chunk_rows - 1) // level.chunk_rows, THREADS):
-        nodes.owners[first_chunk(level, index) + chunk] = index
-    for output in range(thread_number(), growth.n_outputs, THREADS):
-        nodes.bounds[2 * (index * growth.n_outputs + output)] = HUGE
-        nodes.bounds[2 * (index * growth.n_outputs + output) + 1] = -HUGE
-
-
-@kernel(THREADS)
-def bound_large_targets(growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
+def bound_large_targets(growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
     """A block owns a chunk; a thread every 256th row."""
-    index = np.int64(nodes.owners[block_number()])
-    by_warp = cuda.shared.array(WARPS, np.int64)
-    _, first, end = chunk_rows(batch, level, index, block_number())
-    for output in range(growth.n_outputs):
-        least, most = steps.target_bounds(by_warp, batch, output, first, end)
+    by_warp = cuda.shared.array(SCRATCH, np.int64)
+    index, _, span = chunk_of(batch, level, block_number())
+    for output in range(count_outputs(growth)):
+        least, most = target_bounds(by_warp, growth, batch, output, span[0], span[1])
         if thread_number() == 0:
-            cuda.atomic.min(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output), least)
-            cuda.atomic.max(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output) + 1, most)
-
-
-@kernel(THREADS)
-def pick_large_features(
-    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes
-) -> None:
-    """A block owns a node, and reads each feature until it sees two codes; a thread owns every 256th row."""
-    index = block_number()
-    tree, node, key, at, size, weight = queued_node(batch, level, LARGE, index)
-    pure = steps.node_scale(batch, growth, nodes.bounds, 2 * index * growth.n_outputs, weight) == 0.0
-    place, step = start_feature_walk(coded, key)
-    n_drawn, n_found, refined = 0, 0, NO_COLUMN
-    while refined != NO_COLUMN or (not pure and search_goes_on(coded, growth, n_drawn, n_found, growth.max_features)):
-        feature, refined = refined, NO_COLUMN
-        if feature == NO_COLUMN:
-            feature = np.int64(batch.order[tree * coded.walk_length + place])
-            place += step - choose(place + step >= coded.walk_length, coded.walk_length, 0)
-            n_drawn += 1
-            if feature == coded.n_features:
-                continue
-        first_code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at]))
-        # The stretches double, so that a feature that varies costs one load and a constant one few barriers.
-        done, stretch, varies = 0, THREADS, False
-        while done < size and not varies:
-            differences = 0
-            for row in range(done + thread_number(), min(done + stretch, size), THREADS):
-                differences |= code_of(coded, batch, tree, feature, np.int64(batch.rows[at + row])) ^ first_code
-            varies = cuda.syncthreads_or(np.int32(differences)) != 0
-            done, stretch = done + stretch, 2 * stretch
-        if varies:
-            if thread_number() == 0:
-                entry = (index * growth.max_features + n_found) * PICK_FIELDS
-                nodes.picks[entry + FEATURE] = feature
-                nodes.picks[entry + LOW] = NO_CODE
-            n_found += 1
-        else:
-            refined = low_column(coded, feature)
-    if thread_number() == 0:
-        nodes.n_picks[index] = n_found
-        if pure:
-            mark_pure(batch, tree, node, level.depth)
+            raise_to(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output), least)
+            raise_to(atomically(nodes.bounds), 2 * (index * growth.n_outputs + output) + 1, most)
 
 
 @device
-def chunk_and_pick(growth: GrowthParams, nodes: LargeNodes) -> tuple[int, int, int]:
-    """This block's chunk, its node, and its pick among all nodes' or -1. A chunk's picks run together, sharing rows."""
-    chunk = np.int64(np.uint32(block_number()) // np.uint32(growth.max_features))
-    index, pick = np.int64(nodes.owners[chunk]), block_number() - chunk * growth.max_features
-    return chunk, index, choose(pick < nodes.n_picks[index], index * growth.max_features + pick, -1)
+def column_varies(coded: CodedMatrix, batch: Batch, tree: int, column: int, at: int, size: int) -> bool:
+    """The stretches double, so that a column that varies costs one load and a constant one few barriers."""
+    lookup = lookup_of(coded, tree, column)
+    first_code, done, stretch, varies = code_at(coded, batch, column, lookup, batch.rows[at]), 0, WARP, False
+    while done < size and not varies:
+        differences = 0
+        for row in range(done + thread_number(), min(done + stretch, size), PICKING_THREADS):
+            differences |= code_at(coded, batch, column, lookup, batch.rows[at + row]) ^ first_code
+        varies = cuda.syncthreads_or(np.int32(differences)) != 0
+        done, stretch = done + stretch, 2 * stretch
+    return varies
 
 
-@kernel(THREADS)
-def bound_large_codes(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
-    """A block owns one feature of a chunk; a thread every 256th row."""
-    chunk, index, pick = chunk_and_pick(growth, nodes)
-    if pick < 0:
-        return
-    tree, first, end = chunk_rows(batch, level, index, chunk)
-    by_warp = cuda.shared.array(WARPS, np.int64)
-    entry, unused = pick * PICK_FIELDS, cuda.shared.array(1, np.uint16)
-    low, high_and_missing = steps.code_bounds(
-        by_warp, coded, batch, tree, np.int64(nodes.picks[entry + FEATURE]), first, end, unused, 0
-    )
+@kernel(PICKING_THREADS)
+def pick_large_columns(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
+    """A block owns a node, and reads each feature until it sees two codes."""
+    index = block_number()
+    number, tree, at, size, _ = queued_node(batch, level, LARGE, index)
+    pure = not has_varied_targets(growth, batch, at, size)
+    (place, step), n_drawn, n_found = start_feature_walk(coded, level.keys[number]), 0, 0
+    while not pure and features_ahead(coded, growth, n_drawn, n_found, growth.max_features) > 0:
+        column, place = next_feature(coded, batch.order, tree * coded.walk_length, place, step)
+        column, n_drawn = choose(column < coded.n_features, column, NO_COLUMN), n_drawn + 1
+        while column != NO_COLUMN and not column_varies(coded, batch, tree, column, at, size):
+            column = low_column(coded, column)
+        if column != NO_COLUMN:
+            nodes.columns[index * growth.max_features + n_found] = column
+            n_found += 1
     if thread_number() == 0:
-        cuda.atomic.min(atomically(nodes.picks), entry + LOW, np.int32(low))
-        cuda.atomic.max(atomically(nodes.picks), entry + HIGH, np.int32(high_and_missing >> 1))
-        cuda.atomic.max(atomically(nodes.picks), entry + ANY_MISSING, np.int32(high_and_missing & 1))
+        nodes.n_columns[index] = n_found
+        if pure:
+            mark_pure(batch, level, number)
+
+
+@kernel(THREADS, resident_blocks=4)
+def measure_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
+    """A block owns up to 32 columns of a chunk."""
+    ranges = cuda.shared.array(RANGE_WORDS, np.int32)
+    chunk, first, n_columns = chunk_and_columns(growth, level, nodes, MOST_COLUMNS)
+    if n_columns <= 0:
+        return
+    (_, node, span), role = chunk_of(batch, level, chunk), role_among(n_columns)
+    if thread_number() < RANGE_WORDS:
+        ranges[thread_number()] = 0
+    cuda.syncthreads()
+    if role[1] < role[2]:
+        column = np.int64(nodes.columns[first + role[0]])
+        measure_codes(
+            coded,
+            batch,
+            column,
+            lookup_of(coded, node[1], column),
+            span,
+            role,
+            ranges,
+            stage_of(level, nodes, chunk, role[0]),
+        )
+    cuda.syncthreads()
+    if thread_number() < n_columns * RANGE_FIELDS:
+        raise_to(atomically(nodes.ranges), first * RANGE_FIELDS + thread_number(), ranges[thread_number()])
 
 
 @device
 def exchange_tile(
-    growth: GrowthParams,
-    batch: Batch,
-    nodes: LargeNodes,
-    shared: Any,
-    pick: int,
-    channels: Any,
-    n_slots: int,
-    outward: bool,
+    growth: GrowthParams, memory: Any, tile: Any, role: Any, sums: Array, pick: int, outward: bool
 ) -> None:
-    """Add the tile to the node's sums in global memory, or load it from them. A thread owns a slot."""
-    slot = thread_number()
-    if slot < n_slots:
-        for plane in range(choose(channels[0] == 0, -2, 0), channels[1] - channels[0]):
-            index = (pick * (2 + growth.n_channels) + 2 + channels[0] + plane) * MAX_SLOTS + slot
-            paired = batch.regression and plane >= 0
-            cell = steps.TILE + plane * choose(plane < 0, MAX_SLOTS, choose(paired, 2 * n_slots, n_slots)) + slot
-            if outward:
-                amount = steps.packed_sum(shared, cell, n_slots) if paired else steps.word(shared, cell)
-                if amount != 0:
-                    cuda.atomic.add(atomically(nodes.sums), index, amount)
-            else:
-                shared[cell] = nodes.sums[index]
-                if paired:
-                    shared[cell + n_slots] = nodes.sums[index] >> 32
-    cuda.syncthreads()
+    """Add the tile to the node's sums in global memory, or load it from them."""
+    (first_plane, end_plane, n_slots, first_cell), n_extra = tile, count_extra_planes(growth)
+    first, n_extra_cells = pick * (n_extra + count_planes(growth)) * n_slots, n_extra * n_slots
+    # Every tile has the extra planes, and only the first adds them.
+    start = choose(outward and first_plane > 0, n_extra_cells, 0)
+    for cell in range(start + role[1], n_extra_cells + (end_plane - first_plane) * n_slots, role[2]):
+        place = first + cell + choose(cell < n_extra_cells, 0, first_plane * n_slots)
+        if not outward:
+            memory[1][first_cell + cell] = sums[place]
+        elif memory[1][first_cell + cell] != 0:
+            cuda.atomic.add(atomically(sums), place, memory[1][first_cell + cell])
+
+
+@device
+def large_node(growth: GrowthParams, nodes: LargeNodes, index: int, size: int, weight: int) -> Any:
+    first_bound = 2 * index * growth.n_outputs
+    return size, weight, scale_within(growth, nodes.bounds, first_bound, weight), nodes.bounds, first_bound
 
 
 @kernel(THREADS, resident_blocks=4)
-def sum_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
-    """A block owns one feature of a chunk; a thread every 256th row, and then a slot."""
-    shared, unused = cuda.shared.array(0, np.int32), cuda.shared.array(1, np.uint16)
-    chunk, index, pick = chunk_and_pick(growth, nodes)
-    if pick < 0:
+def sum_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
+    """A block owns a group of columns of a chunk."""
+    shared = cuda.shared.array(0, np.int64)
+    memory = as_words(shared), as_cells(shared)
+    chunk, first, n_columns = chunk_and_columns(growth, level, nodes, nodes.group)
+    if n_columns <= 0:
         return
-    _, _, key, _, size, weight = queued_node(batch, level, LARGE, index)
-    rows, first_bound = chunk_rows(batch, level, index, chunk), 2 * index * growth.n_outputs
-    fixed = steps.fixed_point(
-        first_bound, steps.node_scale(batch, growth, nodes.bounds, first_bound, weight), size, weight
-    )
-    layout = pick_layout(coded, growth, nodes, key, size, pick)
-    n_slots, end_channel = steps.slot_count(layout), 0
-    while end_channel < growth.n_channels:
-        channels = end_channel, steps.tile_end(batch, growth, end_channel, n_slots, nodes.n_tile_words)
-        steps.clear_tile(batch, shared, channels, n_slots)
-        steps.add_rows(coded, growth, batch, shared, unused, 0, rows, layout, channels, nodes.bounds, fixed)
-        exchange_tile(growth, batch, nodes, shared, pick, channels, n_slots, True)
-        end_channel = channels[1]
+    (index, (number, tree, _, size, weight), span), role = chunk_of(batch, level, chunk), role_among(n_columns)
+    node, pick, first_plane = large_node(growth, nodes, index, size, weight), first + role[0], 0
+    column = np.int64(nodes.columns[pick])
+    layout = layout_of(coded, growth, level.keys[number], size, column, range_at(nodes.ranges, pick * RANGE_FIELDS))
+    while first_plane < count_planes(growth):
+        tile, _ = open_tile(
+            growth, memory, (nodes.n_cells, slots_for(growth, MAX_SLOTS)), first_plane, n_columns, role[0]
+        )
+        if role[1] < role[2]:
+            source = (
+                column,
+                lookup_of(coded, tree, column),
+                span,
+                role,
+                stage_of(level, nodes, chunk, pick - index * growth.max_features),
+            )
+            add_rows(coded, growth, batch, memory[0], tile, node, source, layout)
+        cuda.syncthreads()
+        if role[1] < role[2]:
+            exchange_tile(growth, memory, tile, role, nodes.sums, pick, True)
+        first_plane = tile[1]
 
 
-@kernel(THREADS)
-def score_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
-    """A block owns a node, and scores its features in turn; a thread owns a slot."""
-    shared = cuda.shared.array(0, np.int32)
-    index = block_number()
-    _, _, key, _, size, weight = queued_node(batch, level, LARGE, index)
-    first_bound, first_pick = 2 * index * growth.n_outputs, index * growth.max_features
-    fixed = steps.fixed_point(
-        first_bound, steps.node_scale(batch, growth, nodes.bounds, first_bound, weight), size, weight
-    )
-    by_warp = cuda.shared.array(WARPS, np.int64)
-    best_merit, settled, least = NO_CUT, True, least_score(growth, weight, fixed[1])
-    for pick in range(first_pick, first_pick + np.int64(nodes.n_picks[index])):
-        layout = pick_layout(coded, growth, nodes, key, size, pick)
-        n_slots, end_channel = steps.slot_count(layout), 0
-        while end_channel < growth.n_channels:
-            channels = end_channel, steps.tile_end(batch, growth, end_channel, n_slots, nodes.n_tile_words)
-            steps.clear_tile(batch, shared, channels, n_slots)
-            exchange_tile(growth, batch, nodes, shared, pick, channels, n_slots, False)
-            steps.cumulate_tile(growth, batch, shared, channels, n_slots, fixed[2])
-            steps.score_tile(growth, batch, shared, layout, channels, weight)
-            settled = settled and steps.tile_settled(growth, shared, channels, n_slots, nodes.bounds, fixed, weight)
-            end_channel = channels[1]
-        terms = level_discount(coded, growth, layout[0], level.depth, size), least
-        merit, side, slot = steps.best_cut(by_warp, growth, shared, layout, weight, size, terms)
-        if merit > best_merit and thread_number() == 0:
-            high, first = np.int64(nodes.picks[pick * PICK_FIELDS + HIGH]), index * CUT_FIELDS
-            nodes.cuts[first] = layout[0]
-            nodes.cuts[first + 1] = nodes.picks[pick * PICK_FIELDS + LOW]
-            nodes.cuts[first + 2] = high
-            nodes.cuts[first + 3] = last_left_code(layout[1], layout[2], high, slot)
-            nodes.cuts[first + 4] = layout[3]
-            nodes.cuts[first + 5] = side
-        best_merit = max(best_merit, merit)
-    if thread_number() == 0 and (settled or not worth_splitting(best_merit, least)):
-        nodes.n_picks[index] = 0
+@kernel(SCORING_THREADS)
+def score_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
+    """A block owns a node, and scores its columns a group at a time."""
+    shared = cuda.shared.array(0, np.int64)
+    memory, index = (as_words(shared), as_cells(shared)), block_number()
+    by_warp = cuda.shared.array(SCRATCH, np.int64)
+    number, _, _, size, weight = queued_node(batch, level, LARGE, index)
+    node, room = large_node(growth, nodes, index, size, weight), (nodes.n_cells, slots_for(growth, MAX_SLOTS))
+    best, least, settled = (np.int32(NO_CUT), np.int32(0), np.int32(0)), least_score(growth, weight, node[2]), True
+    for first in range(0, np.int64(nodes.n_columns[index]), nodes.group):
+        n_columns = min(nodes.n_columns[index] - first, nodes.group)
+        role, own, first_plane = role_among(n_columns), best, 0
+        pick = index * growth.max_features + first + role[0]
+        column, codes = np.int64(nodes.columns[pick]), range_at(nodes.ranges, pick * RANGE_FIELDS)
+        layout = layout_of(coded, growth, level.keys[number], size, column, codes)
+        while first_plane < count_planes(growth):
+            tile, n_used = open_tile(growth, memory, room, first_plane, n_columns, role[0])
+            if role[1] < role[2]:
+                exchange_tile(growth, memory, tile, role, nodes.sums, pick, False)
+            cumulate(memory[1], by_warp, n_used)
+            if role[1] < role[2]:
+                terms = terms_of(coded, growth, column, level.depth, size, least)
+                scoring = 2 * (first + role[0]), terms, room[0]
+                own = score_tile(growth, memory, tile, node, role, layout, scoring, own)
+            settled, first_plane = settled and is_settled(growth, memory[1], tile, node), tile[1]
+        winner = block_best(by_warp, own)
+        if beats(winner, best) and not beats(winner, own):
+            limit = last_left_code(layout[0], layout[1], codes[1], own[2])
+            write_cut(level.cuts, number * CUT_FIELDS, (column, codes[0], codes[1], limit, layout[2], own[1] & 1))
+            nodes.winners[index] = first + role[0]
+        best = winner
+    if thread_number() == 0 and not settled and worth_splitting(best[0], least):
+        level.is_split[number] = 1
 
 
-@kernel(THREADS)
-def part_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, nodes: LargeNodes) -> None:
-    """A block owns a chunk; a thread every 256th row."""
-    index = np.int64(nodes.owners[block_number()])
-    if nodes.n_picks[index] > 0:
-        _, _, _, at, size, _ = queued_node(batch, level, LARGE, index)
-        rows, cut = chunk_rows(batch, level, index, block_number()), cut_of(nodes, index)
-        steps.part_rows(coded, growth, batch, rows, at, size, cut, atomically(nodes.tallies), index * steps.TALLIES)
-
-
-@kernel(THREADS)
-def close_large(
-    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, below: Queues, nodes: LargeNodes
-) -> None:
-    """A thread owns a node."""
-    index = grid_thread()
-    if index < nodes.count and nodes.n_picks[index] > 0:
-        tree, node, key, _, _, _ = queued_node(batch, level, LARGE, index)
-        sides = steps.sides_of(nodes.tallies, index * steps.TALLIES)
-        child = record_split(coded, growth, batch, tree, node, level.depth, key, cut_of(nodes, index), sides)
-        enqueue_children(batch, growth, below, tree, child, key)
+@kernel(THREADS, resident_blocks=4)
+def part_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, nodes: LargeNodes) -> None:
+    """A block owns a chunk."""
+    by_warp = cuda.shared.array(SCRATCH, np.int64)
+    index, (number, tree, at, size, _), span = chunk_of(batch, level, block_number())
+    if level.is_split[number] != 0:
+        cuts, stage = atomically(level.cuts), stage_of(level, nodes, block_number(), nodes.winners[index])
+        part_rows(coded, growth, batch, by_warp, (tree, at, size), span, cuts, number * CUT_FIELDS, stage)
 
 
 def split_nodes(
-    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues, below: Queues, count: int, n_chunks: int
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, count: int, n_chunks: int
 ) -> None:
+    n_slots = slots_for(growth, MAX_SLOTS)
+    n_cells, shared_bytes = room_for(growth, n_slots, HISTOGRAM_BYTES)
     nodes = LargeNodes(
-        count=count,
-        n_tile_words=steps.tile_words(growth, batch.regression, TILE),
-        owners=cupy.empty(n_chunks, np.int32),
-        bounds=cupy.empty(count * 2 * growth.n_outputs, np.int64),
-        n_picks=cupy.empty(count, np.int32),
-        picks=cupy.zeros(count * growth.max_features * PICK_FIELDS, np.int32),
+        n_cells=n_cells,
+        group=int(columns_at_once(growth, n_cells, n_slots, growth.max_features)),
+        bounds=cupy.full(count * 2 * growth.n_outputs, -HUGE, np.int64),
+        n_columns=cupy.empty(count, np.int32),
+        columns=cupy.empty(count * growth.max_features, np.int32),
+        ranges=cupy.zeros(count * growth.max_features * RANGE_FIELDS, np.int32),
         sums=cupy.zeros(count * bytes_per_node(growth) // 8, np.int64),
-        cuts=cupy.empty(count * CUT_FIELDS, np.int64),
-        tallies=cupy.zeros(count * steps.TALLIES, np.int32),
+        winners=cupy.empty(count, np.int32),
+        n_staged=count_staged(growth),
+        staged=cupy.empty(n_chunks * level.chunk_rows * count_staged(growth), np.uint16),
     )
-    shared_bytes = 4 * (steps.TILE + nodes.n_tile_words)
-    open_large(count, growth, batch, level, nodes)
-    bound_large_targets(n_chunks, growth, batch, level, nodes)
-    pick_large_features(count, coded, growth, batch, level, nodes)
-    bound_large_codes(n_chunks * growth.max_features, coded, growth, batch, level, nodes)
-    sum_large(n_chunks * growth.max_features, coded, growth, batch, level, nodes, shared_bytes=shared_bytes)
-    score_large(count, coded, growth, batch, level, nodes, shared_bytes=shared_bytes)
-    part_large(n_chunks, coded, growth, batch, level, nodes)
-    close_large.over(count, coded, growth, batch, level, below, nodes)
+    job = coded, growth, batch, level
+    bound_large_targets(0 if is_classifier(growth.objective) else n_chunks, growth, batch, level, nodes)
+    pick_large_columns(count, *job, nodes)
+    measure_large(n_chunks * -(-growth.max_features // MOST_COLUMNS), *job, nodes)
+    sum_large(n_chunks * -(-growth.max_features // nodes.group), *job, nodes, shared_bytes=shared_bytes)
+    score_large(count, *job, nodes, shared_bytes=shared_bytes)
+    part_large(n_chunks, *job, nodes)

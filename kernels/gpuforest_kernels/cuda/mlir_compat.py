@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba_cuda_mlir import compiler, cuda, tools
+from numba_cuda_mlir import cuda, tools
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
 from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
 
-__all__ = ["compile_kernel", "from_dtype", "nvvm_is_available", "toolkit_version", "types"]
+__all__ = ["compile_kernel", "device_function", "from_dtype", "nvvm_is_available", "toolkit_version", "types"]
 
 nvvm_is_available = nvvm.is_available
 toolkit_version = tools.get_cuda_runtime_version
@@ -26,11 +26,19 @@ def _answering(capability: str) -> Iterator[None]:
         tools.get_gpu_compute_capability = ask
 
 
+def device_function(function: Callable[..., Any]) -> Any:
+    dispatcher = cuda.jit(function, device=True)
+    # Without this option, MLIR inlines every call. With any value, the Python front end reads the callee at each one.
+    del dispatcher.targetoptions["inline"]
+    return dispatcher
+
+
 def compile_kernel(
     function: Callable[..., Any], signature: tuple[Any, ...], capability: str, bounds: tuple[int, int]
 ) -> tuple[str, bytes]:
     """The PTX and the cubin. Only one thread may call this at a time."""
     with _answering(capability):
-        kernel = cuda.jit(function, chip=f"sm_{capability}", capi=True, lto=False, launch_bounds=bounds)
-        built = compiler.compile_result(kernel, signature).metadata
+        # The option `capi` would give the plain name too, but to a second copy of the whole kernel.
+        kernel = cuda.jit(function, chip=f"sm_{capability}", lto=False, launch_bounds=bounds)
+        built = kernel.compile(signature, abi_info={"abi_name": function.__name__}).metadata
     return built["ptx"].rstrip("\0"), bytes(built["cubin"])

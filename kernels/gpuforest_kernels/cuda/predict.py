@@ -12,12 +12,24 @@ from numba_cuda_mlir import cuda
 
 from ..arrays import Array, Model, OutOfBag, Trees
 from ..jit.threads import spans
-from ..rules.node_word import is_leaf, key_in
-from ..rules.routing import add_vote, fine_key, key_of, level_key, next_node, vote_loss
+from ..rules.node_word import distance_in, input_in, is_leaf, key_in
+from ..rules.primitives import choose
+from ..rules.routing import add_vote, fine_key, key_of, level_key, next_node, vote_loss, word_sends_right
 from .compiler import device
 from .runtime import bundle_to_device, free_bytes, kernel
-from .threads import atomically, ballot, block_number, count_bits, grid_thread, lane_number, thread_number, warp_sum
-from .transfer import row_blocks
+from .threads import (
+    atomically,
+    ballot,
+    block_number,
+    count_bits,
+    grid_thread,
+    lane_number,
+    quotient,
+    thread_number,
+    unsigned,
+    warp_sum,
+)
+from .transfer import row_blocks, to_host
 
 THREADS = 128
 TREES_PER_BLOCK = 16
@@ -27,6 +39,8 @@ MOST_STAGED_BYTES = 40 * 1024
 STAGED_STRIDE = THREADS + 1
 MOST_SCRATCH_BYTES = 1 << 30
 IN_BAG = -1
+# True in the walk of trees that have only thresholds, no surrogates, and words that hold every distance.
+PLAIN = False
 
 
 @kernel(256)
@@ -35,7 +49,7 @@ def make_keys(trees: Trees, rows: Array, n_keys: int, keys: Array) -> None:
     index = grid_thread()
     if index >= n_keys:
         return
-    row = index // trees.n_inputs
+    row = quotient(index, trees.n_inputs)
     number, first, key = index - row * trees.n_inputs, row * trees.n_features, 0
     if number > trees.n_features:
         fine = number - 1 - trees.n_features
@@ -51,7 +65,11 @@ def leaf_of(trees: Trees, tree: int, keys: Any, first: int, stride: int) -> int:
     root = node = trees.node_start[tree]
     word = np.int64(trees.nodes[node])
     while not is_leaf(word):
-        node = next_node(trees, tree, node, word, keys, first, stride)
+        if PLAIN:
+            key = np.int64(keys[unsigned(np.uint32(first + input_in(trees, word) * stride))])
+            node += distance_in(trees, word) + choose(word_sends_right(trees, word, key, 0), 1, 0)
+        else:
+            node = next_node(trees, tree, node, word, keys, first, stride)
         word = np.int64(trees.nodes[node])
     return node - root
 
@@ -180,12 +198,13 @@ def leaf_blocks(
             -(-(end - first) // THREADS) * -(-len(which) // TREES_PER_BLOCK),
             *(trees, keys, end - first, staging, which.start, len(which), *in_bag, out),
             shared_bytes=staged_bytes if staging else 0,
+            plain=not (trees.categorical or trees.max_surrogates or trees.is_wide),
         )
         yield first, end, out
 
 
 def _like_input(result: Array, matrix: Any) -> Array:
-    return result if isinstance(matrix, cupy.ndarray) else result.get()
+    return result if isinstance(matrix, cupy.ndarray) else to_host(result)
 
 
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> Array:

@@ -1,13 +1,13 @@
 """Launching kernels through CuPy. A kernel sees each array as a bare pointer, and runs on CuPy's current stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cupy
 import numpy as np
 
-from ..arrays import Array
 from ..objectives import Objective
 from . import compiler
 
@@ -36,26 +36,32 @@ def _flatten(value: Any, words: list[Any]) -> compiler.Kind:
 
 
 class Kernel:
-    """Call as `kernel(blocks, *arguments)`. It is built on first use for each device and set of argument types."""
+    """Call as `kernel(blocks, *arguments)`. It is built on first use for each device and set of argument types.
+
+    `plain`, or an argument whose `is_plain` is true, gives the variant in which the global PLAIN is true.
+    """
 
     def __init__(self, function: Callable[..., Any], threads: int, resident_blocks: int) -> None:
         self.function, self.threads, self.resident_blocks = function, threads, resident_blocks
-        self.loaded: dict[tuple[int, tuple[compiler.Kind, ...]], Any] = {}
+        self.loaded: dict[tuple[int, tuple[compiler.Kind, ...], bool], Any] = {}
         KERNELS.append(self)
 
-    def __call__(self, blocks: int, *arguments: Any, threads: int | None = None, shared_bytes: int = 0) -> None:
+    def __call__(
+        self, blocks: int, *arguments: Any, threads: int | None = None, shared_bytes: int = 0, plain: bool = False
+    ) -> None:
         if blocks == 0:
             return
         words: list[Any] = []
         kinds = tuple(_flatten(argument, words) for argument in arguments)
         gpu = cupy.cuda.Device()
-        if (gpu.id, kinds) not in self.loaded:
-            path = self.cubin(kinds, gpu.compute_capability)
-            self.loaded[gpu.id, kinds] = cupy.RawModule(path=str(path)).get_function(self.function.__name__)
-        self.loaded[gpu.id, kinds]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
+        key = gpu.id, kinds, plain or any(getattr(each, "is_plain", False) for each in arguments)
+        if key not in self.loaded:
+            path = self.cubin(*key[1:], gpu.compute_capability)
+            self.loaded[key] = cupy.RawModule(path=str(path)).get_function(self.function.__name__)
+        self.loaded[key]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
 
-    def cubin(self, kinds: tuple[compiler.Kind, ...], capability: str) -> Path:
-        return compiler.build(self.function, kinds, capability, (self.threads, self.resident_blocks))
+    def cubin(self, kinds: tuple[compiler.Kind, ...], plain: bool, capability: str) -> Path:
+        return compiler.build(self.function, kinds, capability, (self.threads, self.resident_blocks), plain)
 
     def over(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` threads."""
@@ -84,13 +90,17 @@ def problem(number: int) -> str | None:
     return compiler.problem()
 
 
-def use_device(number: int) -> Any:
-    """A context in which the back end works on GPU `number`."""
-    return cupy.cuda.Device(number)
+@contextmanager
+def use_device(number: int) -> Iterator[None]:
+    """A context in which the back end works on GPU `number`. Its kernels have finished when it ends.
 
-
-def to_host(array: Array) -> np.ndarray:
-    return cupy.asnumpy(array)
+    The input may belong to another library, which is free to reuse that memory on another stream once a call returns.
+    """
+    with cupy.cuda.Device(number):
+        try:
+            yield
+        finally:
+            cupy.cuda.get_current_stream().synchronize()
 
 
 def bundle_to_device(bundle: Bundle) -> Bundle:

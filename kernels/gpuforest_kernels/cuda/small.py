@@ -1,8 +1,7 @@
-"""Finishing the subtree under a node of at most 32 rows in one warp.
+"""Splitting nodes of at most 32 rows, one a thread: it sorts each column's codes, and tries every cut.
 
-Lane i owns position i. The warp takes a whole level of the subtree at once: each lane works for the node that holds its
-position, so lanes stay busy however tiny the nodes get. A lane scores the cut just above its own code, by comparing
-that code with those of the other lanes of its node, `first..end`.
+A warp's nodes are of about one size, so its lanes stay in step. Each has five short lists in shared memory, interleaved
+with those of the other lanes.
 """
 
 from typing import Any
@@ -11,309 +10,255 @@ import numpy as np
 from numba_cuda_mlir import cuda
 
 from ..arrays import CodedMatrix, GrowthParams
-from ..objectives.base import channel_score
-from ..objectives.base import node_scale as objective_scale
-from ..objectives.merit import NO_CUT, ONE, cut_merit, least_score, may_split, worth_splitting
-from ..objectives.regression import row_statistic, within_accuracy
+from ..objectives.base import channel_score, is_classifier, node_scale, row_statistic
+from ..objectives.merit import NO_CUT, ONE, Terms, cut_merit, least_score, worth_splitting
+from ..objectives.regression import within_accuracy
 from ..rules.codes import NO_COLUMN, low_column
-from ..rules.draws import LEFT, RIGHT, draw
-from ..rules.feature_walk import features_wanted, search_goes_on, start_feature_walk
-from ..rules.primitives import bit_length, choose
-from ..rules.slots import goes_left, last_left_code, slot_layout
+from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
+from ..rules.primitives import choose, float32_from_bits, float_bits
+from ..rules.slots import slot_layout, slot_of
 from ..rules.splits import NO_CODE
 from .batch import (
-    SMALL,
+    CUT_FIELDS,
+    FIRST_RIGHT,
+    LAST_LEFT,
+    LEFT_WEIGHT,
+    N_LEFT,
+    NO_CLASS,
     Batch,
-    Queues,
-    code_of,
-    mark_pure,
+    Level,
+    code_at,
+    count_outputs,
+    is_binary,
+    lookup_of,
     move_row,
     other_buffer,
     queued_node,
-    record_split,
-    target_at,
-    value_of,
+    target_of,
+    terms_of,
+    weight_in,
+    write_cut,
 )
 from .compiler import device
 from .runtime import kernel
-from .threads import (
-    ALL_LANES,
-    HUGE,
-    WARP,
-    ballot,
-    block_number,
-    count_bits,
-    from_lane,
-    lane_number,
-    lanes_before,
-    warp_max,
-)
+from .threads import WARP, as_words, grid_thread, thread_number
+
+# By row: the halves of its entry, and its class or scaled target. By place in the order: `code << 5 | row`, and the
+# score of its cut.
+ROWS, WEIGHTS, TARGETS, ITEMS, SCORES = range(5)
+N_LISTS = 5
+ROW_BITS = 5
 
 
 @device
-def target_bounds(batch: Batch, output: int, at: int, first: int, end: int) -> tuple[int, int]:
-    least, most = HUGE, -HUGE
-    for lane in range(first, end):
-        target = target_at(batch, output, at + lane)
+def get(lists: Any, name: int, index: int) -> int:
+    return (lists + index * (N_LISTS * WARP))[name * WARP]
+
+
+@device
+def put(lists: Any, name: int, index: int, value: int) -> None:
+    (lists + index * (N_LISTS * WARP))[name * WARP] = value
+
+
+@device
+def entry_of(lists: Any, row: int) -> int:
+    return np.int64(get(lists, WEIGHTS, row)) << 32 | np.int64(np.uint32(get(lists, ROWS, row)))
+
+
+@device
+def target_range(
+    growth: GrowthParams, batch: Batch, lists: Any, output: int, at: int, size: int
+) -> tuple[float, float]:
+    least = most = target_of(growth, batch, output, at, entry_of(lists, 0))
+    for row in range(1, size):
+        target = target_of(growth, batch, output, at + row, entry_of(lists, row))
         least, most = min(least, target), max(most, target)
-    return least, most
+    return np.float64(least), np.float64(most) - np.float64(least)
 
 
 @device
-def share_targets(
-    growth: GrowthParams, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int
-) -> float:
-    """Write this lane's entries of `shares`. Returns the node's fixed-point scale, or 0 if it is pure.
-
-    In regression a lane's entry is its fixed-point target. For classes, each has the mask of its lanes at the place
-    where it would start if the node were sorted by class.
-    """
-    lane, pure, widest = lane_number(), True, 0.0
-    least = most = 0
-    for output in range(growth.n_outputs):
-        least, most = target_bounds(batch, output, at, first, end)
-        pure = pure and least == most
-        if batch.regression:
-            widest = max(widest, value_of(most) - value_of(least))
-    if pure:
-        return 0.0
-    scale = objective_scale(growth.objective, widest, weight) if batch.regression else 1.0
-    for output in range(growth.n_outputs):
-        share, place = target_at(batch, output, at + lane), lane
-        if batch.regression:
-            if growth.n_outputs > 1:
-                least = target_bounds(batch, output, at, first, end)[0]
-            share = (
-                row_statistic(growth.objective, value_of(share), batch.weights[at + lane], value_of(least), scale, 32)
-                >> 32
-            )
+def list_targets(
+    growth: GrowthParams, batch: Batch, lists: Any, output: int, node: Any
+) -> tuple[int, int, float, bool]:
+    """Fill TARGETS. Returns the first channel's class, its total and its origin, and whether the output is settled."""
+    at, size, weight, scale = node
+    (lowest, spread), total = target_range(growth, batch, lists, output, at, size), 0
+    for row in range(size):
+        target, own = target_of(growth, batch, output, at + row, entry_of(lists, row)), get(lists, WEIGHTS, row)
+        if is_classifier(growth.objective):
+            put(lists, TARGETS, row, np.int32(target))
+            total += choose(target == lowest, own, np.int32(0))
         else:
-            label, share, place = share, 0, first
-            for other in range(first, end):
-                share |= choose(target_at(batch, output, at + other) == label, 1 << other, 0)
-                place += choose(target_at(batch, output, at + other) < label, 1, 0)
-        batch.shares[output * batch.buffer_length + share_at + place] = share
-    return scale
+            put(lists, TARGETS, row, row_statistic(growth.objective, np.float64(target), own, lowest, scale, 32) >> 32)
+            total += get(lists, TARGETS, row)
+    settled = growth.accuracy > 0.0 and within_accuracy(growth, spread, total, weight, scale)
+    return np.int32(lowest), np.int32(total), np.float32(lowest * scale), settled
 
 
 @device
-def settled(
-    growth: GrowthParams, batch: Batch, at: int, share_at: int, first: int, end: int, weight: int, scale: float
-) -> bool:
-    for output in range(growth.n_outputs):
-        least, most = target_bounds(batch, output, at, first, end)
-        total = 0
-        for lane in range(first, end):
-            total += batch.shares[output * batch.buffer_length + share_at + lane]
-        if not within_accuracy(growth, value_of(most) - value_of(least), total, weight, scale):
-            return False
-    return True
+def sort_codes(coded: CodedMatrix, batch: Batch, lists: Any, column: int, lookup: int, size: int) -> bool:
+    """Fill ITEMS. Returns whether the codes vary."""
+    row = 0
+    while row < size:
+        put(lists, ITEMS, row, code_at(coded, batch, column, lookup, np.int64(get(lists, ROWS, row))) << ROW_BITS | row)
+        row += 1
+    row = 1
+    while row < size:
+        item, hole, place = get(lists, ITEMS, row), lists + row * (N_LISTS * WARP), row
+        while place > 0 and get(hole, ITEMS, -1) > item:
+            put(hole, ITEMS, 0, get(hole, ITEMS, -1))
+            hole, place = hole - N_LISTS * WARP, place - 1
+        put(hole, ITEMS, 0, item)
+        row += 1
+    return get(lists, ITEMS, 0) >> ROW_BITS != get(lists, ITEMS, size - 1) >> ROW_BITS
 
 
 @device
-def lanes_within(codes: Any, first: int, end: int, limit: int) -> int:
-    """The node's lanes whose code is at most `limit`."""
-    lanes, lane = np.int32(0), np.int32(end)
-    while lane > first:
-        lane = np.int32(lane - 1)
-        lanes = np.int32(2 * lanes + choose(codes[np.uint32(lane)] <= np.int32(limit), 1, 0))
-    return (np.int64(lanes) & ALL_LANES) << first
+def row_at(lists: Any, place: int, size: int, n_first: int) -> int:
+    """The row at this place, when the last `n_first` of the order, the missing ones, are moved to its front."""
+    return get(lists, ITEMS, place - n_first + choose(place < n_first, size, 0)) & (WARP - 1)
 
 
 @device
-def weight_of(planes: Any, n_planes: int, lanes: int) -> int:
-    """The lanes' summed weight. Plane p has a bit for each lane whose weight has bit p, and a bootstrap needs few."""
-    weight = np.int32(0)
-    for plane in range(n_planes):
-        weight = np.int32(weight + (count_bits(planes[np.uint32(plane)] & lanes) << plane))
-    return np.int64(weight)
-
-
-@device
-def merit_of(
-    growth: GrowthParams,
-    batch: Batch,
-    planes: Any,
-    n_planes: int,
-    share_at: int,
-    first: int,
-    end: int,
-    weight: int,
-    left_lanes: int,
-) -> int:
-    score, left_weight = np.float32(0), weight_of(planes, n_planes, left_lanes)
-    for output in range(growth.n_outputs):
-        shares = output * batch.buffer_length + share_at
-        if batch.regression:
-            left = total = 0
-            for lane in range(first, end):
-                share = np.int64(batch.shares[shares + lane])
-                left, total = left + choose(left_lanes >> lane & 1 != 0, share, 0), total + share
-            score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
-            continue
-        place = first
-        while place < end:
-            class_lanes = np.int64(batch.shares[shares + place])
-            left, total = (
-                weight_of(planes, n_planes, class_lanes & left_lanes),
-                weight_of(planes, n_planes, class_lanes),
-            )
-            score += channel_score(growth.objective, left, total, left_weight, weight, np.float32(0))
-            place += count_bits(class_lanes)
-    return np.int64(cut_merit(growth, score, left_weight, weight, count_bits(left_lanes), end - first, (ONE, ONE)))
-
-
-@device
-def gap_at(codes: Any, first: int, end: int, limit: int, missing_code: int) -> tuple[int, int]:
-    """The highest present code on the left of a cut, and the lowest on the right."""
-    last_left, first_right = 0, NO_CODE
-    for lane in range(first, end):
-        code = np.int64(codes[np.uint32(lane)])
-        last_left = max(last_left, choose(code <= limit, code, 0))
-        first_right = min(first_right, choose(code > limit and code != missing_code, code, NO_CODE))
-    return last_left, first_right
-
-
-@device
-def code_range(codes: Any, first: int, end: int, missing_code: int) -> tuple[int, int]:
-    low, high = NO_CODE, 0
-    for lane in range(first, end):
-        code = np.int64(codes[np.uint32(lane)])
-        low, high = min(low, code), max(high, choose(code == missing_code, 0, code))
-    return low, high
-
-
-@device
-def search(
-    coded: CodedMatrix,
-    growth: GrowthParams,
-    batch: Batch,
-    codes: Any,
-    planes: Any,
-    n_planes: int,
-    tree: int,
-    key: int,
-    at: int,
-    share_at: int,
-    first: int,
-    end: int,
-    weight: int,
-    active: bool,
-) -> tuple[int, int, int]:
-    """The best of this lane's own cuts: its rank (merit, then earliness, then side), its feature and its last code."""
-    lane, members = lane_number(), (1 << end) - (1 << first)
-    best_rank, best_feature, best_limit = NO_CUT << 32, 0, 0
-    row = np.int64(batch.rows[at + lane]) if active else 0
-    place, step = start_feature_walk(coded, key)
-    n_drawn, n_found, refined = 0, 0, NO_COLUMN
-    while True:
-        feature, refined = refined, NO_COLUMN
-        while (
-            active
-            and feature < 0
-            and search_goes_on(coded, growth, n_drawn, n_found, features_wanted(growth, end - first))
-        ):
-            drawn = np.int64(batch.order[tree * coded.walk_length + place])
-            place += step - choose(place + step >= coded.walk_length, coded.walk_length, 0)
-            n_drawn += 1
-            feature = choose(drawn < coded.n_features, drawn, -1)
-        if ballot(feature >= 0) == 0:
-            return best_rank, best_feature, best_limit
-        code, missing_code = 0, -1
-        if feature >= 0:
-            code, missing_code = code_of(coded, batch, tree, feature, row), np.int64(coded.missing_code[feature])
-        cuda.syncwarp()
-        codes[np.uint32(lane)] = code
-        cuda.syncwarp()
-        varies = ballot(code != codes[np.uint32(first)]) & members != 0
-        missing_lanes = ballot(code == missing_code) & members
-        if feature >= 0 and not varies:
-            refined = low_column(coded, feature)
-        if feature >= 0 and varies:
-            n_found += 1
-            limit = code
-            if growth.random_cuts:
-                low, high = code_range(codes, first, end, missing_code)
-                base, shift = slot_layout(coded, growth, key, end - first, feature, low, high, missing_lanes != 0)
-                limit = last_left_code(base, shift, high, (code - base) >> shift)
-            left_lanes = lanes_within(codes, first, end, limit)
-            for side in range(choose(code == missing_code, 0, choose(missing_lanes != 0, 2, 1))):
-                merit = merit_of(
-                    growth, batch, planes, n_planes, share_at, first, end, weight, left_lanes | side * missing_lanes
-                )
-                rank = merit << 32 | (0xFFFFFFFF - 2 * n_found - side)
-                if rank > best_rank:
-                    best_rank, best_feature, best_limit = rank, feature, limit
-
-
-@kernel(WARP, resident_blocks=16)
-def finish_small(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Queues) -> None:
-    """A block of one warp owns a subtree; a lane owns a position."""
-    codes, ranks = cuda.shared.array(WARP, np.int32), cuda.shared.array(WARP, np.int64)
-    planes = cuda.shared.array(WARP, np.int32)
-    tree, node, key, at, end, weight = queued_node(batch, level, SMALL, block_number())
-    lane, first, depth = lane_number(), 0, level.depth
-    share_at = min(at, other_buffer(batch, at))
-    active = lane < end
-    while ballot(active) != 0:
-        scale = share_targets(growth, batch, at, share_at, first, end, weight) if active else 1.0
-        if scale == 0.0:
-            active = False
-            if lane == first:
-                mark_pure(batch, tree, node, depth)
-        own_weight = batch.weights[at + lane] if active else np.int32(0)
-        n_planes = bit_length(warp_max(own_weight))
-        for plane in range(n_planes):
-            mask = ballot(own_weight >> plane & 1 != 0)
-            if lane == 0:
-                planes[plane] = mask
-        cuda.syncwarp()
-        if active and growth.accuracy > 0.0:
-            active = not settled(growth, batch, at, share_at, first, end, weight, scale)
-        rank, feature, limit = search(
-            coded, growth, batch, codes, planes, n_planes, tree, key, at, share_at, first, end, weight, active
-        )
-
-        cuda.syncwarp()
-        ranks[lane], codes[lane] = rank, limit
-        cuda.syncwarp()
-        winner = lane
-        for other in range(first, choose(active, end, first)):
-            if ranks[other] > rank or (ranks[other] == rank and codes[other] < limit):
-                winner, rank, limit = other, ranks[other], np.int64(codes[other])
-        feature = from_lane(feature, winner)
-        active = active and worth_splitting(rank >> 32, least_score(growth, weight, scale))
-
-        code, missing_code = 0, -1
-        if active:
-            code = code_of(coded, batch, tree, feature, np.int64(batch.rows[at + lane]))
-            missing_code = np.int64(coded.missing_code[feature])
-        cuda.syncwarp()
-        codes[lane] = code
-        cuda.syncwarp()
-        members = (1 << end) - (1 << first)
-        any_missing = ballot(code == missing_code) & members != 0
-        side, child = ~rank & 1, 0
-        left_lanes = ballot(goes_left(code, limit, missing_code, side != 0)) & members
-        n_left, left_weight = count_bits(left_lanes), weight_of(planes, n_planes, left_lanes)
-        if active:
-            place = choose(
-                left_lanes >> lane & 1 != 0, lanes_before(left_lanes), n_left + lanes_before(members ^ left_lanes)
-            )
-            move_row(batch, growth, at + lane, other_buffer(batch, at) + first + place)
-            if lane == first:
-                low, high = code_range(codes, first, choose(growth.random_cuts, end, first), missing_code)
-                last_left, first_right = gap_at(codes, first, end, limit, missing_code)
-                cut = feature, low, high, limit, choose(any_missing, missing_code, -1), side
-                child = record_split(
-                    coded, growth, batch, tree, node, depth, key, cut, (n_left, left_weight, last_left, first_right)
-                )
-        child = from_lane(child, first)
-        at, depth = other_buffer(batch, at), depth + 1
-        if active:
-            if lane < first + n_left:
-                node, key, end, weight = child, draw(key, LEFT), first + n_left, left_weight
+def add_scores(growth: GrowthParams, lists: Any, node: Any, n_first: int, channel: Any) -> None:
+    """Add the parts of one output's channels to SCORES, in the order of their classes."""
+    (_, size, weight, _), (label, total, origin, _) = node, channel
+    while label != NO_CLASS:
+        left, left_weight, next_label, next_total = np.int32(0), np.int32(0), np.int32(NO_CLASS), np.int32(0)
+        place = 0
+        while place < size:
+            row = row_at(lists, place, size, n_first)
+            own, target = get(lists, WEIGHTS, row), get(lists, TARGETS, row)
+            left_weight = np.int32(left_weight + own)
+            if is_classifier(growth.objective):
+                left = np.int32(left + choose(target == label, own, np.int32(0)))
+                if not is_binary(growth):
+                    following = choose((label < target) & (target < next_label), target, next_label)
+                    next_total = np.int32(
+                        choose(following == next_label, next_total, np.int32(0))
+                        + choose(target == following, own, np.int32(0))
+                    )
+                    next_label = following
             else:
-                node, key, first, weight = child + 1, draw(key, RIGHT), first + n_left, weight - left_weight
-            active = may_split(growth, depth, end - first, weight)
-        cuda.syncwarp()
+                left = np.int32(left + target)
+            part = channel_score(growth.objective, left, total, left_weight, weight, origin)
+            put(lists, SCORES, place, float_bits(float32_from_bits(get(lists, SCORES, place)) + part))
+            place += 1
+        if is_binary(growth) and label == 0:
+            next_label, next_total = np.int32(1), np.int32(weight - total)
+        label, total = next_label, next_total
+
+
+@device
+def best_place(
+    growth: GrowthParams, lists: Any, node: Any, n_first: int, n_present: int, layout: Any, terms: Terms
+) -> tuple[int, int]:
+    """The highest merit in SCORES, and the first place in the order whose cut has it."""
+    _, size, weight, _ = node
+    best, winner, left_weight = np.int32(NO_CUT), 0, np.int32(0)
+    for place in range(n_first + n_present):
+        left_weight = np.int32(left_weight + get(lists, WEIGHTS, row_at(lists, place, size, n_first)))
+        index = place - n_first
+        if index >= 0 and (
+            index + 1 == n_present or slot_at(lists, index, layout) != slot_at(lists, index + 1, layout)
+        ):
+            score = float32_from_bits(get(lists, SCORES, place))
+            merit = np.int32(cut_merit(growth, score, left_weight, weight, place + 1, size, terms))
+            if merit > best:
+                best, winner = merit, index
+    return best, winner
+
+
+@device
+def slot_at(lists: Any, index: int, layout: Any) -> int:
+    return np.int32(slot_of(get(lists, ITEMS, index) >> ROW_BITS, layout[0], layout[1], -1, 0))
+
+
+@device
+def left_rows(lists: Any, n_left: int, size: int, n_first: int) -> int:
+    """A bit for each of the first rows in the order."""
+    rows = 0
+    for place in range(n_left):
+        rows |= 1 << row_at(lists, place, size, n_first)
+    return rows
+
+
+@device
+def part_small(growth: GrowthParams, batch: Batch, level: Level, lists: Any, node: Any, cut: Any, sides: Any) -> None:
+    """`sides` is a bit for each row that goes left, and the lowest code on the right."""
+    number, _, at, size, _ = node
+    left, left_weight = other_buffer(batch, at), 0
+    right, first = left + size, number * CUT_FIELDS
+    for row in range(size):
+        entry, on_left = entry_of(lists, row), (sides[0] >> row) & 1
+        right -= 1 - on_left
+        move_row(batch, growth, at + row, entry, choose(on_left != 0, left, right))
+        left, left_weight = left + on_left, left_weight + on_left * weight_in(entry)
+    write_cut(level.cuts, first, cut)
+    level.cuts[first + N_LEFT], level.cuts[first + LEFT_WEIGHT] = left - other_buffer(batch, at), left_weight
+    level.cuts[first + LAST_LEFT], level.cuts[first + FIRST_RIGHT] = cut[3], NO_CODE - sides[1]
+    level.is_split[number] = 1
+
+
+@kernel(WARP, resident_blocks=32)
+def split_small(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, size_class: int, count: int
+) -> None:
+    """A thread owns a node."""
+    if grid_thread() >= count:
+        return
+    lists, queued = (
+        as_words(cuda.shared.array(0, np.int32)) + thread_number(),
+        queued_node(batch, level, size_class, grid_thread()),
+    )
+    (number, tree, at, size, weight), widest = queued, 0.0
+    for row in range(size):
+        entry = batch.rows[at + row]
+        put(lists, ROWS, row, np.int32(entry))
+        put(lists, WEIGHTS, row, weight_in(entry))
+    for output in range(count_outputs(growth)):
+        widest = max(widest, target_range(growth, batch, lists, output, at, size)[1])
+    node, key = (at, size, weight, node_scale(growth.objective, widest, weight)), level.keys[number]
+    channel, settled = (np.int32(0), np.int32(0), ONE, True), True
+    for output in range(count_outputs(growth)):
+        channel = list_targets(growth, batch, lists, output, node)
+        settled = settled and channel[3]
+    (place, step), n_drawn, n_found = start_feature_walk(coded, key), 0, 0
+    best, cut, sides, least = np.int32(NO_CUT), (0, 0, 0, 0, 0, 0), (0, 0), least_score(growth, weight, node[3])
+    while not settled and features_ahead(coded, growth, n_drawn, n_found, features_wanted(growth, size)) > 0:
+        column, place = next_feature(coded, batch.order, tree * coded.walk_length, place, step)
+        column, n_drawn = choose(column < coded.n_features, column, NO_COLUMN), n_drawn + 1
+        while column != NO_COLUMN and not sort_codes(coded, batch, lists, column, lookup_of(coded, tree, column), size):
+            column = low_column(coded, column)
+        if column == NO_COLUMN:
+            continue
+        n_found, n_present, missing_code = n_found + 1, size, np.int64(coded.missing_code[column])
+        while get(lists, ITEMS, n_present - 1) >> ROW_BITS == missing_code:
+            n_present -= 1
+        low, high = np.int64(get(lists, ITEMS, 0)) >> ROW_BITS, np.int64(get(lists, ITEMS, n_present - 1)) >> ROW_BITS
+        layout = slot_layout(coded, growth, key, size, column, low, high, n_present < size)
+        terms = terms_of(coded, growth, column, level.depth, size, least)
+        for side in range(choose(n_present < size, 2, 1)):
+            n_first = side * (size - n_present)
+            for index in range(size):
+                put(lists, SCORES, index, 0)
+            for output in range(count_outputs(growth)):
+                if count_outputs(growth) > 1:
+                    channel = list_targets(growth, batch, lists, output, node)
+                add_scores(growth, lists, node, n_first, channel)
+            merit, index = best_place(growth, lists, node, n_first, n_present, layout, terms)
+            # A thread meets its cuts in the order in which they win ties.
+            if merit > best:
+                limit = np.int64(get(lists, ITEMS, index)) >> ROW_BITS
+                best, cut = merit, (column, low, high, limit, choose(n_present < size, missing_code, -1), side)
+                above = np.int64(get(lists, ITEMS, index + 1)) >> ROW_BITS if index + 1 < n_present else NO_CODE
+                sides = left_rows(lists, n_first + index + 1, size, n_first), above
+    if worth_splitting(best, least):
+        part_small(growth, batch, level, lists, queued, cut, sides)
+
+
+def split_nodes(
+    coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, size_class: int, count: int, most_rows: int
+) -> None:
+    shared_bytes = 4 * N_LISTS * most_rows * WARP
+    split_small(-(-count // WARP), coded, growth, batch, level, size_class, count, shared_bytes=shared_bytes)

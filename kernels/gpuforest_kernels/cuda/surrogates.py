@@ -39,7 +39,7 @@ from ..rules.surrogates import (
 )
 from .bagging import bags
 from .compiler import device
-from .runtime import bundle_to_device, free_bytes, kernel, to_host
+from .runtime import bundle_to_device, free_bytes, kernel
 from .threads import (
     WARP,
     ballot,
@@ -52,6 +52,7 @@ from .threads import (
     warp_running_sum,
     warp_sum,
 )
+from .transfer import to_host
 
 THREADS = 128
 BATCH_CELLS = 1 << 29

@@ -1,15 +1,20 @@
 """What threads do together. Every thread of the warp or block must make each call."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
-from numba_cuda_mlir import cuda
+from numba_cuda_mlir import cuda, types
 
 from ..arrays import Array
 from .compiler import device
 
 WARP = 32
 ALL_LANES = 0xFFFFFFFF
+MOST_WARPS = 8
+# The int64 entries of `by_warp`, the shared scratch of a block's reductions. The compiler can declare it only in a
+# kernel.
+SCRATCH = MOST_WARPS + 2
 HUGE = 2**63 - 1
 
 
@@ -37,6 +42,47 @@ def grid_thread() -> int:
 @device
 def lane_number() -> int:
     return thread_number() & (WARP - 1)
+
+
+@device
+def unsigned(index: int) -> int:
+    """An index into an array that cannot be negative, so that the compiler adds no test for that."""
+    return np.uint64(index)
+
+
+@device
+def quotient(dividend: int, divisor: int) -> int:
+    """For small numbers that are not negative. Python's division of 64-bit ones takes several times as long."""
+    return np.int64(np.uint32(dividend) // np.uint32(divisor))
+
+
+@device
+def like(example: Any, value: Any) -> Any:
+    if isinstance(example, np.int32):
+        return np.int32(value)
+    return np.int64(value)
+
+
+# Inner loops step pointers along, since the compiler would work out each address from its index again.
+@device
+def as_words(shared: Any) -> Array:
+    return ctypes.cast(types.ptr(shared), ctypes.POINTER(ctypes.c_int32))
+
+
+@device
+def as_cells(shared: Any) -> Array:
+    return ctypes.cast(types.ptr(shared), ctypes.POINTER(ctypes.c_int64))
+
+
+@device
+def as_codes(shared: Any) -> Array:
+    return ctypes.cast(types.ptr(shared), ctypes.POINTER(ctypes.c_uint16))
+
+
+@device
+def add_to(pointer: Array, value: Any) -> Any:
+    """An atomic addition, which returns the old value."""
+    return cuda.atomic.add(cuda.carray(pointer, 1), 0, value)
 
 
 @device
@@ -106,28 +152,39 @@ def warp_running_sum(value: Any) -> Any:
 
 
 @device
-def block_max(by_warp: Any, value: Any) -> int:
-    """The highest value in a block of at most 256 threads. It is also a barrier.
-
-    `by_warp` is int64 (8,) in shared memory. The compiler cannot declare that outside a kernel.
-    """
-    highest = np.int64(warp_max(value))
-    cuda.syncthreads()
+def block_max(by_warp: Any, value: Any) -> Any:
+    """The highest integer in a block, whose warps must number a power of two."""
+    value = warp_max(value)
     if block_size() == WARP:
-        return highest
-    if lane_number() == 0:
-        by_warp[thread_number() >> 5] = highest
+        return value
     cuda.syncthreads()
-    for warp in range(block_size() >> 5):
-        highest = max(highest, by_warp[warp])
-    return highest
+    if lane_number() == 0:
+        by_warp[unsigned(thread_number() >> 5)] = value
+    cuda.syncthreads()
+    return warp_max(like(value, by_warp[unsigned(lane_number() & ((block_size() >> 5) - 1))]))
 
 
 @device
-def claim_places(counters: Any, index: int, wanted: bool) -> int:
-    """A distinct number from the int32 `counters[index]` for each lane that wants one, for one atomic a warp."""
-    mask = ballot(wanted)
-    first = np.int32(0)
-    if lane_number() == 0 and mask != 0:
-        first = cuda.atomic.add(counters, index, np.int32(count_bits(mask)))
-    return np.int64(from_lane(first, 0)) + lanes_before(mask)
+def sum_of_earlier_warps(by_warp: Any, total: Any) -> Any:
+    """`total` is right in each warp's last lane."""
+    if block_size() == WARP:
+        return like(total, 0)
+    cuda.syncthreads()
+    if lane_number() == WARP - 1:
+        by_warp[unsigned(thread_number() >> 5)] = total
+    cuda.syncthreads()
+    return warp_sum(like(total, by_warp[unsigned(lane_number())] if lane_number() < thread_number() >> 5 else 0))
+
+
+@device
+def block_running_sum(by_warp: Any, value: Any) -> Any:
+    """The sum of this thread's integer and those of the earlier ones."""
+    total = warp_running_sum(value)
+    return plus(total, sum_of_earlier_warps(by_warp, total))
+
+
+@device
+def raise_to(array: Any, index: int, value: Any) -> None:
+    """An atomic maximum, which most callers can skip after a look."""
+    if array[index] < value:
+        cuda.atomic.max(array, index, value)

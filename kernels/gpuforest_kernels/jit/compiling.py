@@ -28,14 +28,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def compile_as(function: Callable[..., Any], pick: Callable[..., Callable[..., Any]]) -> None:
+    """In compiled code, let `function` be whichever one `pick` returns for the types of its arguments."""
+    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    overload(function, jit_options=options, strict=False)(pick)
+
+
 def by_types(pick: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
-    """A function for compiled code, which is whichever one `pick` returns for the types of its arguments."""
+    """A function that exists only through `compile_as`."""
 
     def either(*arguments: Any) -> Any:
         raise NotImplementedError("only compiled code can call this")
 
-    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    overload(either, jit_options=options, strict=False)(pick)
+    compile_as(either, pick)
     return either
 
 

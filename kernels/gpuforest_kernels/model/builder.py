@@ -1,11 +1,12 @@
 """How batches of grown trees become one model."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
-from ..arrays import Counts, GrownTrees, Model, Trees, input_bits
+from ..arrays import Array, Counts, GrownTrees, Model, Trees, input_bits
 from ..rules.node_word import distance_in, flag_in, input_in, is_leaf, key_in, split_word
 from .slicing import starts_of
 
@@ -80,16 +81,18 @@ class ModelBuilder:
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
         self._surrogates: list[tuple[int, np.ndarray]] = []
 
-    def add(self, grown: GrownTrees) -> None:
+    def add(self, grown: GrownTrees, to_host: Callable[[Array], np.ndarray] = np.asarray) -> None:
+        """The trees are packed on the device that holds them, so that less is copied."""
         self._first_batch = self._first_batch or len(grown.n_nodes)
         if len(grown.fine_thresholds):
             nodes, features, keys = self._fine_splits(grown.nodes)
-            self._add_fine(nodes, features, grown.fine_thresholds[keys])
-        rows, weights = Counts.pack(grown.leaf_rows), Counts.pack(grown.leaf_weights)
+            self._add_fine(*map(to_host, (nodes, features, grown.fine_thresholds[keys])))
+        rows, weights = (Counts(*map(to_host, Counts.pack(each))) for each in (grown.leaf_rows, grown.leaf_weights))
         spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
-        self._append(nodes=grown.nodes, n_nodes=grown.n_nodes, lists=grown.lists, n_listed=grown.n_listed)
+        self._append(nodes=to_host(grown.nodes), n_nodes=grown.n_nodes)
+        self._append(lists=to_host(grown.lists), n_listed=grown.n_listed)
         self._append(n_surrogate_entries=np.zeros(len(grown.n_nodes), np.int64))
-        self._add_leaves(grown.leaf_values, rows, weights, spread)
+        self._add_leaves(to_host(grown.leaf_values), rows, weights, to_host(spread))
 
     def add_model(self, model: Model) -> None:
         """Add all the trees of a model with the same features, classes and scale of targets."""
@@ -143,7 +146,7 @@ class ModelBuilder:
     def _fine_splits(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which nodes are fine splits, which fine input each has, and its key."""
         words = words.view(np.int64)
-        nodes = np.flatnonzero(input_in(self, words) > self._n_features)
+        nodes = (input_in(self, words) > self._n_features).nonzero()[0]
         return nodes, input_in(self, words[nodes]) - 1 - self._n_features, key_in(words[nodes])
 
     def _add_fine(self, nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from ..jit.compiling import by_types
+from ..jit.compiling import by_types, compile_as
 from ..rules import METHODS
 from ..rules.primitives import Number
 
@@ -51,8 +51,12 @@ class Objective(_Empty):
     def node_scale(self, widest: float, weight: int) -> float:
         """What a node's targets are multiplied by before they are summed.
 
-        `widest` is the largest range of an output.
+        `widest` is the largest range of an output. A pure node gets 0.
         """
+        raise NotImplementedError
+
+    def row_statistic(self, target: Number, weight: Number, lowest: float, scale: float, n_weight_bits: int) -> Number:
+        """What a row adds to a channel, given the `lowest` target of its node."""
         raise NotImplementedError
 
     def channel_score(self, left: Number, total: int, left_weight: Number, weight: int, origin: float) -> Number:
@@ -72,8 +76,12 @@ class Objective(_Empty):
 
 
 def compiled_method(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A function for compiled code that calls this method of its first argument."""
-    function = by_types(lambda objective, *_: getattr(objective.instance_class, method.__name__))
+    """A function, for compiled code too, that calls this method of its first argument."""
+
+    def function(objective: Objective, *arguments: Any) -> Any:
+        return getattr(objective, method.__name__)(*arguments)
+
+    compile_as(function, lambda objective, *_: getattr(objective.instance_class, method.__name__))
     METHODS[function] = method.__name__
     return function
 
@@ -90,6 +98,7 @@ def by_statistics(versions: dict[Statistics, Callable[..., Any]]) -> Callable[..
 
 is_classifier = compiled_method(Objective.is_classifier)
 node_scale = compiled_method(Objective.node_scale)
+row_statistic = compiled_method(Objective.row_statistic)
 channel_score = compiled_method(Objective.channel_score)
 cut_score = compiled_method(Objective.cut_score)
 score_of_gain = compiled_method(Objective.score_of_gain)

@@ -1,5 +1,6 @@
 """What objectives for classes share. A leaf keeps the weight of each of its classes."""
 
+from ..rules.primitives import Number, to_int64
 from .base import Objective, Statistics, compiled_method
 
 
@@ -11,7 +12,10 @@ class Classification(Objective):
         return True
 
     def node_scale(self, widest: float, weight: int) -> float:
-        return 1.0
+        return 1.0 if widest > 0.0 else 0.0
+
+    def row_statistic(self, target: Number, weight: Number, lowest: float, scale: float, n_weight_bits: int) -> Number:
+        return to_int64(weight)
 
     def class_loss(self, count: int, weight: int) -> float:
         """The part of a node's loss that is due to a class of weight `count`."""

@@ -27,7 +27,7 @@ class Regression(Objective):
 
         Each node takes its own, so one huge target blurs the others only until a split has set it apart.
         """
-        return power_of_two(31 - bit_length(weight) - ((float_bits(widest) >> 52) - 1022))
+        return power_of_two(31 - bit_length(weight) - ((float_bits(widest) >> 52) - 1022)) if widest > 0.0 else 0.0
 
     def row_statistic(self, target: Number, weight: Number, lowest: float, scale: float, n_weight_bits: int) -> Number:
         """A row's part in a channel in the top 32 bits and its weight in the low ones, so that one add sums both."""
@@ -57,7 +57,6 @@ class Regression(Objective):
         raise NotImplementedError
 
 
-row_statistic = compiled_method(Regression.row_statistic)
 leaf_term = compiled_method(Regression.leaf_term)
 leaf_loss = compiled_method(Regression.leaf_loss)
 spread_of = compiled_method(Regression.spread_of)

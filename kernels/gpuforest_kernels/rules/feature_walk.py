@@ -41,11 +41,20 @@ def next_feature(coded: CodedMatrix, order: Array, first: int, place: int, step:
 
 
 @rule
+def place_after(coded: CodedMatrix, place: int, step: int, count: int) -> int:
+    """The place after up to 32 steps."""
+    return np.int64(np.uint32(place + count * step) % np.uint32(coded.walk_length))
+
+
+@rule
 def features_wanted(growth: GrowthParams, size: int) -> int:
     """How many varying features a node tries. Any that parts two rows is as good as another."""
     return 1 if size == 2 else growth.max_features
 
 
 @rule
-def search_goes_on(coded: CodedMatrix, growth: GrowthParams, n_drawn: int, n_found: int, n_wanted: int) -> bool:
-    return n_drawn < coded.walk_length and n_found < n_wanted and (n_found == 0 or n_drawn < growth.max_draws)
+def features_ahead(coded: CodedMatrix, growth: GrowthParams, n_drawn: int, n_found: int, n_wanted: int) -> int:
+    """How many more places the node visits, whatever it finds there, after finding `n_found` features that vary."""
+    return min(
+        coded.walk_length - n_drawn, n_wanted - n_found, max(growth.max_draws - n_drawn, choose(n_found > 0, 0, 1))
+    )

@@ -14,6 +14,8 @@ from .primitives import Number, bit_length, choose, product
 
 LARGEST = float(np.finfo(np.float64).max)
 MIN_SLOTS = 64
+# One for each side of the cut and one for missing rows, rounded up.
+RANDOM_CUT_SLOTS = 4
 
 
 @rule
@@ -29,6 +31,15 @@ def random_threshold(coded: CodedMatrix, node_key: int, feature: int, low: int, 
 def layout_at(cut: int) -> tuple[int, int]:
     """Two slots of 65,536 codes, the first of which ends at the code `cut`."""
     return cut + 1 - 65536, 16
+
+
+@rule
+def slots_for(growth: GrowthParams, size: int) -> int:
+    """The slots of a node that is not small.
+
+    Those beyond one a row would mostly be empty, yet cost as much to score.
+    """
+    return RANDOM_CUT_SLOTS if growth.random_cuts else 1 << bit_length(min(max(size, MIN_SLOTS), MAX_SLOTS) - 1)
 
 
 @rule
@@ -52,8 +63,7 @@ def slot_layout(
         return layout_at(cut)
     if size <= SMALL_NODE:
         return low, 0
-    # Slots beyond one a row would mostly be empty, yet cost as much to score.
-    slot_bits = bit_length(min(max(size, MIN_SLOTS), MAX_SLOTS) - 1)
+    slot_bits = bit_length(slots_for(growth, size) - 1)
     shift = max(bit_length(high - low) - slot_bits, 0)
     if any_missing and ((high - low) >> shift) + 1 == 1 << slot_bits:
         shift += 1
