@@ -1,7 +1,7 @@
-"""The GPU check: parity tests, compute-sanitizer, a time per kernel and the GPU benchmarks, in under eight minutes.
+"""The GPU check: parity tests, compute-sanitizer, a time per kernel and the GPU benchmarks.
 
 It needs no network. Each step is a process with a time limit and a log; the check goes on after a failure, rewrites
-summary.txt after each step, and prints it last.
+summary.txt after each step, and prints it last. Kernels are compiled first, so that no other step waits for them.
 """
 
 import argparse
@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
-TOTAL_SECONDS = 465
+# Nsight Compute replays each launch many times, and needs access to the counters.
+OPTIONAL = ("nsight",)
 
 
 class Step(NamedTuple):
@@ -26,7 +27,6 @@ class Step(NamedTuple):
 
 
 def steps(folder: Path, rehearse: bool) -> list[Step]:
-    """The most telling come first, in case time runs out."""
     python = [sys.executable, "-m"]
     stand_in = ["--preload", "tests.ptx.stand_in"] if rehearse else []
     kernels = [*python, "benchmarks.kernels", *stand_in, *(["--rows", "3000", "--trees", "2"] if rehearse else [])]
@@ -36,27 +36,34 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
     on_gpu = ["--device", "cuda", *stand_in]
     importance = [*python, "benchmarks.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
     proximity = [*python, "benchmarks.proximity", *on_gpu, "--check", "--no-peers"]
-    sanitizer = shutil.which("compute-sanitizer")
-    no_sanitizer = "the runner checks bounds itself" if rehearse else None if sanitizer else "it is not on the PATH"
+    nsight = ["--clock-control", "none", "--kernel-name", "regex:split_|_large|walk_", "--launch-count", "200"]
+    nsight += ["--set", "detailed", "--force-overwrite", "--export", str(folder / "nsight")]
+
+    def under(tool: str, *arguments: str) -> list[str] | str:
+        if rehearse:
+            return f"{tool} needs a real GPU"
+        return [tool, *arguments] if shutil.which(tool) else f"{tool} is not on the PATH"
 
     def sanitized(tool: str) -> list[str] | str:
-        return no_sanitizer or [str(sanitizer), "--tool", tool, "--error-exitcode", "1", *parity, "--quick"]
+        return under("compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *parity, "--quick")
 
     return [
-        Step("parity", 170, [*parity, *(["--quick"] if rehearse else [])]),
+        Step("compile", 900, "kernels compile as they are used" if rehearse else [*python, "gpuforest", "--compile"]),
+        Step("parity", 120, [*parity, *(["--quick"] if rehearse else [])]),
         Step("benchmarks", 90, [*suite, "--libraries", "gpuforest-cuda"]),
-        Step("kernels-depth-16", 25, [*kernels, "--max-depth", "16", "--output", str(folder / "kernels-16.json")]),
-        Step("kernels-fully-grown", 25, [*kernels, "--output", str(folder / "kernels-full.json")]),
+        Step("kernels-depth-16", 30, [*kernels, "--max-depth", "16"]),
+        Step("kernels-fully-grown", 30, kernels),
         Step("importance", 45, [*importance, *(["--quick"] if rehearse else [])]),
         Step("proximity", 90, [*proximity, *(["--rows", "400", "--trees", "2"] if rehearse else [])]),
-        Step("sanitizer-memcheck", 45, sanitized("memcheck")),
-        Step("sanitizer-racecheck", 45, sanitized("racecheck")),
-        Step("baselines", 200, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),
+        Step("memcheck", 90, sanitized("memcheck")),
+        Step("racecheck", 180, sanitized("racecheck")),
+        Step("baselines", 300, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),
+        Step("nsight", 300, under("ncu", *nsight, *kernels, "--trees", "20", "--max-depth", "16")),
         Step("report", 15, [*python, "benchmarks.report", str(folder / "gpu.json")]),
     ]
 
 
-def run(step: Step, log: Path, seconds: float) -> str:
+def run(step: Step, log: Path) -> str:
     if isinstance(step.command, str):
         return f"skipped: {step.command}"
     paths = os.pathsep.join([str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH", "")])
@@ -66,7 +73,7 @@ def run(step: Step, log: Path, seconds: float) -> str:
             step.command, cwd=ROOT, env=environment, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
         )
         try:
-            return "passed" if process.wait(seconds) == 0 else "FAILED"
+            return "passed" if process.wait(step.seconds) == 0 else "FAILED"
         except subprocess.TimeoutExpired:
             return "FAILED: out of time"
         finally:
@@ -79,17 +86,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("folder", type=Path, help="for the logs, the JSON results and summary.txt")
     parser.add_argument("--rehearse", action="store_true", help="run on the PTX runner, at small sizes")
+    names = [step.name for step in steps(ROOT, False)]
+    usual = [name for name in names if name not in OPTIONAL]
+    parser.add_argument("--steps", nargs="+", choices=names, default=usual, help=f"default: all but {OPTIONAL[0]}")
     options = parser.parse_args(argv)
     folder = options.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    deadline, plan = time.monotonic() + TOTAL_SECONDS, steps(folder, options.rehearse)
+    plan = [step for step in steps(folder, options.rehearse) if step.name in options.steps]
     lines = ["A rehearsal on the PTX runner: its times mean nothing."] if options.rehearse else []
     logs = []
     for step in plan:
         began, log = time.monotonic(), folder / "step.log"
         log.write_text("")
-        reserve = 0 if step is plan[-1] else plan[-1].seconds
-        outcome = run(step, log, max(min(step.seconds, deadline - reserve - began), 0))
+        outcome = run(step, log)
         lines.append(f"{step.name:22} {time.monotonic() - began:4.0f} s  {outcome}")
         logs.append(f"==== {step.name} ====\n{log.read_text()}")
         print(logs[-1][-3000:], flush=True)

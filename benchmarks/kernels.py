@@ -16,7 +16,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from benchmarks.tables import noisy
+
+CASES = ("two-classes", "regression", "26-classes", "784-features", "categories")
 
 
 def resources(cubin: Path) -> dict[str, int]:
@@ -64,15 +68,31 @@ def count_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
             "warp instructions": counts.warp_instructions,
             "active lanes": round(counts.active_share, 2),
             "sectors": counts.sectors,
-            "atomics": counts.atomics,
+            "global atomics": counts.global_atomics,
             "launches": counts.launches,
         }
         for name, counts in machine.kernels.items()
     }
 
 
+def fit_and_predict(case: str, n_rows: int, **settings: Any) -> Callable[[], Any]:
+    from gpuforest import RandomForestClassifier, RandomForestRegressor
+
+    table = noisy(n_rows, 784 if case == "784-features" else 28, 26 if case == "26-classes" else 2, n_test=n_rows // 2)
+    X, y, X_test = table.X_train, table.y_train, table.X_test
+    forest = (RandomForestRegressor if case == "regression" else RandomForestClassifier)(device="cuda", **settings)
+    if case == "regression":
+        y = y + X[:, 1] + X[:, 5] * X[:, 9]
+    if case == "categories":
+        for rows in (X, X_test):
+            rows[:, 1] = np.rint(100 * np.abs(rows[:, 1]))
+        forest.set_params(categorical_features=[1, 3])
+    return lambda: forest.fit(X, y).predict(X_test)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
+    parser.add_argument("--case", choices=CASES, default=CASES[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--trees", type=int, default=100)
     parser.add_argument("--max-depth", type=int)
@@ -83,17 +103,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.runner or options.preload:
         importlib.import_module(options.preload or "tests.ptx.stand_in")
 
-    from gpuforest import RandomForestClassifier
-    from gpuforest_kernels.cuda import runtime, xp
+    from gpuforest_kernels.cuda import runtime
 
-    table = noisy(options.rows, n_test=options.rows // 2)
-    forest = RandomForestClassifier(options.trees, max_depth=options.max_depth, device="cuda", random_state=0)
-    measure = count_kernels if options.runner else time_kernels
-    rows = measure(lambda: forest.fit(table.X_train, table.y_train).predict_proba(table.X_test))
-    capability = xp.cuda.Device().compute_capability
+    settings = {"n_estimators": options.trees, "max_depth": options.max_depth, "random_state": 0}
+    rows = (count_kernels if options.runner else time_kernels)(fit_and_predict(options.case, options.rows, **settings))
     for kernel in runtime.KERNELS:
         if kernel.function.__name__ in rows:
-            cubin = kernel.cubin(*next(iter(kernel.loaded))[1:], capability)
+            cubin = kernel.cubin(*next(iter(kernel.loaded))[1:])
             rows[kernel.function.__name__].update(resources(cubin))
     rows = dict(sorted(rows.items(), key=lambda row: -next(iter(row[1].values()))))
     columns = list(next(iter(rows.values())))
@@ -101,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, row in rows.items():
         print(f"| `{name}` | {' | '.join(f'{row[column]:,}' for column in columns)} |")
     if options.output:
-        options.output.write_text(json.dumps({"nodes": forest.n_nodes_, "kernels": rows}, indent=1))
+        options.output.write_text(json.dumps(rows, indent=1))
 
 
 if __name__ == "__main__":

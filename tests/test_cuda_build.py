@@ -8,6 +8,7 @@ import pytest
 from benchmarks.kernels import resources
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from tests import test_image, test_oob_importance, test_proximity
+from tests.reference.parity import assert_same_forest, every_size_class
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def launched(machine):
     for module in (test_image, test_oob_importance, test_proximity):
         module.launch_every_kernel()
     assert [kernel.function.__name__ for kernel in runtime.KERNELS if not kernel.loaded] == []
-    return [(kernel, next(iter(kernel.loaded))[1:]) for kernel in runtime.KERNELS]
+    return [(kernel, next(iter(kernel.loaded))[1:3]) for kernel in runtime.KERNELS]
 
 
 @pytest.mark.parametrize("capability", ["75", "120"])
@@ -41,6 +42,16 @@ def test_no_kernel_spills_registers_for_sm_90(launched):
     for kernel, variant in launched:
         used = resources(kernel.cubin(*variant, "90"))
         assert used["registers"] > 0 and used["stack"] == 0, kernel.function.__name__
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_the_build_for_the_newest_gpus_gives_the_cpu_forest(machine, n_classes):
+    """From sm_100 on, the compiler takes another path."""
+    from gpuforest_kernels import cuda
+
+    machine.capability = "120"
+    assert_same_forest(every_size_class(n_classes), cuda, max_surrogates=1)
+    assert "120" in {capability for *_, capability in cuda.small.split_small.loaded}
 
 
 def fusable_products(ptx):

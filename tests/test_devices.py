@@ -1,5 +1,6 @@
 """The choice of device and of threads, input that is held on a GPU, and `python -m gpuforest`."""
 
+import gc
 import subprocess
 import sys
 import threading
@@ -122,6 +123,25 @@ def test_input_on_cuda_stays_there(machine, cuda):
     machine.reset_counters()
     make(RandomForestRegressor, "auto", 1, max_depth=2).fit(held, y).predict(held)
     assert machine.bytes_to_host < held.nbytes / 10
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "apply"])
+def test_borrowed_input_is_held_until_its_kernels_have_finished(machine, cuda, method):
+    """Its owner may reuse the memory on another stream as soon as it is let go."""
+    X, y = table()
+    forest, held, queued_at_release = make(RandomForestClassifier, "cuda").fit(X, y), cuda.asarray(X), []
+
+    class Borrowed:
+        __cuda_array_interface__ = held.__cuda_array_interface__
+
+        def __del__(self):
+            queued_at_release.append(machine.launches - machine.finished_launches)
+
+    machine.reset_counters()
+    getattr(forest, method)(Borrowed())
+    gc.collect()
+    assert machine.launches > 0
+    assert queued_at_release == [0]
 
 
 def test_a_second_cuda_device(machine, cuda):

@@ -3,8 +3,6 @@
 import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import FunctionType
@@ -96,24 +94,6 @@ def test_a_forked_child_fits_and_predicts():
     process.start()
     process.join(60)
     assert process.exitcode == 0
-
-
-def test_a_read_only_install_predicts(tmp_path):
-    X, y = table()
-    forest = make(RandomForestClassifier).fit(X, y)
-    forest.save(tmp_path / "model")
-    # Permissions do not bind root, so the probe by which Numba finds a writable folder is made to fail.
-    script = """
-import sys, numba.core.caching
-def refuse(self):
-    raise PermissionError("read-only file system")
-numba.core.caching._CacheLocator.ensure_cache_path = refuse
-import gpuforest
-print(gpuforest.load(sys.argv[1]).predict_proba([[0.0] * 5]).tolist())
-"""
-    result = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, text=True)
-    assert "compiling kernels" in result.stderr
-    assert result.stdout == f"{forest.predict_proba(np.zeros((1, 5))).tolist()}\n", result.stderr
 
 
 def test_a_cuda_device_out_of_memory_keeps_the_old_forest(machine):

@@ -34,6 +34,7 @@ def get_device_id() -> int:
 
 def _synchronize() -> None:
     machine.syncs += 1
+    machine.finished_launches = machine.launches
 
 
 def _device_properties(device: int) -> dict:
@@ -74,7 +75,7 @@ class Device:
     @property
     def compute_capability(self) -> str:
         self._check()
-        return "90"
+        return machine.capability
 
     @property
     def mem_info(self) -> tuple[int, int]:
@@ -108,7 +109,7 @@ class Event:
         self._time = time.perf_counter() if self._is_timed else None
 
     def synchronize(self):
-        _synchronize()
+        machine.syncs += 1
 
 
 def get_elapsed_time(start_event, end_event) -> float:

@@ -29,11 +29,13 @@ class Machine:
         self.seed = 0  # with the number of launches so far, it fixes the shuffled order
         self.capacity = 2**30  # bytes of device memory
         self.n_devices = 1  # 0 acts as a machine with no GPU
+        self.capability = "90"
         self.counting = False  # whether `kernels` gets more than launches; it needs a second, slower build
         self.reset_counters()
 
     def reset_counters(self) -> None:
         self.launches = 0
+        self.finished_launches = 0  # those before the host last waited for a stream or the device
         self.syncs = 0  # times that the host would have waited for the device
         self.bytes_to_device = 0
         self.bytes_to_host = 0

@@ -1,20 +1,22 @@
 """From Python functions to cubins on disk, through numba-cuda-mlir. Nothing here needs a GPU."""
 
 import dis
-import hashlib
-import os
+import importlib
 import tempfile
 import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import joblib
 import numba_cuda_mlir
 import numpy as np
 from numba_cuda_mlir.cuda import libdevice
+from tqdm.auto import tqdm
 
+from ..jit import cache as files
 from ..jit.sources import fingerprint
 from ..objectives import Objective
 from ..objectives.squared_error import SquaredError
@@ -23,6 +25,9 @@ from .mlir_compat import compile_kernel, device_function, from_dtype, nvvm_is_av
 
 # A kernel's parameter: a pointer's dtype, a scalar's Python type, or a bundle's class followed by its fields' kinds.
 Kind = Any
+
+# Each process must import the compiler and type the shared functions again, which fewer than this do not win back.
+FEWEST_PROCESSES = 4
 
 _DEVICE_FUNCTIONS: set[Callable[..., Any]] = set()
 _lock = threading.Lock()
@@ -133,24 +138,6 @@ def _compiler_type(kind: Kind) -> Any:
 
 
 @cache
-def _cache_folder() -> Path:
-    base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(base, "gpuforest")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path(tempfile.mkdtemp(prefix="gpuforest-"))
-    return folder if os.access(folder, os.W_OK) else Path(tempfile.mkdtemp(prefix="gpuforest-"))
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """Another process must never see half a file."""
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
-
-
-@cache
 def problem() -> str | None:
     """Why kernels cannot be built, or None if they can."""
     try:
@@ -160,19 +147,52 @@ def problem() -> str | None:
     return None if nvvm_is_available() else "CUDA's NVVM library did not load"
 
 
-def build(
-    function: Callable[..., Any], kinds: tuple[Kind, ...], capability: str, bounds: tuple[int, int], plain: bool
-) -> Path:
-    """The cubin of a kernel for a compute capability such as "90". Its PTX lies beside it."""
-    versions = fingerprint(function.__module__), numba_cuda_mlir.__version__, toolkit_version()
-    identity = repr((kinds, bounds, plain, versions))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    path = _cache_folder() / f"{function.__name__}-sm_{capability}-{digest}.cubin"
-    with _lock:
-        if path.exists():
-            return path
-        twin = _rebound(function, Variant(_objective_in(kinds), plain))
-        ptx, cubin = compile_kernel(twin, tuple(map(_compiler_type, kinds)), capability, bounds)
-        _write_whole(path.with_suffix(".ptx"), ptx.encode())
-        _write_whole(path, cubin)
+class Build(NamedTuple):
+    """A kernel, by a name that another process can import, and all else that its cubin depends on."""
+
+    module: str
+    name: str
+    bounds: tuple[int, int]  # the most threads of a block, and the blocks that must fit a multiprocessor
+    kinds: tuple[Kind, ...]
+    plain: bool
+    capability: str  # such as "90"
+
+    def file_name(self, suffix: str) -> str:
+        versions = fingerprint(self.module), numba_cuda_mlir.__version__, toolkit_version()
+        return f"{self.name}-sm_{self.capability}-{files.digest(self, versions)}{suffix}"
+
+
+def _compile(build: Build) -> tuple[Build, str, bytes]:
+    function = getattr(importlib.import_module(build.module), build.name).function
+    twin = _rebound(function, Variant(_objective_in(build.kinds), build.plain))
+    return build, *compile_kernel(twin, tuple(map(_compiler_type, build.kinds)), build.capability, build.bounds)
+
+
+@cache
+def _folder_of_this_process() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="gpuforest-")
+
+
+def _keep(name: str, content: bytes) -> Path:
+    """CuPy loads only from a file, so there must be one even if the cache takes none."""
+    if (path := files.store(name, content)) is None:
+        (path := Path(_folder_of_this_process().name, name)).write_bytes(content)
     return path
+
+
+def cubins(builds: list[Build], n_processes: int = 1) -> list[Path]:
+    """Their files, each with its PTX beside it. Those that the cache lacks are compiled first."""
+    with _lock:
+        paths = {build: files.find(build.file_name(".cubin")) for build in builds}
+        if missing := [build for build in paths if paths[build] is None]:
+            files.say_once("compiling kernels for this GPU, once. `python -m gpuforest --compile` builds them all.")
+            n_jobs = min(n_processes, len(missing)) if n_processes >= FEWEST_PROCESSES else 1
+            with joblib.parallel_config("loky", idle_worker_timeout=1):
+                results = joblib.Parallel(n_jobs, return_as="generator_unordered")
+                done = results(map(joblib.delayed(_compile), missing))
+                for build, ptx, cubin in tqdm(
+                    done, "Compiling", len(missing), leave=False, disable=None, unit="kernel"
+                ):
+                    _keep(build.file_name(".ptx"), ptx.encode())
+                    paths[build] = _keep(build.file_name(".cubin"), cubin)
+        return [cast(Path, paths[build]) for build in builds]

@@ -229,19 +229,10 @@ def finish_nodes(
     out.nodes[number] = finished_split(coded, growth, batch.records, 0, record, distance)
 
 
-def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch, n_trees: int, total: int) -> GrownTrees:
-    """The batch's trees, which have `total` nodes."""
-    # Levels are in order, and so are a tree's nodes within each. A stable sort by tree therefore leaves them breadth
-    # first.
-    nodes = cupy.argsort(batch.trees[:total], kind="stable")
-    node_start = cupy.searchsorted(batch.trees[nodes], cupy.arange(n_trees + 1, dtype=np.int32))
-    n_splits = cupy.cumsum(batch.records[CHILD::FIELDS][nodes] != 0, dtype=np.int32)
-    ordered, n_leaves = (
-        Ordered(total, node_start, nodes, n_splits, cupy.zeros(total + 1, np.int64)),
-        (total + n_trees) // 2,
-    )
-    n_nodes, n_values = np.diff(node_start.get()), 0 if is_classifier(growth.objective) else n_leaves
-    out = GrownTrees(
+def _new_trees(growth: GrowthParams, n_trees: int, total: int, fine_thresholds: Array) -> GrownTrees:
+    n_leaves = (total + n_trees) // 2
+    n_values = 0 if is_classifier(growth.objective) else n_leaves
+    return GrownTrees(
         nodes=cupy.empty(total, np.int64),
         n_nodes=0,
         lists=cupy.empty(0, np.int32),
@@ -251,8 +242,25 @@ def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch, n_trees
         input_bits=growth.input_bits,
         leaf_rows=cupy.empty(n_leaves, np.int32),
         leaf_weights=cupy.empty(n_leaves, np.int32),
-        fine_thresholds=batch.fine_thresholds[: int(batch.n_fine[0])].copy(),
+        fine_thresholds=fine_thresholds,
     )
+
+
+def name_finishing_kernels(coded: CodedMatrix, growth: GrowthParams, batch: Batch) -> None:
+    """For `compiling_ahead`, which needs only the types."""
+    ordered = Ordered(0, *(cupy.empty(0, dtype) for dtype in (np.int64, np.int64, np.int32, np.int64)))
+    finish_nodes(1, coded, growth, batch, ordered, _new_trees(growth, 0, 0, batch.fine_thresholds), WRITE)
+
+
+def finish_trees(coded: CodedMatrix, growth: GrowthParams, batch: Batch, n_trees: int, total: int) -> GrownTrees:
+    """The batch's trees, which have `total` nodes."""
+    # Levels are in order, and so are a tree's nodes within each. A stable sort by tree leaves them breadth first.
+    nodes = cupy.argsort(batch.trees[:total], kind="stable")
+    node_start = cupy.searchsorted(batch.trees[nodes], cupy.arange(n_trees + 1, dtype=np.int32))
+    n_splits = cupy.cumsum(batch.records[CHILD::FIELDS][nodes] != 0, dtype=np.int32)
+    ordered = Ordered(total, node_start, nodes, n_splits, cupy.zeros(total + 1, np.int64))
+    n_nodes = np.diff(node_start.get())
+    out = _new_trees(growth, n_trees, total, batch.fine_thresholds[: int(batch.n_fine[0])].copy())
 
     def run(step: int) -> None:
         mark_bytes = 4 * (min(coded.n_ranks, MAX_CODES) // WARP + 1)

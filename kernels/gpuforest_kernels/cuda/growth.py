@@ -8,12 +8,12 @@ import numpy as np
 from ..arrays import FIELDS, NARROW_CODES, SMALL_NODE, Array, CodedMatrix, GrownTrees, GrowthParams, Sampling
 from . import large, medium, small
 from .bagging import bags
-from .batch import CHUNKS, LARGE, N_THREAD_CLASSES, NODES, Batch, is_binary, is_plain
-from .finish import finish_trees
+from .batch import CHUNKS, LARGE, N_CLASSES, N_COUNTS, N_THREAD_CLASSES, NODES, Batch, Level, is_binary, is_plain
+from .finish import finish_trees, name_finishing_kernels
 from .levels import level_ranks
 from .medium import BlockShape
 from .queues import close_level, new_level, queue_roots
-from .runtime import bundle_to_device, free_bytes, kernel
+from .runtime import bundle_to_device, compiling_ahead, free_bytes, kernel
 from .threads import block_number, thread_number
 
 THREADS = 256
@@ -32,6 +32,9 @@ MOST_BATCH_ROWS = 1 << 28
 MEMORY_SHARE = 0.8
 # The codes of a row start on a sector, unless several rows fit in one.
 SECTOR_CODES = 16
+
+# The devices, objectives and kinds of batch whose kernels this process has seen to.
+_compiled: set[tuple[int, type, bool]] = set()
 
 
 @kernel(THREADS)
@@ -80,8 +83,36 @@ def bytes_per_tree(coded: CodedMatrix, sampling: Sampling, growth: GrowthParams)
     return held + max(growing, n_nodes * (48 + 8 * growth.n_outputs))
 
 
+def _split_level(
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    batch: Batch,
+    level: Level,
+    counts: list[int],
+    sizes: tuple[Array, int, int],
+) -> Level:
+    """Split the nodes in the level's queues, and return the level below."""
+    job = coded, growth, batch, level
+    if counts[LARGE]:
+        large.split_nodes(*job, counts[LARGE], counts[CHUNKS])
+    for size_class, shape in enumerate(BLOCK_SHAPES, N_THREAD_CLASSES):
+        if counts[size_class]:
+            medium.split_nodes(*job, size_class, counts[size_class], shape)
+    for size_class, most_rows in enumerate(THREAD_ROWS):
+        small.split_nodes(*job, size_class, counts[size_class], most_rows)
+    below = new_level(level.depth + 1, level.first + counts[NODES], 2 * sum(counts[:N_CLASSES]), *sizes)
+    close_level.over(counts[NODES], *job, below, cupy.cumsum(level.is_split, dtype=np.int32), counts[NODES])
+    return below
+
+
 def _grow_batch(
-    coded: CodedMatrix, by_row: Array, targets: Array, sampling: Sampling, growth: GrowthParams, trees: range
+    coded: CodedMatrix,
+    by_row: Array,
+    targets: Array,
+    sampling: Sampling,
+    growth: GrowthParams,
+    trees: range,
+    n_threads: int,
 ) -> GrownTrees:
     bag, n_rows = bags(sampling, growth.seed, trees), sampling.n_rows
     ends = cupy.cumsum(bag > 0, dtype=np.int32)
@@ -110,21 +141,22 @@ def _grow_batch(
         length // CHUNK_ROWS + length // class_rows[-1] + 1,
     )
     level, blocks_per_tree = new_level(0, 0, len(trees), *sizes), -(-n_rows // THREADS)
-    fill_roots(len(trees) * blocks_per_tree, growth, batch, bag, ends, targets, n_rows, blocks_per_tree)
     roots = ends[n_rows - 1 :: n_rows].copy(), bag.sum(axis=1, dtype=np.int64)
-    queue_roots.over(len(trees), coded, growth, batch, level, *roots, trees.start)
+
+    def plant(bag: Array, ends: Array) -> None:
+        fill_roots(len(trees) * blocks_per_tree, growth, batch, bag, ends, targets, n_rows, blocks_per_tree)
+        queue_roots.over(len(trees), coded, growth, batch, level, *roots, trees.start)
+
+    if (variant := (cupy.cuda.Device().id, type(growth.objective), batch.is_plain)) not in _compiled:
+        with compiling_ahead(n_threads):
+            _split_level(coded, growth, batch, level, [1] * N_COUNTS, sizes)
+            name_finishing_kernels(coded, growth, batch)
+            plant(bag, ends)
+        _compiled.add(variant)
+    plant(bag, ends)
     del bag, ends
-    while n_queued := sum((counts := level.counts.get().tolist())[: LARGE + 1]):
-        job = coded, growth, batch, level
-        if counts[LARGE]:
-            large.split_nodes(*job, counts[LARGE], counts[CHUNKS])
-        for size_class, shape in enumerate(BLOCK_SHAPES, N_THREAD_CLASSES):
-            if counts[size_class]:
-                medium.split_nodes(*job, size_class, counts[size_class], shape)
-        for size_class, most_rows in enumerate(THREAD_ROWS):
-            small.split_nodes(*job, size_class, counts[size_class], most_rows)
-        level = new_level(level.depth + 1, level.first + counts[NODES], 2 * n_queued, *sizes)
-        close_level.over(counts[NODES], *job, level, cupy.cumsum(job[3].is_split, dtype=np.int32), counts[NODES])
+    while any((counts := level.counts.get().tolist())[:N_CLASSES]):
+        level = _split_level(coded, growth, batch, level, counts, sizes)
     return finish_trees(coded, growth, batch, len(trees), level.first + counts[NODES])
 
 
@@ -140,7 +172,7 @@ def grow(
         # Equal batches reuse each other's blocks in CuPy's pool.
         count = -(-len(trees) // -(-len(trees) // most))
         try:
-            grown = _grow_batch(coded, by_row, targets, sampling, growth, trees[:count])
+            grown = _grow_batch(coded, by_row, targets, sampling, growth, trees[:count], n_threads)
         except MemoryError:
             grown = None
         if grown is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ OLDEST_CAPABILITY = 75
 _SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 KERNELS: list["Kernel"] = []
+_wanted: ContextVar[list[compiler.Build] | None] = ContextVar("wanted", default=None)
 
 
 def _flatten(value: Any, words: list[Any]) -> compiler.Kind:
@@ -43,7 +45,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], threads: int, resident_blocks: int) -> None:
         self.function, self.threads, self.resident_blocks = function, threads, resident_blocks
-        self.loaded: dict[tuple[int, tuple[compiler.Kind, ...], bool], Any] = {}
+        self.loaded: dict[tuple[int, tuple[compiler.Kind, ...], bool, str], Any] = {}
         KERNELS.append(self)
 
     def __call__(
@@ -54,14 +56,28 @@ class Kernel:
         words: list[Any] = []
         kinds = tuple(_flatten(argument, words) for argument in arguments)
         gpu = cupy.cuda.Device()
-        key = gpu.id, kinds, plain or any(getattr(each, "is_plain", False) for each in arguments)
+        key = (
+            gpu.id,
+            kinds,
+            plain or any(getattr(each, "is_plain", False) for each in arguments),
+            gpu.compute_capability,
+        )
         if key not in self.loaded:
-            path = self.cubin(*key[1:], gpu.compute_capability)
+            build = self.build(*key[1:])
+            if (wanted := _wanted.get()) is not None:
+                wanted.append(build)
+                return
+            path = compiler.cubins([build])[0]
             self.loaded[key] = cupy.RawModule(path=str(path)).get_function(self.function.__name__)
-        self.loaded[key]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
+        if _wanted.get() is None:
+            self.loaded[key]((int(blocks),), (threads or self.threads,), tuple(words), shared_mem=shared_bytes)
+
+    def build(self, kinds: tuple[compiler.Kind, ...], plain: bool, capability: str) -> compiler.Build:
+        name, bounds = (self.function.__module__, self.function.__name__), (self.threads, self.resident_blocks)
+        return compiler.Build(*name, bounds, kinds, plain, capability)
 
     def cubin(self, kinds: tuple[compiler.Kind, ...], plain: bool, capability: str) -> Path:
-        return compiler.build(self.function, kinds, capability, (self.threads, self.resident_blocks), plain)
+        return compiler.cubins([self.build(kinds, plain, capability)])[0]
 
     def over(self, count: int, *arguments: Any) -> None:
         """Launch at least `count` threads."""
@@ -74,6 +90,18 @@ def kernel(threads: int, resident_blocks: int = 1) -> Callable[[Callable[..., An
     Its registers are limited so that `resident_blocks` blocks fit a multiprocessor.
     """
     return lambda function: Kernel(function, threads, resident_blocks)
+
+
+@contextmanager
+def compiling_ahead(n_processes: int) -> Iterator[None]:
+    """Kernels that are called in this context do not run. At its end they are compiled, side by side."""
+    wanted: list[compiler.Build] = []
+    token = _wanted.set(wanted)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+    compiler.cubins(wanted, n_processes)
 
 
 def problem(number: int) -> str | None:

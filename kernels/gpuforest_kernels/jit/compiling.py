@@ -1,31 +1,25 @@
 """Declaring CPU kernels, which are compiled on first use and cached on disk."""
 
-import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import overload
 
 from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
-from .numba_compat import before_compiling, enable_caching
+from .cache import say_once
+from .numba_compat import cached_dispatcher
 from .sources import fingerprint
 
 
-@cache
 def _announce_compiling() -> None:
-    print("gpuforest: compiling kernels for this machine. They are cached for later runs.", file=sys.stderr)
+    say_once("compiling kernels for this machine, once. `python -m gpuforest --compile` builds them all ahead of time.")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and cache on disk under the fingerprint of its sources."""
     function.__qualname__ += "_" + fingerprint(function.__module__)
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    enable_caching(dispatcher)
-    before_compiling(dispatcher, _announce_compiling)
-    return dispatcher
+    return cached_dispatcher(function, _announce_compiling, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def compile_as(function: Callable[..., Any], pick: Callable[..., Callable[..., Any]]) -> None:

@@ -1,31 +1,72 @@
 """All that gpuforest uses of Numba's private parts. `pyproject.toml` bounds Numba to the versions tested with it."""
 
-import contextlib
-import uuid
-from collections.abc import Callable
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import llvmlite
+import numba
+from numba.core import config, serialize
+from numba.core.caching import NullCache
 from numba.core.cgutils import false_bit, for_range_slice, get_or_insert_function
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 
-__all__ = ["before_compiling", "enable_caching", "false_bit", "for_range_slice", "get_or_insert_function"]
+from . import cache
+
+__all__ = ["cached_dispatcher", "false_bit", "for_range_slice", "get_or_insert_function"]
+
+# A child that is forked while another thread compiles would inherit the lock, and no thread to release it.
+if hasattr(os, "register_at_fork"):
+    _lock = global_compiler_lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def enable_caching(dispatcher: Any) -> None:
-    # Numba raises this when it has no writable folder. The kernel then compiles in each process.
-    with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
-        # Numba numbers a kernel's files. Two processes that save it for different types at once can take the same
-        # number, and one's types then load the other's code ever after.
-        files = dispatcher._cache._cache_file
-        files._data_name = lambda _: files._data_name_pattern.format(number=uuid.uuid4().int >> 80)
+class _KernelCache(NullCache):
+    """Takes the place of Numba's own, which ignores a read-only folder and raises on a damaged file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        switches = config.BOUNDSCHECK, config.OPT
+        identity = self._function.__module__, str(signature), codegen.magic_tuple(), versions, switches
+        return f"{self._function.__qualname__}-{cache.digest(*identity)}.cpu"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        path = cache.find(self._name(signature, context.codegen()))
+        return path and CompileResult._rebuild(context, *pickle.loads(path.read_bytes()))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        cache.store(self._name(signature, result.codegen), serialize.dumps(result._reduce()))
 
 
-def before_compiling(dispatcher: Any, action: Callable[[], None]) -> None:
-    """Call `action` whenever the dispatcher has to compile, because the cache has nothing for it."""
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Coverage runs set NUMBA_DISABLE_JIT for their own code, but vector lanes exist only in compiled code."""
+    with global_compiler_lock:
+        before, config.DISABLE_JIT = config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = before
+
+
+def cached_dispatcher(function: Callable[..., Any], before_compiling: Callable[[], None], **options: Any) -> Any:
+    """`numba.njit(function, **options)`, which calls `before_compiling` whenever the cache has nothing for it."""
+    with _jit_enabled():
+        dispatcher = numba.njit(function, **options)
     compile_anew = dispatcher._compiler.compile
 
-    def act_and_compile(*signature: Any) -> Any:
-        action()
-        return compile_anew(*signature)
+    def compile_now(*signature: Any) -> Any:
+        before_compiling()
+        with _jit_enabled():
+            return compile_anew(*signature)
 
-    dispatcher._compiler.compile = act_and_compile
+    dispatcher._cache, dispatcher._compiler.compile = _KernelCache(function), compile_now
+    return dispatcher
