@@ -8,7 +8,7 @@ from numba.extending import overload
 
 from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
 from .cache import say_once
-from .numba_compat import cached_dispatcher
+from .numba_compat import INLINED, cached_dispatcher
 from .sources import fingerprint
 
 
@@ -24,8 +24,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def compile_as(function: Callable[..., Any], pick: Callable[..., Callable[..., Any]]) -> None:
     """In compiled code, let `function` be whichever one `pick` returns for the types of its arguments."""
-    options = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    overload(function, jit_options=options, strict=False)(pick)
+    overload(function, jit_options=INLINED, strict=False)(pick)
 
 
 def by_types(pick: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:

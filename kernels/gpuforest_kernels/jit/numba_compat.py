@@ -12,17 +12,45 @@ import numba
 from numba.core import config, serialize
 from numba.core.caching import NullCache
 from numba.core.cgutils import false_bit, for_range_slice, get_or_insert_function
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
 from . import cache
 
-__all__ = ["cached_dispatcher", "false_bit", "for_range_slice", "get_or_insert_function"]
+__all__ = ["INLINED", "cached_dispatcher", "false_bit", "for_range_slice", "get_or_insert_function"]
 
 # A child that is forked while another thread compiles would inherit the lock, and no thread to release it.
 if hasattr(os, "register_at_fork"):
     _lock = global_compiler_lock._lock
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class _UnfinishedLibrary(JITCodeLibrary):
+    """LLVM IR that is only ever linked into a kernel, and optimised there."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InliningCompiler(Compiler):
+    """Numba would optimise a helper and make machine code of it, and again inside each helper that calls it."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        # Nothing calls the entry point. It must be a built-in function, and serves as the helper's key.
+        self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: object().__sizeof__)
+        self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+# The options of a function that only compiled code calls.
+INLINED = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _InliningCompiler}
 
 
 class _KernelCache(NullCache):

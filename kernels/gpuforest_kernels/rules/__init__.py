@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from numba.extending import register_jitable
 
+from ..jit.numba_compat import INLINED
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The CUDA back end makes its own compiled copies of these, so that CPU users never import its compiler.
@@ -22,7 +24,7 @@ METHODS: dict[Callable[..., Any], str] = {}
 
 def inlined(function: Function) -> Function:
     """Let compiled CPU code call `function`, at no cost."""
-    return register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(**INLINED)(function)
 
 
 def rule(function: Function) -> Function:
