@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.mias import DEEPER_THAN, REGIONS, Study, grey_levels, in_region, read_study
 from benchmarks.pictures import save_small
 from gpuforest import plot
-from gpuforest._judge.sweep import MEASURES, Sweep, sweep
+from gpuforest._tuning.sweep import MEASURES, Sweep, sweep
 from gpuforest.image import ImageForestClassifier
 from gpuforest.metrics import ClassificationReport
 

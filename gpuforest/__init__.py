@@ -3,27 +3,41 @@
 import importlib
 from types import ModuleType
 
-from ._analysis.imputer import ProximityImputer
-from ._analysis.proximity import Proximity
-from ._analysis.unsupervised import UnsupervisedForest
-from ._classifiers import ExtraTreesClassifier, RandomForestClassifier
-from ._judge.sweep import sweep
-from ._model_file import load
-from ._regressors import ExtraTreesRegressor, RandomForestRegressor
+from ._analysis.oob_importance import Importance
+from ._analysis.proximity import Prototypes, ProximityMatrix
+from ._estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
+from ._estimators.imputer import ProximityImputer
+from ._estimators.proximity import Proximity
+from ._estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
+from ._estimators.tree import Tree
+from ._estimators.unsupervised import UnsupervisedForest
+from ._evaluation.description import Description
+from ._loading import load
+from ._storage.pickles import publish
+from ._trees.arrays import TreeArrays
+from ._tuning.sweep import Sweep, sweep
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "Description",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "Importance",
+    "Prototypes",
     "Proximity",
     "ProximityImputer",
+    "ProximityMatrix",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "Sweep",
+    "Tree",
+    "TreeArrays",
     "UnsupervisedForest",
     "load",
     "sweep",
 ]
+publish(globals())
 
 
 def __getattr__(name: str) -> ModuleType:

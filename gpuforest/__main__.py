@@ -10,11 +10,12 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from . import RandomForestClassifier
-from ._devices import DEVICE_NAME, choose_place
+from ._execution import RunOptions
+from ._parameters import DEVICE_NAME
 
 
 def _same_forest(one: Any, other: Any, X: np.ndarray) -> bool:
-    same_trees = all(map(np.array_equal, one._model.trees, other._model.trees))
+    same_trees = all(map(np.array_equal, one._fitted.trees, other._fitted.trees))
     return same_trees and np.array_equal(one.predict_proba(X), other.predict_proba(X))
 
 
@@ -27,18 +28,18 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error("--device takes auto, cpu, cuda or cuda:N, and --trees a number above 0")
     try:
         # The digits are too few for "auto" to take a GPU, but trying it is the point here.
-        place = choose_place(options.device, None, float("inf"), fitting=True)
+        execution = RunOptions(options.device).choose(float("inf"), fitting=True)
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return 1
-    found_gpu = options.device == "auto" and place.gpu is not None
-    print(f"Device:        {place.name}, because {'it is a usable GPU' if found_gpu else place.reason}")
+    found_gpu = options.device == "auto" and execution.gpu is not None
+    print(f"Device:        {execution.name}, because {'it is a usable GPU' if found_gpu else execution.reason}")
 
     X_train, X_test, y_train, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
     print(
         f"Data:          digits, {len(X_train):,} training and {len(X_test):,} test rows of {X_train.shape[1]} pixels"
     )
-    forest = RandomForestClassifier(options.trees, oob_score=True, random_state=0, device=place.name)
+    forest = RandomForestClassifier(options.trees, oob_score=True, random_state=0, device=execution.name)
     for label in ("First run:", "Second run:"):
         began = time.perf_counter()
         forest.fit(X_train, y_train)
@@ -49,7 +50,7 @@ def main(arguments: list[str] | None = None) -> int:
     print(f"Forest:        {len(forest):,} trees, {forest.n_nodes_:,} nodes")
     print(f"OOB accuracy:  {forest.oob_score_:.4f}")
     print(f"Test accuracy: {np.mean(predicted == y_test):.4f}")
-    if place.gpu is None:
+    if execution.gpu is None:
         return 0
     on_cpu = RandomForestClassifier(options.trees, random_state=0, device="cpu").fit(X_train, y_train)
     same = _same_forest(forest, on_cpu, X_test)

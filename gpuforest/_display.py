@@ -9,6 +9,8 @@ from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
+from ._storage.pickles import Stored
+
 DASH = "-"
 LONGEST_NAME = 40
 
@@ -74,7 +76,7 @@ class Table:
         return f"{title}<table>{head}<tbody>{body}</tbody></table>{note}"
 
 
-class Displayed:
+class Displayed(Stored):
     """A result that prints as its `_tables`."""
 
     def _tables(self) -> list[Table]:

@@ -1,14 +1,14 @@
 """What each parameter may be, the limits on a job, and parameters turned into counts."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest_kernels.arrays import MAX_WEIGHT
-
-from ._devices import DEVICE_NAME
+from gpuforest_kernels.objectives import OBJECTIVES, Objective
 
 LIMITS = {
     "rows": MAX_WEIGHT,
@@ -18,6 +18,13 @@ LIMITS = {
     "trees": 2**24 - 1,
 }
 NOT_OFFERED = ("absolute_error", "poisson")
+DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
+
+# What `criterion` may be: the name of any objective, or one of scikit-learn's synonyms.
+CRITERIA: dict[str, Objective] = OBJECTIVES | {
+    "log_loss": OBJECTIVES["entropy"],
+    "friedman_mse": OBJECTIVES["squared_error"],
+}
 
 
 def check_limit(what: str, count: int) -> None:
@@ -88,12 +95,13 @@ _SHARED_RULES = {
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda value: isinstance(value, str) and bool(DEVICE_NAME.fullmatch(value))
     ),
+    "categorical_features": Rule("checked against the columns of X", lambda _: True),
     "max_surrogates": _integer(0),
     "oob_error_goal": _NONE | _AMOUNT,
 }
 CLASSIFIER_RULES = {
     **_SHARED_RULES,
-    "criterion": _one_of("gini", "entropy", "log_loss"),
+    "criterion": _one_of(*(name for name, objective in CRITERIA.items() if objective.is_classifier())),
     "class_weight": _NONE
     | _one_of("balanced", "balanced_subsample")
     | Rule("a dict or a list of dicts", lambda value: isinstance(value, (dict, list))),
@@ -104,7 +112,7 @@ CLASSIFIER_RULES = {
 }
 REGRESSOR_RULES = {
     **_SHARED_RULES,
-    "criterion": _one_of("squared_error", "friedman_mse"),
+    "criterion": _one_of(*(name for name, objective in CRITERIA.items() if not objective.is_classifier())),
     "regression_accuracy": _AMOUNT,
 }
 
@@ -122,20 +130,24 @@ def check_present(rules: dict[str, Rule], values: dict[str, Any]) -> None:
         check_parameter(rules, name, values[name])
 
 
-def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
-    """Give an estimator its parameters, from the `locals()` of its constructor."""
-    estimator.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
-
 def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
+    """Check all that a fit needs, and that they go together."""
     for name in rules:
         check_parameter(rules, name, values[name])
     check_limit("trees", values["n_estimators"])
     if not values["bootstrap"]:
-        if values["max_samples"] not in (None, "balanced"):
+        if values.get("max_samples") not in (None, "balanced"):
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
-        if values["oob_score"] or values["oob_error_goal"] is not None:
+        if values["oob_score"] or values.get("oob_error_goal") is not None:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")
+
+
+def is_hard(voting: Any) -> bool:
+    """Whether each tree gives one vote. `voting` acts on a fitted forest, so it is checked as it is read."""
+    if voting == "soft":
+        return False
+    check_parameter(CLASSIFIER_RULES, "voting", voting)
+    return True
 
 
 def draw_seed(random_state: Any) -> int:

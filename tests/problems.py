@@ -28,7 +28,7 @@ def outputs(forest, X):
 
 
 def same_trees(one, other):
-    return all(map(np.array_equal, one._model.trees, other._model.trees))
+    return all(map(np.array_equal, one._fitted.trees, other._fitted.trees))
 
 
 def sized(device, on_cpu, on_cuda):

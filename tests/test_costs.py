@@ -12,8 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.pipeline import make_pipeline
 
-from gpuforest import ProximityImputer, RandomForestClassifier, UnsupervisedForest, _forest, load, plot
+from gpuforest import ProximityImputer, RandomForestClassifier, UnsupervisedForest, load, plot
+from gpuforest._estimators import forest as forest_module
 from gpuforest._fit import vote_blocks
+from gpuforest._model import FittedForest
 from gpuforest._predict import predicting
 from gpuforest.image import ImageForestClassifier
 from tests.problems import ESTIMATORS, make, table
@@ -41,11 +43,13 @@ def work(monkeypatch):
     """The names of the costly steps that were taken."""
     done = []
 
-    def watch(name, step):
-        monkeypatch.setattr(_forest, name, lambda *arguments: (done.append(name), step(*arguments))[1])
+    def watch(owner, name):
+        step = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments: (done.append(name), step(*arguments))[1])
 
-    for name in ("Tree", "drawn_rows", "feature_importances"):
-        watch(name, getattr(_forest, name))
+    watch(forest_module, "Tree")
+    watch(forest_module, "feature_importances")
+    watch(FittedForest, "drawn_rows")
     return done
 
 

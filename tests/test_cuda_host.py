@@ -20,7 +20,7 @@ def test_real_tables_give_the_cpu_forest(cuda, data_folder, name, kind):
     on_cpu, on_gpu = (
         kind(3, device=device, random_state=0).fit(table.X_train, table.y_train) for device in ("cpu", "cuda")
     )
-    assert_same_model(on_gpu._model, on_cpu._model)
+    assert_same_model(on_gpu._fitted.model, on_cpu._fitted.model)
     predict = "predict" if table.is_regression else "predict_proba"
     assert getattr(on_gpu, predict)(table.X_test).tobytes() == getattr(on_cpu, predict)(table.X_test).tobytes()
 
@@ -41,20 +41,20 @@ def test_launches_and_syncs_grow_with_depth_not_with_trees(machine):
 def test_little_memory_means_smaller_batches_and_the_same_forest(machine):
     X, y = blobs(2000)
     forest = RandomForestClassifier(12, max_depth=6, device="cuda", random_state=0)
-    whole = forest.fit(X, y)._model
+    whole = forest.fit(X, y)._fitted.model
     machine.reset_counters()
     machine.capacity = machine.live_bytes + 800_000
-    assert_same_model(forest.fit(X, y)._model, whole)
+    assert_same_model(forest.fit(X, y)._fitted.model, whole)
     assert machine.kernels["queue_roots"].launches > 1
 
 
 def test_a_wrong_estimate_of_memory_is_survived(machine, monkeypatch):
     X, y = blobs(2000)
     forest = RandomForestClassifier(12, max_depth=6, device="cuda", random_state=0)
-    whole = forest.fit(X, y)._model
+    whole = forest.fit(X, y)._fitted.model
     monkeypatch.setattr("gpuforest_kernels.cuda.growth.MEMORY_SHARE", 100)
     machine.capacity = machine.live_bytes + 600_000
-    assert_same_model(forest.fit(X, y)._model, whole)
+    assert_same_model(forest.fit(X, y)._fitted.model, whole)
 
 
 def test_too_little_memory_names_the_bytes_needed(machine):
@@ -73,7 +73,7 @@ def test_rows_sent_in_many_blocks_give_the_same_results(cuda, monkeypatch, layou
     monkeypatch.setattr("gpuforest_kernels.cuda.coding.MOST_VALUES", 7000)
     settings = {"max_depth": 4, "oob_score": True, "random_state": 0, "n_jobs": 2}
     on_cpu, on_gpu = (RandomForestClassifier(20, device=device, **settings).fit(X, y) for device in ("cpu", "cuda"))
-    assert_same_model(on_gpu._model, on_cpu._model)
+    assert_same_model(on_gpu._fitted.model, on_cpu._fitted.model)
     np.testing.assert_array_equal(on_gpu.predict_proba(X), on_cpu.predict_proba(X))
     np.testing.assert_array_equal(on_gpu.apply(X), on_cpu.apply(X))
     np.testing.assert_array_equal(on_gpu.oob_decision_function_, on_cpu.oob_decision_function_)
@@ -88,8 +88,8 @@ def test_a_nan_with_its_sign_bit_set_is_missing_in_a_categorical_column_on_the_g
 
 def test_auto_uses_the_cpu_if_the_compiler_lacks_its_libraries(machine, monkeypatch):
     monkeypatch.setattr("gpuforest_kernels.cuda.compiler.problem", lambda: "CUDA's NVVM library did not load")
-    monkeypatch.setattr("gpuforest._devices.FIRST_GPU_WORK", 0)
-    monkeypatch.setattr("gpuforest._devices.GPU_WORK", 0)
+    monkeypatch.setattr("gpuforest._execution.FIRST_GPU_WORK", 0)
+    monkeypatch.setattr("gpuforest._execution.GPU_WORK", 0)
     assert RandomForestClassifier(1).fit(*blobs(50)).device_ == "cpu"
     with pytest.raises(RuntimeError, match="NVVM"):
         RandomForestClassifier(1, device="cuda").fit(*blobs(50))

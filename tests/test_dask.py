@@ -16,12 +16,14 @@ import pytest
 import scipy.sparse
 from dask import config, delayed
 from distributed import get_task_stream, get_worker, wait
-from sklearn.base import clone
+from scipy.sparse import issparse
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest import dask as cluster
+from gpuforest._model.state import to_state
 from gpuforest.dask import _growing, _memory, _tasks
 from tests.clusters import cluster_in_this_process, make, two_worker_processes
 from tests.conftest import REAL_GPU
@@ -66,18 +68,12 @@ def customers(n_rows=400):
 
 
 def assert_same(spread, local):
-    assert same_trees(spread, local)
-    assert spread._schema == local._schema
-    for name in ("leaf_rows", "leaf_weights"):
-        assert np.array_equal(getattr(spread._model, name).unpack(), getattr(local._model, name).unpack())
-    assert np.array_equal(spread._model.leaf_spread, local._model.leaf_spread)
-    assert vars(spread).keys() == vars(local).keys()
-    for name in vars(local).keys() - {"_model", "_schema", *local.get_params()}:
-        if name == "oob_error_curve_" and (not local._classifies or local.n_outputs_ > 1):
-            np.testing.assert_allclose(spread.oob_error_curve_, local.oob_error_curve_, rtol=1e-12)
-        else:
-            np.testing.assert_equal(getattr(spread, name), getattr(local, name), name)
-    assert not local._classifies or spread.classes_.dtype == local.classes_.dtype
+    ours, theirs = to_state(spread._fitted), to_state(local._fitted)
+    if local._fitted.oob is not None and not (is_classifier(local) and local.n_outputs_ == 1):
+        curves = (state["fitted"]["oob"].pop("error_curve") for state in (ours, theirs))
+        np.testing.assert_allclose(*curves, rtol=1e-12)
+    np.testing.assert_equal(ours, theirs)
+    assert not is_classifier(local) or spread.classes_.dtype == local.classes_.dtype
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -227,7 +223,7 @@ def test_out_of_bag_shares_of_many_classes_are_stored_as_on_one_machine():
     X, _ = table(n_rows=300)
     y, weights = X[:, 0].argsort().argsort() // 4, np.arange(300) % 5
     forest = cluster.fit(make(n_estimators=20, oob_error_goal=0.0), da.from_array(X, (101, 5)), y, weights)
-    assert "_oob_shares" in vars(forest)
+    assert issparse(forest._fitted.oob.means)
     assert_same(forest, clone(forest).fit(X, y, weights))
 
 
@@ -279,7 +275,7 @@ def test_partitions_whose_readers_inferred_different_types():
     ]
     X, y = pd.concat(parts * 5, ignore_index=True), np.arange(30) % 6
     local = make().fit(X, y)
-    assert local._schema.levels(0).tolist() == ["007", "101", "202", "A/5"]
+    assert local._fitted.schema.levels(0).tolist() == ["007", "101", "202", "A/5"]
     lazy = dd.from_delayed(list(map(delayed, parts * 5)), meta=parts[0][:0], verify_meta=False)
     assert_same(cluster.fit(make(), lazy, y), local)
     assert cluster.predict(local, lazy).compute().tolist() == y.tolist()

@@ -160,14 +160,14 @@ def lose_a_worker(client, holding):
 
 @pytest.mark.parametrize(
     ("step", "moment"),
-    [("shuffle", "grower"), ("random", "grower"), ("random", "ballot")],
+    [("shuffle", "grower"), ("random", "grower"), ("random", "accumulator")],
 )
 def test_a_partition_that_is_computed_again_is_the_same_or_stops_the_fit(client, monkeypatch, step, moment):
-    def after_a_loss(site, *arguments, go_on=getattr(_cluster.Cluster, moment)):  # noqa: B008
-        lose_a_worker(client, str(site._pieces[0].unchecked.key))
-        return go_on(site, *arguments)
+    def after_a_loss(trainer, *arguments, go_on=getattr(_cluster.ClusterTrainer, moment)):  # noqa: B008
+        lose_a_worker(client, str(trainer._kept[0].unchecked.key))
+        return go_on(trainer, *arguments)
 
-    monkeypatch.setattr(_cluster.Cluster, moment, after_a_loss)
+    monkeypatch.setattr(_cluster.ClusterTrainer, moment, after_a_loss)
     with config.set({"dataframe.shuffle.method": "disk"}):
         rows = reordered(labelled_rows(), step)
         with pytest.raises(RuntimeError, match="no longer matches y") if step == "random" else nullcontext():

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import mean_absolute_error
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._judge import description as _description
+from gpuforest._evaluation import description as _description
 from tests.test_metrics import parsed
 from tests.tree_tables import KINDS, fit_kind
 
@@ -51,7 +51,7 @@ def test_it_ends_in_the_oob_error_whatever_the_score():
 def test_a_huge_forest_is_described_from_its_first_trees(monkeypatch, n_read):
     forest = fit_kind("gini", n_estimators=6)[0]
     monkeypatch.setattr(
-        _description, "MOST_NODES", int(forest._model.trees.node_start[n_read + 1]) - 1 if n_read > 1 else 1
+        _description, "MOST_NODES", int(forest._fitted.trees.node_start[n_read + 1]) - 1 if n_read > 1 else 1
     )
     found = facts(forest)
     assert (found["trees"], found["depth"]) == ("6", depth_of(forest[:n_read]))

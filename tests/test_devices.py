@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import gpuforest_kernels
-from gpuforest import RandomForestClassifier, RandomForestRegressor, _devices
+from gpuforest import RandomForestClassifier, RandomForestRegressor, _execution
 from gpuforest.__main__ import main
-from gpuforest._devices import count_threads
+from gpuforest._execution import count_threads
 from gpuforest_kernels.model.builder import ModelBuilder
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
@@ -29,8 +29,8 @@ def no_cupy(monkeypatch):
 
 @pytest.fixture
 def any_job_is_big(monkeypatch):
-    monkeypatch.setattr(_devices, "FIRST_GPU_WORK", 0)
-    monkeypatch.setattr(_devices, "GPU_WORK", 0)
+    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 0)
+    monkeypatch.setattr(_execution, "GPU_WORK", 0)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -58,8 +58,8 @@ def test_cuda_never_fits_on_the_cpu(machine, any_job_is_big):
 
 
 def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
-    monkeypatch.setattr(_devices, "FIRST_GPU_WORK", 5000)
-    monkeypatch.setattr(_devices, "GPU_WORK", 5000)
+    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 5000)
+    monkeypatch.setattr(_execution, "GPU_WORK", 5000)
     X, y = table()
     small = make(RandomForestClassifier, "auto").fit(X, y)
     small.predict(X)
@@ -71,8 +71,8 @@ def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
 
 
 def test_auto_keeps_a_thin_sparse_matrix_on_the_cpu(machine, monkeypatch):
-    monkeypatch.setattr(_devices, "FIRST_GPU_WORK", 1)
-    monkeypatch.setattr(_devices, "GPU_WORK", 1)
+    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 1)
+    monkeypatch.setattr(_execution, "GPU_WORK", 1)
     X, y = sparse.random_array((60, 20), density=0.05, random_state=0), np.arange(60) % 2
     forest = make(RandomForestClassifier, "auto", 2).fit(X, y)
     forest.apply(X)
@@ -158,7 +158,7 @@ def test_a_second_cuda_device(machine, cuda):
 
 
 def test_a_child_forked_after_cuda_started_is_told_so(monkeypatch, any_job_is_big):
-    monkeypatch.setattr(_devices, "_gpu_process", -1)
+    monkeypatch.setattr(_execution, "_gpu_process", -1)
     with pytest.raises(RuntimeError, match="forked after CUDA started"):
         make(RandomForestClassifier, "cuda").fit(*table())
     assert make(RandomForestClassifier, "auto").fit(*table()).device_ == "cpu"
@@ -182,7 +182,7 @@ def test_n_jobs_sets_the_threads_and_not_the_forest(monkeypatch):
 
 
 def test_counting_threads(monkeypatch):
-    monkeypatch.setattr(_devices, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(_execution, "_usable_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert [count_threads(n_jobs) for n_jobs in (None, 3, -1, -2, -99)] == [8, 3, 8, 7, 1]
     with joblib.parallel_config(n_jobs=5):
@@ -198,10 +198,10 @@ def test_joblib_workers_take_their_share_of_the_cores():
     X, y = table()
 
     def work():
-        from gpuforest import _devices
+        from gpuforest import _execution
 
-        _devices._usable_cores = lambda: 8
-        return _devices.count_threads(None), RandomForestClassifier(4, random_state=0).fit(X, y)
+        _execution._usable_cores = lambda: 8
+        return _execution.count_threads(None), RandomForestClassifier(4, random_state=0).fit(X, y)
 
     with joblib.parallel_config("loky", inner_max_num_threads=3):
         ((n_threads, forest),) = joblib.Parallel(2)([joblib.delayed(work)()])

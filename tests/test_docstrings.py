@@ -5,20 +5,15 @@ import re
 from functools import cached_property
 
 import gpuforest
-from gpuforest._analysis.oob_importance import Importance
-from gpuforest._analysis.proximity.matrix import ProximityMatrix
-from gpuforest._analysis.proximity.prototypes import Prototypes
-from gpuforest._judge.description import Description
-from gpuforest._judge.sweep import Sweep
-from gpuforest._tree.arrays import TreeArrays
-from gpuforest._tree.tree import Tree
-from gpuforest.metrics import Averages, ClassificationReport, RegressionReport
+from gpuforest import Description, Importance, Prototypes, ProximityMatrix, Sweep, Tree, TreeArrays
+from gpuforest.export import MaskedTrees, ShapTree
+from gpuforest.metrics import Averages, ByOutput, ClassificationReport, RegressionReport
 
 MODULES = [gpuforest, gpuforest.dask, gpuforest.export, gpuforest.image, gpuforest.metrics, gpuforest.plot]
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
 # Users get these from a call and never make them, so their constructors are not public.
 RESULTS = [Description, Importance, Prototypes, ProximityMatrix, Sweep, Tree, TreeArrays]
-RESULTS += [Averages, ClassificationReport, RegressionReport]
+RESULTS += [MaskedTrees, ShapTree, Averages, ByOutput, ClassificationReport, RegressionReport]
 
 
 def own_members(cls):
@@ -38,8 +33,8 @@ def documented_parameters(thing):
 
 
 def test_every_public_name_documents_its_parameters():
-    public = {f"{thing.__module__}.{thing.__name__}": thing for thing in EXPORTED + RESULTS}
-    for cls in filter(inspect.isclass, EXPORTED + RESULTS):
+    public = {f"{thing.__module__}.{thing.__name__}": thing for thing in EXPORTED}
+    for cls in filter(inspect.isclass, EXPORTED):
         public.update(own_members(cls))
     assert {"RandomForestClassifier.predict_proba", "Tree.tree_", "RegressionReport.from_values"} <= public.keys()
 

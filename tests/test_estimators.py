@@ -235,7 +235,7 @@ def test_a_fit_keeps_a_subclass_s_attributes_and_drops_its_own_stale_ones():
     forest = Centred(40, oob_score=True, random_state=0).fit(pd.DataFrame({"a": y}), y)
     forest.set_params(oob_score=False).fit(y[:, None], y)
     assert forest.mean_ == 4.5
-    assert not {"feature_names_in_", "oob_score_", "oob_prediction_", "oob_error_curve_"} & vars(forest).keys()
+    assert not {"feature_names_in_", "oob_score_", "oob_prediction_", "oob_error_curve_"} & set(dir(forest))
 
 
 def test_a_warm_start_learns_from_a_column_that_was_empty():

@@ -60,7 +60,7 @@ CONSUMERS = {
     "onnx32": (functools.partial(run_onnx, dtype=np.float32), np.float32, 1e-14),
     "treelite": (run_treelite, np.float64, 1e-14),
     "treelite32": (functools.partial(run_treelite, dtype=np.float32), np.float32, 1e-5),
-    "shap": (run_shap, np.float64, 1e-10),
+    "shap": (functools.partial(run_shap, level_masks=True), np.float64, 1e-10),
     "shap copies": (functools.partial(run_shap, level_masks=False), np.float64, 1e-10),
     "sklearn": (run_sklearn, np.float32, 1e-14),
     "sklearn sharing": (functools.partial(run_sklearn, max_added_nodes=0), np.float32, 1e-14),

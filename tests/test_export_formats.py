@@ -164,7 +164,7 @@ def test_partial_dependence_weighs_shared_subtrees_by_their_rows():
     assert_allclose(result["average"], y.mean(), atol=1e-6)
 
 
-def test_default_forests_on_many_categorical_columns_export_by_default():
+def test_default_forests_on_many_categorical_columns_can_be_exported():
     X, y = numbers(3000, levels=(12,) * 8)
     forest = RandomForestRegressor(3, categorical_features=list(range(3, 11)), random_state=0).fit(X.astype("f4"), y)
     with pytest.raises(ValueError, match=r"sets of levels.*level_masks=True"):
@@ -195,9 +195,10 @@ def test_shap_values_are_those_of_the_same_scikit_learn_forest_even_after_anothe
     assert_allclose(shap.TreeExplainer(model).shap_values(X[:20]), expected, atol=1e-12)
 
 
-def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapley_values():
+@pytest.mark.parametrize("level_masks", [None, False])
+def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapley_values(level_masks):
     forest, X = fitted("levels in extra trees")
-    model, row, background, n = export.to_shap(forest, level_masks=False), X[0], X[1:9], X.shape[1]
+    model, row, background, n = export.to_shap(forest, level_masks=level_masks), X[0], X[1:9], X.shape[1]
     expected = np.zeros(n)
     for known in map(np.array, itertools.product([False, True], repeat=n)):
         worth, size = forest.predict(np.where(known, row, background)).mean(), known.sum()
@@ -209,17 +210,29 @@ def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapl
 
 def test_level_masks_keep_the_forests_own_nodes_and_weights():
     forest = customers()[0]
-    for tree, masked in zip(forest, export.to_shap(forest, max_added_nodes=0), strict=True):
+    for tree, masked in zip(forest, export.to_shap(forest, level_masks=True, max_added_nodes=0), strict=True):
         assert_array_equal(masked.node_sample_weight, tree.tree_.weighted_n_node_samples)
 
 
+@pytest.mark.filterwarnings("error")
+def test_level_masks_are_the_default_only_if_shap_reads_them_with_background_data(monkeypatch):
+    forest = customers()[0]
+    monkeypatch.setattr(shap, "__version__", "0.55.0")
+    masked = export.to_shap(forest)
+    assert isinstance(masked, export.MaskedTrees)
+    monkeypatch.setattr(shap, "__version__", "0.54.1")
+    assert isinstance(export.to_shap(forest), dict)
+    for get_masks in (lambda: export.to_shap(forest, level_masks=True), lambda: pickle.loads(pickle.dumps(masked))):
+        with pytest.warns(UserWarning, match="misreads level masks") as caught:
+            get_masks()
+        assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize("explainer", [shap.TreeExplainer, shap.Explainer])
-def test_level_masks_refuse_background_data(explainer):
+def test_level_masks_survive_a_pickle(explainer):
     forest, frame = customers()
-    model = pickle.loads(pickle.dumps(export.to_shap(forest)))
+    model = pickle.loads(pickle.dumps(export.to_shap(forest, level_masks=True)))
     matrix = export.to_matrix(model, frame[:5])
-    with pytest.raises(ValueError, match=r"background data.*level_masks=False"):
-        explainer(model, matrix)
     result = explainer(model)(matrix)
     assert_allclose(result.values.sum(axis=1) + result.base_values, forest.predict_proba(frame[:5]), atol=1e-12)
 

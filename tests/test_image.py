@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -20,8 +21,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from gpuforest import RandomForestClassifier, load, sweep
-from gpuforest._model_file.storage import FORMAT
-from gpuforest.image import ImageForestClassifier, _growing, _reading, _voting
+from gpuforest._fit.bagging import draw_groups
+from gpuforest._model import ReportSummary
+from gpuforest._storage.files import FORMAT
+from gpuforest.image import ImageForestClassifier, _reading, _voting
 from gpuforest.metrics import ClassificationReport
 from gpuforest_kernels import cpu
 from gpuforest_kernels.model.check import model_arrays
@@ -95,12 +98,12 @@ def test_a_tree_is_the_ordinary_tree_on_a_table_of_its_tests(depth):
     # Few grey levels get a slot each, whether codes are ranks or the pixels themselves.
     images, new = (with_holes([DEPTHS[depth](image // 8) for image in some]) for some in (IMAGES, NEW_IMAGES[:3]))
     fitted = forest(1, fit_patches=None, bootstrap=False, max_features=None).fit(images, LABELS)
-    tables = [table_of(image, fitted._tests[0]) for image in images]
+    tables = [table_of(image, fitted._fitted.pixel_tests[0]) for image in images]
     ordinary = RandomForestClassifier(1, bootstrap=False, max_features=None, min_samples_leaf=5, random_state=0)
     ordinary.fit(np.vstack(tables), np.repeat(LABELS, [len(table) for table in tables]))
     assert fitted.n_nodes_ == ordinary.n_nodes_ > 20
     for image, found in zip(new, fitted.predict_proba(new), strict=True):
-        expected = ordinary.predict_proba(table_of(image, fitted._tests[0]))
+        expected = ordinary.predict_proba(table_of(image, fitted._fitted.pixel_tests[0]))
         assert_array_equal(fitted.proba_map(image)[2:-2, 2:-2][whole_patches(image)], expected)
         assert_allclose(found, expected.mean(axis=0), atol=1e-8)
 
@@ -114,7 +117,7 @@ def test_both_devices_agree(depth, voting, cuda):
         for device in ("cpu", "cuda")
     )
     assert (here.device_, there.device_) == ("cpu", "cuda:0")
-    np.testing.assert_equal(model_arrays(here._model), model_arrays(there._model))
+    np.testing.assert_equal(model_arrays(here._fitted.model), model_arrays(there._fitted.model))
     assert_array_equal(here.oob_decision_function_, there.oob_decision_function_)
     assert_array_equal(here.predict_proba(images), there.predict_proba(images))
     assert_array_equal(here.proba_map(images[0]), there.proba_map(images[0]))
@@ -169,7 +172,7 @@ def test_out_of_bag_leaves_out_whole_images_and_groups():
 def test_an_image_that_every_tree_drew_has_no_out_of_bag_vote():
     with pytest.warns(UserWarning, match="do not have OOB scores"):
         fitted = forest(1, oob_score=True).fit(IMAGES, LABELS)
-    left_out = _growing.draw_bags(np.arange(12), fitted._seed, 1, True)[0] == 0
+    left_out = draw_groups(np.arange(12), fitted._fitted.seed, range(1), True)[0] == 0
     assert_array_equal(fitted.oob_decision_function_[left_out], fitted.predict_proba(IMAGES)[left_out])
     assert np.isnan(fitted.oob_decision_function_[~left_out]).all()
     assert fitted.oob_score_ == np.mean((fitted.predict(IMAGES) == LABELS)[left_out])
@@ -208,7 +211,7 @@ def test_each_parameter_acts(change):
     [("value", {"value"}), (["value", "difference"], {"value", "difference"}), (("max", "value"), {"value", "max"})],
 )
 def test_only_the_tests_asked_for_are_drawn(tests, kinds):
-    drawn = forest(tests=tests).fit(IMAGES, LABELS)._tests
+    drawn = forest(tests=tests).fit(IMAGES, LABELS)._fitted.pixel_tests
     one_pixel = drawn & (2**30 - 1) == drawn >> 30 & (2**30 - 1)
     assert set(np.where(drawn >> 60, "difference", np.where(one_pixel, "value", "max")).ravel()) == kinds
 
@@ -221,7 +224,7 @@ def test_differences_ignore_brightness():
 @pytest.mark.parametrize(("fit_patches", "max_patches", "rows"), [(7, None, 84), (40, 120, 108), (40, 1, 12)])
 def test_patch_counts(fit_patches, max_patches, rows):
     fitted = forest(1, fit_patches=fit_patches, max_patches=max_patches, bootstrap=False).fit(IMAGES, LABELS)
-    assert fitted._model.leaf_rows.unpack().sum() == rows
+    assert fitted._fitted.model.leaf_rows.unpack().sum() == rows
 
 
 def test_verbose_shows_progress(capsys):
@@ -333,19 +336,21 @@ def test_a_pickle_names_no_inner_class_and_is_checked():
     assert blank.get_params() == fitted.get_params()
     with pytest.raises(ValueError, match="newer"):
         blank.__setstate__(state | {"format": FORMAT + 1})
-    state["trees"]["nodes"] = state["trees"]["nodes"][:-1]
+    arrays = state["attributes"]["_fitted"]["arrays"]
+    arrays["trees/nodes"] = arrays["trees/nodes"][:-1]
     with pytest.raises(ValueError, match="tree"):
         blank.__setstate__(state)
 
 
 @pytest.mark.parametrize(
-    "change", [{"oob_score_": "1"}, {"oob_decision_function_": np.ones((12, 2))}, {"_oob_cells": np.full((3, 1), 3)}]
+    "change", [{"means": np.ones((12, 2))}, {"summary": ReportSummary(3, np.full((1, 3), 3, np.int32))}]
 )
 def test_out_of_bag_results_must_match_the_trees(change, tmp_path):
     fitted = forest(30, oob_score=True).fit(IMAGES, LABELS)
-    vars(fitted).update(change)
+    fitted._fitted = replace(fitted._fitted, oob=replace(fitted._fitted.oob, **change))
+    fitted.save(tmp_path / "model")
     with pytest.raises(ValueError, match="out-of-bag results"):
-        fitted.save(tmp_path / "model")
+        load(tmp_path / "model")
 
 
 def test_wrong_files_are_refused(tmp_path):
@@ -354,9 +359,10 @@ def test_wrong_files_are_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match="damaged"):
         load(path)
-    fitted._patch_size = 2
+    fitted._fitted = replace(fitted._fitted, patch_size=2)
+    fitted.save(path)
     with pytest.raises(ValueError, match="outside the patch"):
-        fitted.save(path)
+        load(path)
 
 
 def test_model_selection_takes_masked_images():

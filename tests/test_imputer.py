@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuforest import Proximity, ProximityImputer, RandomForestClassifier
-from gpuforest._analysis.imputer import Donors
+from gpuforest._analysis.proximity.donors import Donors
 from tests.problems import make
 
 

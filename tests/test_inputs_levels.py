@@ -1,4 +1,4 @@
-"""Levels that are written another way, new, too many, or absent from a warm start; and tables in pieces."""
+"""Levels that are written another way, new, too many, or absent from a warm start; and tables in partitions."""
 
 import pickle
 
@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gpuforest
 from gpuforest import ProximityImputer, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest, export
-from gpuforest._inputs import learn, levels, pieces
+from gpuforest._inputs import learn, levels, partitioned
 from gpuforest._inputs.learning import schema_of
 from tests.problems import make, same_trees
 from tests.test_inputs_arrays import dense
@@ -182,28 +182,39 @@ def test_a_warm_start_reads_its_batch_as_the_first_fit_did():
         forests[0].set_params(categorical_features=["code", "x"]).fit(plain, y)
 
 
-def learn_in_pieces(tables, chosen=None):
-    counted = frozenset(chosen or ()).union(*map(pieces.features_of_objects, tables))
-    reading, features = pieces.Reading(["c"], chosen, False, counted), range(1)
-    parts = [pieces.distinct_values(table, None, reading) for table in tables]
-    merged = pieces.merge_distinct([pieces.merge_distinct(parts[:2], features, reading), *parts[2:]], features, reading)
-    return schema_of(pieces.study_distinct(merged, features, reading, None), 1, ["c"], None, None)
+def learn_in_partitions(tables, chosen=None):
+    counted = frozenset(chosen or ()).union(*map(partitioned.features_of_objects, tables))
+    reading, features = partitioned.ReadOptions(["c"], chosen, False, counted), range(1)
+    parts = [partitioned.distinct_values(table, None, reading) for table in tables]
+    merged = partitioned.merge_distinct(
+        [partitioned.merge_distinct(parts[:2], features, reading), *parts[2:]], features, reading
+    )
+    return schema_of(partitioned.study_distinct(merged, features, reading, None), 1, ["c"], None, None)
 
 
-PIECES = [[1, 2, 2], [2.0, 2.5, None], ["02", "x", ""], ["1", "3"], ["a", "b", "c", "c"], [None], ["", None], [9, 9, 9]]
+PARTITIONS = [
+    [1, 2, 2],
+    [2.0, 2.5, None],
+    ["02", "x", ""],
+    ["1", "3"],
+    ["a", "b", "c", "c"],
+    [None],
+    ["", None],
+    [9, 9, 9],
+]
 
 
 @settings(max_examples=60)
-@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=4), st.sampled_from([None, {0}]))
-def test_pieces_of_any_types_give_the_schema_of_the_whole(cells, chosen):
+@given(st.lists(st.sampled_from(PARTITIONS), min_size=1, max_size=4), st.sampled_from([None, {0}]))
+def test_partitions_of_any_types_give_the_schema_of_the_whole(cells, chosen):
     tables = [pd.DataFrame({"c": each}) for each in cells]
     whole = pd.DataFrame({"c": [cell for each in cells for cell in each]}, dtype=object)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(levels, "MAX_LEVELS", 5)
-        assert learn_in_pieces(tables, chosen) == learn(whole, "from_dtype" if chosen is None else [0])[0]
+        assert learn_in_partitions(tables, chosen) == learn(whole, "from_dtype" if chosen is None else [0])[0]
 
 
-def test_pieces_with_and_without_a_zone_are_refused():
+def test_partitions_with_and_without_a_zone_are_refused():
     times = pd.DataFrame({"c": pd.date_range("2024", periods=2)})
     with pytest.raises(ValueError, match="column 'c': its partitions mix times with and without a time zone"):
-        learn_in_pieces([times, times.assign(c=times.c.dt.tz_localize("UTC"))])
+        learn_in_partitions([times, times.assign(c=times.c.dt.tz_localize("UTC"))])

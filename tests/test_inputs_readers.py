@@ -138,8 +138,10 @@ WHOLE_FILE = as_csv([[cells[row % len(cells)] for cells in COLUMNS.values()] for
 def test_every_reader_gives_the_same_forest(device):
     y = np.arange(12) % 3
     first, *others = (make(RandomForestClassifier, device, 2).fit(each(WHOLE_FILE), y) for each in READERS.values())
-    assert [first._schema.kind(feature) for feature in range(9)] == ["text"] * 5 + ["numbers"] * 2 + ["dates"] * 2
-    assert all(same_trees(first, other) and first._schema == other._schema for other in others)
+    assert [first._fitted.schema.kind(feature) for feature in range(9)] == ["text"] * 5 + ["numbers"] * 2 + [
+        "dates"
+    ] * 2
+    assert all(same_trees(first, other) and first._fitted.schema == other._fitted.schema for other in others)
 
 
 @settings(max_examples=40)
@@ -291,7 +293,7 @@ def test_a_sparse_frame_stays_sparse():
     matrices = learn(X)[1], schema.read(X.iloc[:, ::-1])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < X.size * 4 / 3 and schema.open(X).is_thin
+    assert peak < X.size * 4 / 3 and schema.open(X).is_very_sparse
     assert all(matrix.values.has_stored_form for matrix in matrices)
 
 
@@ -300,7 +302,7 @@ def test_columns_saved_in_format_2_keep_their_kinds():
     folder = Path(__file__).parent / "models"
     forest = gpuforest.load(folder / "digits-2.forest")
     X = pd.DataFrame({"code": ["10", "9", "", "200"], "at": pd.Timestamp("2020-01-01")})
-    assert forest._schema.levels(0).tolist() == ["", "10", "200", "9"]
+    assert forest._fitted.schema.levels(0).tolist() == ["", "10", "200", "9"]
     assert forest.predict(X).tolist() == [0, 1, 2, 0]
     assert forest.predict(X.assign(code=[9, 10, 200, 9])).tolist() == [1, 0, 0, 1]
     assert len(forest.set_params(warm_start=True, n_estimators=4).fit(X, [0, 1, 2, 0])) == 4

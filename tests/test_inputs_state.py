@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpuforest._inputs import Schema, learn
-from gpuforest._model_file.labels import decode_labels, encode_labels
+from gpuforest._storage.labels import decode_labels, encode_labels
 
 TABLE = pd.DataFrame(
     {

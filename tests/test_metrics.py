@@ -16,7 +16,7 @@ from sklearn.metrics import accuracy_score, confusion_matrix, precision_recall_f
 
 from benchmarks import reports as benchmark
 from gpuforest._display import Table, format_number
-from gpuforest._targets import number_labels
+from gpuforest._inputs.targets import number_labels
 from gpuforest.metrics import ClassificationReport
 from gpuforest_kernels.host.distinct import MOST_DISTINCT, factorise
 

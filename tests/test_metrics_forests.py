@@ -1,6 +1,7 @@
 """`evaluate` and `oob_report_`, and what files and pickles keep for the latter."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import balanced_accuracy_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
-from gpuforest._model_file.storage import read_arrays
+from gpuforest._storage.files import read_arrays
 from gpuforest.metrics import ClassificationReport, RegressionReport
 from tests.models.make import MODELS
 from tests.test_model_files import Annotated
@@ -83,7 +84,7 @@ def test_outputs_may_have_labels_of_different_kinds():
 @pytest.mark.parametrize("y", [Y, np.column_stack([Y, Y > 0])])
 def test_a_gpu_gives_the_same_reports(cuda, estimator, y):
     ours, theirs = (estimator(3, oob_score=True, random_state=0, device=each).fit(X, y) for each in ("cuda", "cpu"))
-    assert_array_equal(ours._oob_summary, theirs._oob_summary)
+    assert_array_equal(ours._fitted.oob.summary.values, theirs._fitted.oob.summary.values)
     for truth in (y, cuda.asarray(y)):
         assert str(ours.evaluate(cuda.asarray(X), truth)) == str(theirs.evaluate(X, y))
 
@@ -130,7 +131,7 @@ def test_a_forest_that_stopped_at_its_goal_has_a_report(tmp_path):
 def test_the_summary_does_not_grow_as_classes_squared():
     y = np.arange(1500) // 2
     forest = RandomForestClassifier(4, oob_score=True, random_state=0).fit(y[:, None], y)
-    assert forest._oob_summary.nbytes <= 12 * len(y)
+    assert forest._fitted.oob.summary.values.nbytes <= 12 * len(y)
     assert forest.oob_report_.accuracy == forest.oob_score_ > 0.3
 
 
@@ -149,12 +150,9 @@ def test_kept_files_give_their_report_or_say_why_not(name, tmp_path):
 def test_a_warm_start_gives_an_older_forest_its_report():
     weights = np.linspace(1, 2, len(X))
     forest = RandomForestRegressor(30, oob_score=True, max_depth=2, random_state=0).fit(X, Y, weights)
-    state, score = forest.__getstate__() | {"format": 1}, forest.oob_score_
-    for name in ("_oob_rows", "_oob_summary", "_round_extras"):
-        del state["attributes"][name]
-    state["attributes"]["_round_weights"] = [weights]
-    forest = RandomForestRegressor()
-    forest.__setstate__(state)
+    score = forest.oob_score_
+    forest._fitted = replace(forest._fitted, oob=replace(forest._fitted.oob, summary=None))
+    assert not hasattr(forest, "oob_report_")
     with pytest.warns(UserWarning, match="does not fit new trees"):
         forest.set_params(warm_start=True).fit(X, Y, weights)
     assert forest.oob_score_ == score and hasattr(forest, "oob_report_")
@@ -164,14 +162,13 @@ def test_a_warm_start_gives_an_older_forest_its_report():
 @pytest.mark.parametrize("fitted", [False, True])
 def test_an_older_pickle_gains_the_parameters_that_it_lacks(forest, fitted):
     forest = clone(forest).fit(X, Y) if fitted else forest
-    state, older = forest.__getstate__() | {"format": 1}, object.__new__(type(forest))
-    for name in ("oob_error_goal", "_oob_rows", "_oob_summary"):
-        state["attributes"].pop(name, None)
+    state, older = forest.__getstate__(), object.__new__(type(forest))
+    del state["attributes"]["oob_error_goal"]
     older.__setstate__(state)
     assert older.oob_error_goal is None and older.get_params() == forest.get_params()
     if fitted:
         assert_allclose(older.predict(X), forest.predict(X))
-        assert older.oob_score_ == forest.oob_score_ and not hasattr(older, "oob_report_")
+        assert older.oob_score_ == forest.oob_score_
     assert hasattr(older.fit(X, Y), "oob_report_")
 
 
@@ -185,11 +182,13 @@ def test_an_older_pickle_gains_the_parameters_that_it_lacks(forest, fitted):
 )
 def test_a_bad_summary_is_refused(kind, place, value, tmp_path):
     fit_kind(kind, bootstrap=True, oob_score=True)[0].save(path := tmp_path / "forest")
-    arrays = read_arrays(path)
-    summary = arrays["_oob_summary"].copy()
+    arrays = read_arrays(path)[0]
+    summary = arrays["oob/summary/values"].copy()
     summary[place] = value
-    changes = [lambda data: data["fitted"].pop("_oob_rows"), lambda data: data["fitted"].update(_oob_rows=301)]
-    for changed in (arrays | {"_oob_summary": summary}, *(described(arrays, change) for change in changes)):
+    too_many_rows = described(
+        arrays, lambda data: data["fitted"]["oob"]["fields"]["summary"]["fields"].update(n_rows=301)
+    )
+    for changed in (arrays | {"oob/summary/values": summary}, too_many_rows):
         with pytest.raises(ValueError, match=r"damaged.*out-of-bag"):
             load(seal(changed, path))
 

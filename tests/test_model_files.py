@@ -14,12 +14,13 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from scipy.sparse import issparse
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import balanced_accuracy_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
-from gpuforest._model_file import storage
-from gpuforest._model_file.storage import FORMAT
+from gpuforest._storage import files
+from gpuforest._storage.files import FORMAT
 from gpuforest_kernels.model.check import model_arrays
 from tests.models.make import MODELS, answers
 from tests.tree_tables import KINDS, fit_kind, new_rows
@@ -54,11 +55,12 @@ def reopened(forest, path):
 
 
 def assert_same_forest(ours, theirs):
-    assert type(ours) is type(theirs) and vars(ours).keys() == vars(theirs).keys()
-    for name, value in vars(theirs).items():
-        other = getattr(ours, name)
-        assert type(other) is type(value) and getattr(other, "dtype", None) == getattr(value, "dtype", None), name
-        assert_equal(*(model_arrays(each) if name == "_model" else each for each in (other, value)), err_msg=name)
+    assert type(ours) is type(theirs)
+    assert_equal(ours.__getstate__(), theirs.__getstate__())
+    for name in dir(theirs):
+        if name.endswith("_") and not name.startswith(("_", "estimators_")):
+            own, other = getattr(ours, name), getattr(theirs, name)
+            assert type(own) is type(other) and getattr(own, "dtype", None) == getattr(other, "dtype", None), name
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -158,7 +160,7 @@ def test_arrays_come_back_aligned_and_writable(path, tmp_path):
     forest = fit_kind("regression")[0]
     joblib.dump(forest, tmp_path / "dump")
     for other in (reopened(forest, path), joblib.load(tmp_path / "dump", mmap_mode="r")):
-        for array in model_arrays(other._model).values():
+        for array in model_arrays(other._fitted.model).values():
             assert type(array) is np.ndarray and array.flags.carray
         assert_array_equal(other.predict(new_rows()), forest.predict(new_rows()))
 
@@ -190,7 +192,7 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(saved, monkeypatch,
         raise error
 
     old, forest = saved.read_bytes(), load(saved)
-    monkeypatch.setattr(storage, "save_file", write_half)
+    monkeypatch.setattr(files, "save_file", write_half)
     with pytest.raises(type(error)):
         forest.save(saved)
     assert saved.read_bytes() == old and list(saved.parent.iterdir()) == [saved]
@@ -204,10 +206,8 @@ def test_what_could_not_be_loaded_is_not_saved(saved):
         load(saved).set_params(max_depth=-1).save(saved)
     with pytest.raises(TypeError, match="categorical_features is of type object"):
         load(saved).set_params(categorical_features=object()).save(saved)
-    forest = load(saved)
-    forest.classes_ = np.arange(3)
-    with pytest.raises(ValueError, match="changed after its fit"):
-        forest.save(saved)
+    with pytest.raises(AttributeError):
+        load(saved).classes_ = np.arange(3)
     assert saved.read_bytes() == old
 
 
@@ -307,12 +307,12 @@ def test_files_of_every_format_still_give_their_answers(name, number, device):
 def test_files_with_sparse_out_of_bag_shares_still_give_them(number):
     stem = Path(__file__).parent / "models" / f"many-classes-{number}"
     forest = load(stem.with_suffix(".forest"))
-    assert "_oob_shares" in vars(forest)
+    assert issparse(forest._fitted.oob.means)
     assert_array_equal(forest.oob_decision_function_, json.loads(stem.with_suffix(".json").read_text())["oob_shares"])
 
 
 def test_the_kept_classifier_has_every_part_of_the_format():
-    arrays = model_arrays(load(Path(__file__).parent / "models" / f"classifier-{FORMAT}.forest")._model)
+    arrays = model_arrays(load(Path(__file__).parent / "models" / f"classifier-{FORMAT}.forest")._fitted.model)
     assert all(len(arrays[name]) for name in ("lists", "fine_thresholds", "surrogates", "surrogate_lists"))
     assert {3, 4} <= set((arrays["nodes"] & np.uint64(15)) - np.uint64(1))  # splits on few levels, and on many
 

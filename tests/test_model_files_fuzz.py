@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from gpuforest import load
-from gpuforest._model_file.storage import FORMAT, checksum, read_arrays
+from gpuforest._storage.files import FORMAT, checksum, read_arrays
 from gpuforest_kernels.arrays import MASK_LEVELS
 from tests.tree_tables import KINDS, fit_kind, new_rows, walk
 
@@ -25,7 +25,7 @@ ROWS = new_rows(12)
 def take_apart(kind, path):
     settings = {"n_estimators": 2, "bootstrap": True, "oob_score": True, "random_state": np.random.RandomState(0)}
     fit_kind(kind, 150, 1 + np.arange(150) % 3, max_samples=2000, **settings)[0].save(path)
-    return read_arrays(path)
+    return read_arrays(path)[0]
 
 
 def seal(arrays, path):
@@ -84,16 +84,16 @@ def exercise(forest):
     """Run the kernels, and check them against a walk in Python, where a bad index raises."""
     rows = ROWS.set_axis(getattr(forest, "feature_names_in_", range(ROWS.shape[1])), axis=1)
     for feature, name in enumerate(rows.columns):
-        if forest._schema.kind(feature) not in ("numbers", "text"):
+        if forest._fitted.schema.kind(feature) not in ("numbers", "text"):
             rows[name] = np.nan
     assert not pd.isna(forest.predict(rows)).any()
     leaves = forest.apply(rows)
     for index, tree in enumerate(forest):
         assert np.isfinite(tree.tree_.value).all()
-        if not forest._schema.to_user_units(np.arange(rows.shape[1]), 0.0).any():
+        if not forest._fitted.schema.to_user_units(np.arange(rows.shape[1]), 0.0).any():
             assert leaves[:, index].tolist() == [walk(tree.tree_, row)[-1] for row in rows.to_numpy()]
     assert np.isfinite(forest.feature_importances_).all()
-    if forest._rounds[:, 1:3].max() < 10**5:
+    if max(max(each.n_rows, each.bagging.n_draws) for each in forest._fitted.bootstraps) < 10**5:
         assert len(list(forest.estimators_samples_)) == len(forest)
 
 
@@ -177,9 +177,8 @@ def test_no_array_may_be_shorter_longer_or_of_another_type(files, tmp_path, kind
 @pytest.mark.parametrize(
     ("name", "place", "value"),
     [
-        *(("_rounds", (0, column), value) for column, value in [(0, 1), (1, 0), (1, 149), (2, -1), (2, 2**31)]),
-        *(("_round_weights/0", 3, value) for value in (-1, np.nan, np.inf)),
-        ("_round_weights/0", slice(None), 0),
+        *(("bootstraps/0/bagging/weights", 3, value) for value in (-1, np.nan, np.inf)),
+        ("bootstraps/0/bagging/weights", slice(None), 0),
         ("trees/n_levels", 4, 5),
         ("trees/max_surrogates", 0, 3),
         ("trees/fine_features", -1, 6),
@@ -198,20 +197,23 @@ def test_a_bad_number_is_refused(files, tmp_path, name, place, value):
 
 
 def test_bad_sparse_out_of_bag_shares_are_refused(tmp_path):
-    arrays = read_arrays(Path(__file__).parent / "models" / f"many-classes-{FORMAT}.forest")
-    shares, classes, starts = (arrays[f"_oob_shares/{part}"] for part in range(3))
+    arrays = read_arrays(Path(__file__).parent / "models" / f"many-classes-{FORMAT}.forest")[0]
+    shares, classes, starts = (arrays[f"oob/means/{part}"] for part in range(3))
     for part, changed in [
         *((0, each) for each in (shares[1:], shares.astype("f4"))),
         *((1, each) for each in (classes[1:], classes + 20, classes - 20, classes[:, None])),
         *((2, each) for each in (starts[1:], starts[:0], starts * 2, np.where(np.arange(41) == 5, 10**6, starts))),
     ]:
         with pytest.raises(ValueError, match=r"damaged.*out-of-bag"):
-            load(seal(arrays | {f"_oob_shares/{part}": changed}, tmp_path / "model"))
+            load(seal(arrays | {f"oob/means/{part}": changed}, tmp_path / "model"))
 
 
 def misplace_random_state(description):
-    state = dict(description["parameters"]["random_state"]["random_state"]["pairs"])["state"]
-    next(pair for pair in state["pairs"] if pair[0] == "pos")[1] = 10**6
+    description["parameters"]["random_state"]["random_state"]["fields"]["state"]["fields"]["pos"] = 10**6
+
+
+def bootstrap_of(description):
+    return description["fitted"]["bootstraps"][0]["fields"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +222,13 @@ def misplace_random_state(description):
         (lambda description: description.update(estimator="load"), "unknown estimator"),
         (lambda description: description.update(estimator="ExtraTreesRegressor", parameters={}), "another kind"),
         (lambda description: description["fitted"].update(predict=1), "attributes"),
-        (lambda description: description["fitted"].update(_seed=2**64), "seed"),
+        (lambda description: description["fitted"].update(objective="predict"), "criterion"),
+        (lambda description: bootstrap_of(description).update(seed=2**64), "seed"),
+        (lambda description: bootstrap_of(description).update(trees=[1, 2]), "bootstraps"),
+        (lambda description: bootstrap_of(description).update(n_rows=0), "bootstraps"),
+        (lambda description: bootstrap_of(description).update(n_rows=149), "bootstraps"),
+        (lambda description: bootstrap_of(description)["bagging"]["fields"].update(n_draws=-1), "bootstraps"),
+        (lambda description: bootstrap_of(description)["bagging"]["fields"].update(n_draws=2**31), "bootstraps"),
         (lambda description: description["parameters"].update(n_jobs="all"), "n_jobs"),
         (misplace_random_state, "position"),
     ],

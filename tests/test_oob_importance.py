@@ -28,7 +28,7 @@ def naive(forest, X, y, weights=None):
     kept = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
     rises = np.full((len(forest), *X.shape, truth.shape[1]), np.nan)
     for number, (tree, drawn) in enumerate(zip(forest, forest.estimators_samples_, strict=True)):
-        key = tree_key(forest._seed, number, 16)
+        key = tree_key(forest._fitted.bootstraps[0].seed, number, 16)
         cycle = kept[sorted(np.flatnonzero(~np.isin(kept, drawn)).tolist(), key=lambda row: draw(key, row) >> 30)]
         if len(cycle):
             # The first table is left as it is.
@@ -116,7 +116,7 @@ def test_it_equals_shuffling_and_predicting(kind, device):
 def test_every_kind_of_split_and_leaf(kind, device, n_levels, holes, n_outputs, parameters):
     X, y = awkward(kind, sized(device, 900, 300), n_levels, holes, n_outputs)
     forest = fitted(kind, device, X, y, 3, **parameters)
-    assert 1 in forest._model.trees.fine_features
+    assert 1 in forest._fitted.trees.fine_features
     check(forest, X, y)
 
 

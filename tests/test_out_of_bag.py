@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from sklearn.metrics import f1_score, mean_absolute_error, r2_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._fit import out_of_bag, vote_blocks
+from gpuforest._fit import accumulators, vote_blocks
 from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -84,15 +84,15 @@ def test_voting_by_blocks_and_storing_sparse_change_no_result(device, monkeypatc
     weights = np.arange(203) % 5 if case in ("zero weights", "dense shares", "numbers") else None
     n_trees = sized(device, 20, 3) if case == "two outputs" else 3
     with monkeypatch.context() as patch:
-        patch.setattr(out_of_bag, "FEW_CLASSES", 1000)
+        patch.setattr(accumulators, "FEW_CLASSES", 1000)
         patch.setattr(vote_blocks, "SPARSE_BELOW", 10**9)
         whole = make(kind, "cpu", n_trees, oob_score=True, **parameters).fit(X, y, weights)
     for name in ("BLOCK_CELLS", "GPU_BLOCK_CELLS"):
         monkeypatch.setattr(vote_blocks, name, 70 * 70)
     forest = make(kind, device, n_trees, oob_score=True, n_jobs=2, **parameters).fit(X, y, weights)
-    assert ("_oob_shares" in vars(forest)) == (case not in ("dense shares", "numbers"))
+    assert (issparse(forest._fitted.oob.means)) == (case not in ("dense shares", "numbers"))
     assert_array_equal(oob_outputs(forest), oob_outputs(whole), strict=True)
-    assert_array_equal(forest._oob_summary, whole._oob_summary)
+    assert_array_equal(forest._fitted.oob.summary.values, whole._fitted.oob.summary.values)
     assert_allclose(forest.oob_error_curve_, whole.oob_error_curve_, rtol=1e-12)
     assert forest.oob_score_ == whole.oob_score_
 
@@ -134,7 +134,7 @@ def test_a_refit_drops_the_old_results():
     X, y = table()
     forest = make(RandomForestClassifier, oob_score=True).fit(pd.DataFrame(X, columns=list("abcde")), y)
     forest.set_params(oob_score=False).fit(X, y)
-    assert not [name for name in vars(forest) if name.startswith(("oob_", "feature_names")) and name.endswith("_")]
+    assert not [name for name in dir(forest) if name.startswith(("oob_", "feature_names")) and name.endswith("_")]
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

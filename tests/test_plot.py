@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, plot
 from gpuforest._analysis.oob_importance import Importance
-from gpuforest._judge.sweep import MEASURES, Sweep, sweep
+from gpuforest._tuning.sweep import MEASURES, Sweep, sweep
 from gpuforest.metrics import ClassificationReport
 from gpuforest.plot._canvas import plain_number, shorten, shorten_all
 

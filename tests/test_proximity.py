@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import Proximity, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest
-from gpuforest._analysis.proximity import job, matrix, pairs, sides
-from gpuforest._analysis.unsupervised import with_resampled_copy
+from gpuforest._analysis.proximity import context, leaf_index, matrix, pairs
+from gpuforest._fit.resampling import with_resampled_copy
 from gpuforest_kernels.cpu import proximity as cpu_kernels
 from gpuforest_kernels.cpu import proximity_leaves
 
@@ -146,9 +146,9 @@ def test_threads_and_pieces_change_no_bit(kind, monkeypatch):
     forest = fit(X, y)
     whole = everything(forest, X, y, kind)
     for module, name, value in [
-        (job, "FEWEST_THREAD_VISITS", 1),
-        (sides, "CPU_PIECE", 500),
-        (matrix, "PIECE_ENTRIES", 5000),
+        (context, "FEWEST_THREAD_VISITS", 1),
+        (leaf_index, "CPU_CHUNK", 500),
+        (matrix, "CHUNK_ENTRIES", 5000),
         (cpu_kernels, "SPAN_VISITS", 50_000),
         (proximity_leaves, "FEWEST_THREAD_PAIRS", 1),
         (proximity_leaves, "SUM_BYTES", 1),
@@ -159,7 +159,7 @@ def test_threads_and_pieces_change_no_bit(kind, monkeypatch):
 
 
 def test_indexing_is_numpys(device, monkeypatch):
-    monkeypatch.setattr(matrix, "PIECE_ENTRIES", 60)
+    monkeypatch.setattr(matrix, "CHUNK_ENTRIES", 60)
     X, y = table(20)
     proximity = Proximity(fit(X, y, device=device), X, "gap")
     dense = proximity.toarray()
@@ -222,7 +222,7 @@ def test_an_unsupervised_forest_gives_the_block_of_its_real_rows(device, kind):
     X, _ = table(40)
     forest = UnsupervisedForest(7, min_samples_leaf=3, device="cpu", random_state=0).fit(X)
     inner = forest.forest_.set_params(device=device)
-    both = with_resampled_copy(inner._schema.read(X), inner.random_state)[0]
+    both = with_resampled_copy(inner._fitted.schema.read(X), inner.random_state)[0]
     proximity = Proximity(forest, X, kind)
     assert_allclose(proximity.toarray(), naive(inner, both, kind)[:40, :40], atol=1e-13)
     assert_allclose(proximity @ X, proximity.toarray() @ X, atol=1e-12)
@@ -247,8 +247,8 @@ def test_a_gpu_with_few_warps_and_small_pieces_agrees(cuda, kind, monkeypatch):
         (kernels, "SPAN_VISITS", 30_000),
         (leaves, "SORTED_ENTRIES", 300),
         (leaves, "MOST_SUMS", 20),
-        (sides, "GPU_PIECE", 300),
-        (matrix, "PIECE_ENTRIES", 3000),
+        (leaf_index, "GPU_CHUNK", 300),
+        (matrix, "CHUNK_ENTRIES", 3000),
     ]:
         monkeypatch.setattr(module, name, value)
     for ours, theirs in zip(expected, everything(fit(X, y, 5, "cuda", max_depth=2), X, y, kind), strict=True):
@@ -289,7 +289,7 @@ def test_pairs_and_columns_fill_no_whole_rows(monkeypatch):
 
 
 def test_rows_with_equal_hashes_are_still_told_apart(monkeypatch):
-    monkeypatch.setattr(sides, "HASH_BITS", 1)
+    monkeypatch.setattr(leaf_index, "HASH_BITS", 1)
     X, y = table(60)
     forest = fit(X, y)
     check_matrix(Proximity(forest, X), forest, X)
@@ -299,8 +299,8 @@ def test_what_cannot_fit_is_refused(monkeypatch):
     X = np.arange(1_000_000)[:, None] % 2
     forest = fit(X[:50], X[:50, 0], 1)
     proximity = Proximity(forest, X)
-    assert 0 < job.free_host_bytes() != 1e9
-    monkeypatch.setattr(job, "free_host_bytes", lambda: 1e9)
+    assert 0 < context.free_host_bytes() != 1e9
+    monkeypatch.setattr(context, "free_host_bytes", lambda: 1e9)
     for request, message in [
         (proximity.toarray, r"1,000,000 x 1,000,000 .* 8,000\.0 GB.*neighbors"),
         (lambda: proximity[:, 1:], r"8,000\.0 GB"),
@@ -318,7 +318,7 @@ def test_progress_shows_if_verbose_or_long(capsys, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "SPAN_VISITS", 500)
     X, y = table(40)
     for verbose, quiet_seconds, shows in [(0, 1000, False), (1, 1000, True), (0, 0, True)]:
-        monkeypatch.setattr(job, "QUIET_SECONDS", quiet_seconds)
+        monkeypatch.setattr(context, "QUIET_SECONDS", quiet_seconds)
         Proximity(fit(X, y).set_params(verbose=verbose), X).neighbors(2)
         assert ("Finding neighbours on cpu: 100%" in capsys.readouterr().err) == shows
 

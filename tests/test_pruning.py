@@ -64,7 +64,7 @@ def test_pruned_trees_are_whole_and_route_as_the_top_of_the_full_ones(kind):
     alpha = 0.002 * full[0].tree_.impurity[0]
     forest, X, y = fit_kind(kind, max_surrogates=0, max_leaf_nodes=25, ccp_alpha=alpha)
     assert forest.n_nodes_ < full.n_nodes_
-    checked_model(model_arrays(forest._model))
+    checked_model(model_arrays(forest._fitted.model))
     assert_statistics_match_rows(forest, X, y)
     for pruned, whole in zip(forest, full, strict=True):
         ends = places_in_full_tree(pruned.tree_, whole.tree_)[pruned.apply(rows)]
@@ -73,8 +73,8 @@ def test_pruned_trees_are_whole_and_route_as_the_top_of_the_full_ones(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_limit_that_is_never_reached_changes_nothing(kind):
-    arrays = model_arrays(fit_kind(kind, max_leaf_nodes=10**30)[0]._model)
-    for name, array in model_arrays(fit_kind(kind)[0]._model).items():
+    arrays = model_arrays(fit_kind(kind, max_leaf_nodes=10**30)[0]._fitted.model)
+    for name, array in model_arrays(fit_kind(kind)[0]._fitted.model).items():
         assert_array_equal(arrays[name], array, strict=True, err_msg=name)
 
 
@@ -96,6 +96,8 @@ def test_pruning_equals_scikit_learns(name, limits):
 @pytest.mark.parametrize("kind", ["gini", "regression"])
 def test_both_devices_prune_alike(kind, cuda):
     settings = {"n_estimators": 2, "max_leaf_nodes": 10, "ccp_alpha": 0.02, "max_surrogates": 0}
-    on_cpu, on_gpu = (model_arrays(fit_kind(kind, 80, device=name, **settings)[0]._model) for name in ("cpu", "cuda"))
+    on_cpu, on_gpu = (
+        model_arrays(fit_kind(kind, 80, device=name, **settings)[0]._fitted.model) for name in ("cpu", "cuda")
+    )
     for name, array in on_cpu.items():
         assert_array_equal(on_gpu[name], array, strict=True, err_msg=name)

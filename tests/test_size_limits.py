@@ -54,7 +54,7 @@ def wide():
 def test_empty_columns_change_no_tree_however_wide_it_is(wide, settings, device):
     X, hashed, y = wide
     plain, forest = (RandomForestRegressor(2, random_state=0, device="cpu", **settings).fit(T, y) for T in (X, hashed))
-    assert forest._model.trees.is_wide
+    assert forest._fitted.trees.is_wide
     assert_array_equal(forest[1].tree_.children_left, plain[1].tree_.children_left)
     assert_array_equal(forest.apply(hashed[:500]), plain.apply(X[:500]))
     loaded = pickle.loads(pickle.dumps(forest)).set_params(device=device)

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.base import is_classifier
 
 from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest._inputs import grids
+from gpuforest._inputs import arrays
 from tests.problems import make, same_trees
 
 OPTIONS = {
@@ -25,7 +26,7 @@ OPTIONS = {
 @pytest.fixture(autouse=True, scope="module")
 def any_density():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grids, "MOST_STORED", 2)
+        patch.setattr(arrays, "MOST_STORED", 2)
         yield
 
 
@@ -48,9 +49,9 @@ def sparse_table(random, n_rows, n_features):
 def test_the_forest_is_the_dense_one(seed, n_rows, n_features, kind, options):
     random = np.random.default_rng(seed)
     X, shape = sparse_table(random, n_rows, n_features), [(n_rows,), (n_rows, 2)][random.integers(2)]
-    y = random.integers(0, 5, shape) if kind._classifies else random.lognormal(size=shape)
+    y = random.integers(0, 5, shape) if is_classifier(kind()) else random.lognormal(size=shape)
     weights = np.append(1, random.integers(0, 4, n_rows - 1)) if random.random() < 0.4 else None
-    if kind._classifies:
+    if is_classifier(kind()):
         options = {**options, "criterion": random.choice(["gini", "entropy"]).item()}
     X = X.astype(random.choice([np.float32, np.float64]))
     stored = sparse.coo_array(X).asformat(random.choice(["csr", "csc", "coo"]))
@@ -69,7 +70,7 @@ def test_predictions_are_the_dense_ones(options, gaps):
     forests = [
         make(RandomForestClassifier, n_estimators=30, oob_score=True, **options).fit(each, y) for each in (stored, X)
     ]
-    assert len(forests[0]._model.trees.fine_features)
+    assert len(forests[0]._fitted.trees.fine_features)
     assert_array_equal(*(forest.oob_decision_function_ for forest in forests))
     assert_array_equal(forests[0].predict_proba(stored), forests[0].predict_proba(X))
     assert_array_equal(forests[0].apply(stored), forests[0].apply(X))
@@ -107,7 +108,7 @@ def test_many_duplicates_round_as_in_the_dense_matrix(form):
     stored = sparse.csr_array((values, columns, 30 * np.arange(401)), (400, 400))
     stored = stored.T if form == "csc" else stored.asformat(form)
     X, y = stored.toarray(), random.integers(0, 2, 400)
-    assert_array_equal(grids.SparseSlices(stored).form(form.replace("coo", "csr")).toarray(), X)
+    assert_array_equal(arrays.SparseSlices(stored).form(form.replace("coo", "csr")).toarray(), X)
     forests = [make(RandomForestClassifier, n_estimators=60).fit(each, y) for each in (stored, X)]
     assert same_trees(*forests)
     assert_array_equal(forests[0].apply(stored), forests[0].apply(X))

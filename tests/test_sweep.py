@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
-from gpuforest._judge import trials as _trials
-from gpuforest._judge.sweep import sweep as sweep_with_bar
+from gpuforest._tuning import trials as _trials
+from gpuforest._tuning.sweep import sweep as sweep_with_bar
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(90, 4)).astype(np.float32)

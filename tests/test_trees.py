@@ -35,7 +35,7 @@ def test_arrays_route_rows_as_the_forest_does(kind):
 def test_the_mixed_table_reaches_every_kind_of_split():
     forest = fit_kind("regression")[0]
     assert {feature for tree in forest for feature in tree.tree_.feature} >= {0, 2, 3, 4}
-    assert 2 in forest._model.trees.fine_features
+    assert 2 in forest._fitted.trees.fine_features
     assert any(tree.tree_.surrogate_reversed.any() and len(tree.tree_.surrogate_levels) for tree in forest)
 
 
@@ -75,7 +75,7 @@ def test_heavy_and_large_leaves_keep_their_counts(kind):
     weights = 0.25 * np.random.default_rng(0).integers(1, 400, 1500)
     settings = {"bootstrap": False, "max_depth": 3, "max_features": 2, "max_surrogates": 0}
     forest, X, y = fit_kind(kind, 1500, weights, **settings)
-    assert len(forest._model.leaf_rows.large) > 1
+    assert len(forest._fitted.model.leaf_rows.large) > 1
     assert_statistics_match_rows(forest, X, y, weights)
 
 
@@ -148,7 +148,7 @@ def test_importances_are_shares_of_the_decrease_in_impurity(kind, monkeypatch):
     by_tree = [decrease / decrease.sum() for decrease in by_tree]
     assert_allclose([tree.feature_importances_ for tree in forest], by_tree, atol=1e-12)
     assert_allclose(forest.feature_importances_, np.mean(by_tree, axis=0), atol=1e-12)
-    assert_array_equal(feature_importances(forest._model, forest._entropy, 2), forest.feature_importances_)
+    assert_array_equal(feature_importances(forest._fitted, 2), forest.feature_importances_)
 
 
 def test_importances_equal_scikit_learns_for_the_same_tree():
@@ -221,7 +221,7 @@ def test_a_tree_keeps_none_of_the_forests_out_of_bag_results():
     x = np.arange(60)
     forest = RandomForestClassifier(30, oob_score=True, random_state=0).fit(x[:, None], x % 3)
     tree = pickle.loads(pickle.dumps(forest[0]))
-    assert {name for name in vars(tree._forest) if "oob" in name} == {"oob_score", "oob_error_goal"}
+    assert tree._fitted.oob is None and not tree._fitted.bootstraps
     assert_array_equal(tree.predict(x[:, None]), forest[0].predict(x[:, None]))
 
 
@@ -229,6 +229,6 @@ def test_a_forest_and_a_tree_that_were_pickled_in_format_1_open():
     folder = Path(__file__).parent / "models"
     forest, tree = pickle.loads((folder / "regressor-1.pickle").read_bytes())
     saved = load(folder / "regressor-1.forest")
-    assert all(map(np.array_equal, forest._model.trees, saved._model.trees))
+    assert all(map(np.array_equal, forest._fitted.trees, saved._fitted.trees))
     assert_array_equal(tree.tree_.value, saved[0].tree_.value)
     assert b"TreeArrays" not in pickle.dumps(tree)

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuforest import Proximity, UnsupervisedForest, load
-from gpuforest._analysis.unsupervised import with_resampled_copy
+from gpuforest._fit.resampling import with_resampled_copy
 from gpuforest._inputs import Matrix
 from tests.problems import make, same_trees
 

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from gpuforest_kernels.arrays import Model
 from gpuforest_kernels.jit.threads import in_threads
 from gpuforest_kernels.model.slicing import batches, select, unpack
-from gpuforest_kernels.model.summary import Task, summarise
+from gpuforest_kernels.model.summary import summarise
 from gpuforest_kernels.rules.node_word import input_in
 
-from .._targets import objective_of
+from .._model import FittedForest
 
 
-def feature_importances(model: Model, entropy: bool, n_threads: int = 1) -> np.ndarray:
+def feature_importances(fitted: FittedForest, n_threads: int = 1) -> np.ndarray:
     """Each feature's share of a tree's decrease in impurity, averaged over the trees that have any."""
-    trees = model.trees
-    task = Task(objective_of(trees, entropy), trees.n_outputs, trees.n_classes)
+    model, trees, task = fitted.model, fitted.trees, fitted.task
 
     def shares_by_input(span: tuple[int, int]) -> np.ndarray:
         part = select(model, *span)

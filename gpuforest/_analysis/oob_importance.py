@@ -8,10 +8,11 @@ import numpy as np
 from gpuforest_kernels.host.timing import stage
 from gpuforest_kernels.rules.importance import Rises
 
-from .._devices import choose_place, count_threads
 from .._display import Displayed, Table, format_number
+from .._execution import RunOptions
 from .._fit.training_rows import check_rows, read_training_rows, read_training_targets
-from .._parameters import CLASSIFIER_RULES, check_parameter
+from .._model import FittedForest
+from .._model.targets import squared_in_user_units
 
 PURPOSE = "oob_importance"
 # Shuffling costs about this many predictions of every row.
@@ -67,35 +68,32 @@ class Importance(Displayed):
         return [Table(header, rows, "Rise in a tree's out-of-bag error when a feature is shuffled", note)]
 
 
-def oob_importance(state: dict[str, Any], X: Any, y: Any, local: bool) -> Importance:
+def oob_importance(fitted: FittedForest, X: Any, y: Any, local: bool, options: RunOptions) -> Importance:
     if not isinstance(local, (bool, np.bool_)):
         raise TypeError(f"local must be True or False, not {local!r}.")
-    for name in ("device", "n_jobs"):  # they may have been set since the fit
-        check_parameter(CLASSIFIER_RULES, name, state[name])
-    model, seed, n_threads = state["_model"], state["_seed"], count_threads(state["n_jobs"])
     with stage("input"):
-        matrix, keep, sampling = read_training_rows(state, X, PURPOSE)
-        targets = read_training_targets(state, y, keep, PURPOSE)
-    work = PREDICTIONS * sampling.n_rows * model.trees.n_trees
-    place = choose_place(state["device"], matrix.gpu, work / n_threads, fitting=False)
-    with place.entered():
-        values = place.take(matrix.values, matrix.gpu)
+        matrix, bootstrap, sampling = read_training_rows(fitted, X, PURPOSE)
+        targets = read_training_targets(fitted, bootstrap, y, PURPOSE)
+    model, seed = fitted.model, bootstrap.seed
+    execution = options.choose(PREDICTIONS * sampling.n_rows * fitted.n_trees, matrix.gpu)
+    with execution.entered():
+        matrix = execution.take(matrix)
         with stage("check"):
-            check_rows(model, seed, sampling, place, values, matrix.dtype, n_threads, PURPOSE)
+            check_rows(model, seed, sampling, execution, matrix, PURPOSE)
         with stage("shuffle"):
-            rises = place.back_end.permutation_rises(
-                model, values, matrix.dtype, targets, sampling, seed, bool(local), n_threads
+            rises = execution.back_end.permutation_rises(
+                model, matrix.values, matrix.dtype, targets, sampling, seed, bool(local), execution.n_threads
             )
     if not rises.n_left_out.any():
         raise ValueError(
             f"{PURPOSE} needs rows that are out of bag, and every tree drew every row. Fit more trees or more rows, "
             "or lower max_samples."
         )
-    return _summarise(state, rises, keep)
+    return _summarise(fitted, rises, bootstrap.bagging.keep)
 
 
-def _summarise(state: dict[str, Any], rises: Rises, keep: np.ndarray | None) -> Importance:
-    trees, names = state["_model"].trees, state["_schema"].names
+def _summarise(fitted: FittedForest, rises: Rises, keep: np.ndarray | None) -> Importance:
+    trees, names, classes = fitted.trees, fitted.schema.names, fitted.targets.classes
     mean, std_error = _over_trees(rises, trees.n_features, trees.n_outputs)
     # Shares are taken in the model's unit, where the squares of huge or tiny targets are still ordinary numbers.
     gains = np.maximum(mean, 0)
@@ -108,10 +106,9 @@ def _summarise(state: dict[str, Any], rises: Rises, keep: np.ndarray | None) -> 
         names = np.char.add("feature_", np.arange(trees.n_features).astype(str))
     names = np.array(names, object)
     if trees.n_classes:
-        return Importance(mean, std_error, relative, names, _over_pairs(rises.by_class, 1), _classes(state), local)
-    with np.errstate(over="ignore", under="ignore"):
-        for squares in (mean, std_error) if local is None else (mean, std_error, local):
-            np.ldexp(squares, 2 * state["_target_exponent"], out=squares)
+        return Importance(mean, std_error, relative, names, _over_pairs(rises.by_class, 1), _labels(classes), local)
+    for squares in (mean, std_error) if local is None else (mean, std_error, local):
+        squared_in_user_units(squares, fitted.targets)
     return Importance(mean, std_error, relative, names, local=local)
 
 
@@ -134,8 +131,8 @@ def _over_pairs(sums: np.ndarray, n_outputs: int) -> np.ndarray:
     return sums[:, 1:]
 
 
-def _classes(state: dict[str, Any]) -> np.ndarray:
-    if state["n_outputs_"] == 1:
-        return state["classes_"].copy()
-    pairs = [(output, label) for output, labels in enumerate(state["classes_"]) for label in labels.tolist()]
+def _labels(classes: list[np.ndarray]) -> np.ndarray:
+    if len(classes) == 1:
+        return classes[0].copy()
+    pairs = [(output, label) for output, labels in enumerate(classes) for label in labels.tolist()]
     return np.fromiter(pairs, object, len(pairs))

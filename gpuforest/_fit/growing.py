@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, GrowthParams, Model, Sampling
+from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, Model
 from gpuforest_kernels.cpu.sparse_coding import SparseCodedMatrix, encode_sparse, has_stored_form
 from gpuforest_kernels.host.timing import stage
 from gpuforest_kernels.model.builder import ModelBuilder
 from gpuforest_kernels.model.prune import prune
 from gpuforest_kernels.model.slicing import select
 
-from .._devices import Place
+from .._execution import Execution
+from .._inputs import Matrix
+from .._model.targets import squared_in_user_units
 from .._progress import Advance
-from .out_of_bag import Ballot
-from .problem import Problem
+from .accumulators import OobAccumulator
+from .parameters import FitParameters
+from .problem import GrowthInputs, Problem
 
 # The out-of-bag error counts towards the goal once this share of the rows has a vote.
 VOTED_SHARE = 0.99
@@ -26,27 +29,20 @@ ROUNDING = 1e-11
 FEWEST_ROUND_TREES = 16
 
 
-class Job(NamedTuple):
-    """The rows of non-zero weight and the settings, as a back end takes them."""
-
-    place: Place
-    n_threads: int
-    values: Any
-    dtype: np.dtype
-    targets: np.ndarray
-    target_exponent: int
-    sampling: Sampling
-    growth: GrowthParams
-
-
-class Recipe(NamedTuple):
+class ModelSpec(NamedTuple):
     """How grown trees become a model."""
 
     n_levels: np.ndarray
     classes_per_output: np.ndarray  # all zeros for regression
+    target_exponent: int
     max_leaf_nodes: int | None
     ccp_alpha: float
     max_surrogates: int
+
+    @classmethod
+    def of(cls, parameters: FitParameters, n_levels: np.ndarray, problem: Problem) -> "ModelSpec":
+        own = parameters.max_leaf_nodes, parameters.ccp_alpha, int(parameters.max_surrogates)
+        return cls(n_levels, problem.classes_per_output, problem.target_info.exponent, *own)
 
     def merge(self, models: Iterable[Model]) -> Model:
         """One model, which holds nothing of trees that a part was cut from."""
@@ -57,29 +53,28 @@ class Recipe(NamedTuple):
             return builder.build()
 
 
-def grows_on_entries(values: Any, recipe: Recipe) -> bool:
+def grows_on_entries(matrix: Matrix, spec: ModelSpec) -> bool:
     """Whether the CPU would take only a sparse matrix's stored entries, where a GPU needs every cell."""
-    return has_stored_form(values) and not recipe.max_surrogates
+    return has_stored_form(matrix.values) and not spec.max_surrogates
 
 
-def encode(job: Job, recipe: Recipe) -> CodedMatrix | SparseCodedMatrix:
+def encode(execution: Execution, matrix: Matrix, spec: ModelSpec) -> CodedMatrix | SparseCodedMatrix:
     with stage("encode"):
-        if job.place.gpu is None and grows_on_entries(job.values, recipe):
-            return encode_sparse(job.values.stored("csc"), job.dtype, job.n_threads)
-        return job.place.back_end.encode(job.values, job.dtype, recipe.n_levels, job.n_threads)
+        if execution.gpu is None and grows_on_entries(matrix, spec):
+            return encode_sparse(matrix.values.stored("csc"), matrix.dtype, execution.n_threads)
+        return execution.back_end.encode(matrix.values, matrix.dtype, spec.n_levels, execution.n_threads)
 
 
 def grow_model(
-    job: Job, recipe: Recipe, coded: CodedMatrix | SparseCodedMatrix, numbers: range, advance: Advance
+    inputs: GrowthInputs, spec: ModelSpec, coded: CodedMatrix | SparseCodedMatrix, numbers: range, advance: Advance
 ) -> Model:
     """A model of the trees with these numbers."""
     # Only the CPU is ever given a sparse one, and only without surrogates.
     coded = cast(CodedMatrix, coded)
-    back_end, builder = job.place.back_end, ModelBuilder(recipe.n_levels, recipe.classes_per_output, len(numbers))
+    execution, targets, sampling, growth = inputs
+    back_end, builder = execution.back_end, ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers))
     with ExitStack() as cleanup:
-        batches: Iterator[GrownTrees] = back_end.grow(
-            coded, job.targets, job.sampling, job.growth, numbers, job.n_threads
-        )
+        batches: Iterator[GrownTrees] = back_end.grow(coded, targets, sampling, growth, numbers, execution.n_threads)
         if hasattr(batches, "close"):
             # An exception's traceback would keep the generator alive, and its threads growing trees.
             cleanup.callback(batches.close)
@@ -89,19 +84,19 @@ def grow_model(
             if grown is None:
                 break
             with stage("assemble"):
-                if recipe.max_leaf_nodes is not None or recipe.ccp_alpha > 0:
+                if spec.max_leaf_nodes is not None or spec.ccp_alpha > 0:
                     grown = GrownTrees._make([*map(back_end.to_host, grown[:-1]), grown.input_bits])
                     grown = prune(
-                        grown, job.growth, recipe.max_leaf_nodes, recipe.ccp_alpha, job.target_exponent, recipe.n_levels
+                        grown, growth, spec.max_leaf_nodes, spec.ccp_alpha, spec.target_exponent, spec.n_levels
                     )
                 builder.add(grown, back_end.to_host)
             advance(len(grown.n_nodes))
     with stage("assemble"):
         model = builder.build()
-    if recipe.max_surrogates:
+    if spec.max_surrogates:
         with stage("surrogates"):
             model = back_end.add_surrogates(
-                model, coded, job.sampling, job.growth.seed, numbers, recipe.max_surrogates, job.n_threads
+                model, coded, sampling, growth.seed, numbers, spec.max_surrogates, execution.n_threads
             )
     return model
 
@@ -109,8 +104,8 @@ def grow_model(
 class Goal:
     """The out-of-bag error of a growing forest, held against `oob_error_goal`."""
 
-    def __init__(self, problem: Problem, ballot: Ballot, error: float) -> None:
-        self._problem, self._ballot, self._n_trees = problem, ballot, 0
+    def __init__(self, problem: Problem, accumulator: OobAccumulator, error: float) -> None:
+        self._problem, self._accumulator, self._n_trees = problem, accumulator, 0
         is_counted = problem.classes_per_output.any() and len(problem.targets) == 1
         self._error = error if is_counted else error * (1 - ROUNDING)
 
@@ -119,9 +114,9 @@ class Goal:
         problem, numbers = self._problem, range(self._n_trees, self._n_trees + model.trees.n_trees)
         self._n_trees = numbers.stop
         with stage("oob"):
-            losses, n_voted = self._ballot.add(model, numbers).T
-        with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.ldexp(losses / n_voted, 2 * problem.attributes["_target_exponent"])
+            losses, n_voted = self._accumulator.add(model, numbers).T
+        with np.errstate(invalid="ignore"):
+            errors = squared_in_user_units(losses / n_voted, problem.target_info)
         return (errors < self._error) & (n_voted >= VOTED_SHARE * problem.sampling.n_rows)
 
 

@@ -4,32 +4,56 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.arrays import Sampling
+from gpuforest_kernels.arrays import GrowthParams, Sampling
 from gpuforest_kernels.host import plan
 
-from .._targets import Targets
-from .history import check_same_targets, record_round
-from .weights import plan_bagging
+from .._execution import Execution
+from .._inputs.targets import Targets
+from .._inputs.warm_start import refuse_warm_start
+from .._model import Bagging, ClassLabels, FittedForest, TargetRange
+from .._model.bootstraps import target_checksum
+from .bagging import plan_bagging
+from .parameters import FitParameters
 
 
 class Problem(NamedTuple):
-    keep: np.ndarray | None  # which rows weigh more than zero, or None if all do
     targets: np.ndarray  # of the kept rows, as back ends take them
-    classes_per_output: np.ndarray  # all zeros for regression
+    target_info: ClassLabels | TargetRange
+    bagging: Bagging
     sampling: Sampling
-    attributes: dict[str, Any]  # the fitted attributes that follow from all this
+    n_rows: int  # those of zero weight included
+    target_checksum: int
     counted_rows: int  # what a fractional min_samples_split or min_samples_leaf is a fraction of
+
+    @property
+    def keep(self) -> np.ndarray | None:
+        """Which rows weigh more than zero, or None if all do."""
+        return self.bagging.keep
+
+    @property
+    def classes_per_output(self) -> np.ndarray:
+        """All zeros for regression."""
+        return np.array([*map(len, self.target_info.classes)] or [0] * len(self.targets))
+
+
+class GrowthInputs(NamedTuple):
+    """What a back end needs, besides X, to grow trees and to vote with them out of bag."""
+
+    execution: Execution
+    targets: np.ndarray
+    sampling: Sampling
+    growth: GrowthParams
 
 
 def pose_problem(
-    settings: dict[str, Any],
-    earlier: dict[str, Any] | None,
+    parameters: FitParameters,
+    earlier: FittedForest | None,
     targets: Targets,
     sample_weight: Any,
     most_draws: int | None = None,
 ) -> Problem:
-    """`earlier` has the attributes of a warm start. With `most_draws`, every tree draws its rows, and no more."""
-    asked = targets, sample_weight, settings.get("class_weight"), settings["bootstrap"], settings["max_samples"]
+    """`earlier` is the forest of a warm start. With `most_draws`, every tree draws its rows, and no more."""
+    asked = targets, sample_weight, parameters.class_weight, parameters.bootstrap, parameters.max_samples
     bagging = plan_bagging(*asked)
     kept = targets.values if bagging.keep is None else np.ascontiguousarray(targets.values[:, bagging.keep])
     counted_rows = kept.shape[1]
@@ -37,30 +61,36 @@ def pose_problem(
         n_asked, bagging = bagging.n_draws or counted_rows, plan_bagging(*asked, most_draws)
         counted_rows = min(max(counted_rows * bagging.n_draws // n_asked, 1), counted_rows)
     if earlier is not None:
-        check_same_targets(earlier, targets)
-    attributes = {"_target_exponent": 0, **record_round(earlier, targets, bagging)}
+        _check_same_targets(earlier, targets)
+    info: ClassLabels | TargetRange
     if targets.classes:
-        attributes["classes_"] = targets.classes[0] if len(targets.classes) == 1 else targets.classes
+        info = ClassLabels(targets.classes)
     else:
-        kept = _scale_targets(kept, earlier, attributes)
-    classes_per_output = np.array([*map(len, targets.classes)] or [0] * len(kept))
+        kept, info = _scale_targets(kept, earlier)
     sampling, _ = bagging.sampling(kept.shape[1])
-    return Problem(bagging.keep, kept, classes_per_output, sampling, attributes, counted_rows)
+    return Problem(
+        kept, info, bagging, sampling, targets.values.shape[1], target_checksum(targets.values), counted_rows
+    )
 
 
-def _scale_targets(values: np.ndarray, earlier: dict[str, Any] | None, attributes: dict[str, Any]) -> np.ndarray:
-    """Regression targets in the model's unit. Notes that unit and their range, both covering earlier fits too."""
+def _check_same_targets(earlier: FittedForest, targets: Targets) -> None:
+    """Refuse a warm start whose new trees would number classes differently from the old ones."""
+    if len(targets.values) != (n_outputs := earlier.trees.n_outputs):
+        refuse_warm_start(f"y has {len(targets.values)} outputs and the forest has {n_outputs}")
+    for labels, known in zip(targets.classes, earlier.targets.classes, strict=True):
+        if labels.tolist() != known.tolist():
+            refuse_warm_start(f"y has the classes {labels} and the forest has {known}")
+
+
+def _scale_targets(values: np.ndarray, earlier: FittedForest | None) -> tuple[np.ndarray, TargetRange]:
+    """Regression targets in the model's unit. That unit and their range cover the earlier fits too."""
     lowest, highest = values.min(axis=1), values.max(axis=1)
     scaled, exponent = plan.scale_targets(values)
-    if earlier is not None:
-        lowest, highest = np.minimum(lowest, earlier["_lowest_target"]), np.maximum(highest, earlier["_highest_target"])
-        if earlier["_target_exponent"] > exponent:
-            scaled, exponent = (
-                np.ldexp(scaled, exponent - earlier["_target_exponent"]) + 0.0,
-                earlier["_target_exponent"],
-            )
-    attributes.update(_target_exponent=exponent, _lowest_target=lowest, _highest_target=highest)
-    return scaled
+    if earlier is not None and isinstance(known := earlier.targets, TargetRange):
+        lowest, highest = np.minimum(lowest, known.lowest), np.maximum(highest, known.highest)
+        if known.exponent > exponent:
+            scaled, exponent = np.ldexp(scaled, exponent - known.exponent) + 0.0, known.exponent
+    return scaled, TargetRange(exponent, lowest, highest)
 
 
 def check_row_count(n_rows: int, n_targets: int) -> None:

@@ -12,10 +12,11 @@ from gpuforest_kernels.arrays import Model, OutOfBag
 from gpuforest_kernels.cpu.sparse_coding import has_stored_form
 from gpuforest_kernels.jit.threads import in_threads, spans
 
-from .._devices import Place
+from .._execution import Execution, RunOptions
 from .._inputs import Matrix
-from .._inputs.grids import Grid, SparseSlices
-from .._predict.predicting import mean_votes
+from .._inputs.arrays import HostArray, SparseSlices
+from .._model import FittedForest
+from .._predict.predicting import Output, mean_votes
 
 # float64 (rows, classes or outputs): a NumPy array or a CSR array.
 Votes = Any
@@ -53,20 +54,20 @@ def join_rows(blocks: list[Votes], places: np.ndarray, may_be_sparse: bool) -> V
     return joined
 
 
-def votes_of_all_trees(state: dict[str, Any], X: Any, hard: bool) -> list[Votes]:
+def votes_of_all_trees(fitted: FittedForest, X: Any, options: RunOptions, hard: bool) -> list[Votes]:
     """The mean votes for each row of X."""
     blocks = []
 
-    def put_aside(_: dict[str, Any], means: np.ndarray, __: Any) -> np.ndarray:
-        blocks.append(_at_rest(means, state["_model"]))
+    def put_aside(_: Any, means: np.ndarray, __: Any) -> np.ndarray:
+        blocks.append(_at_rest(means, fitted.model))
         return np.empty((len(means), 0))
 
-    mean_votes(state, X, hard, put_aside, on_host=True)
+    mean_votes(fitted, X, options, hard, Output(put_aside, at_destination=True), on_host=True)
     return blocks
 
 
 def vote_in_blocks(
-    place: Place,
+    execution: Execution,
     models: list[Model],
     matrix: Matrix,
     targets: np.ndarray,
@@ -74,23 +75,23 @@ def vote_in_blocks(
     in_bag: np.ndarray,
     first_bit: int,
     earlier: list[OutOfBag],
-    n_threads: int,
 ) -> tuple[list[OutOfBag], np.ndarray]:
-    """Each block's running results on the host, and the losses as `Ballot.add` gives them. `earlier` is not changed.
+    """Each block's running results on the host, and the losses as `OobAccumulator.add` gives them.
 
     `in_bag` has `bag_bits` for each tree of `models`, in which the first row of `matrix` has `first_bit`.
+    `earlier` is not changed.
     """
-    back_end, xp, trees = place.back_end, place.back_end.xp, models[0].trees
-    width, values = trees.n_classes or trees.n_outputs, place.take(matrix.values, matrix.gpu)
+    back_end, xp, trees = execution.back_end, execution.xp, models[0].trees
+    width, values = trees.n_classes or trees.n_outputs, execution.take(matrix).values
     stored = values.stored("csr") if has_stored_form(values) else None
-    n_threads, cells = (n_threads, BLOCK_CELLS) if place.gpu is None else (1, GPU_BLOCK_CELLS)
+    n_threads, cells = execution.n_callers, BLOCK_CELLS if execution.gpu is None else GPU_BLOCK_CELLS
 
     def vote(block: tuple[tuple[int, int], OutOfBag | None]) -> tuple[OutOfBag, np.ndarray]:
         (first, end), before = block
         if stored is None:
             rows = xp.ascontiguousarray(xp.asarray(values[first:end]), matrix.dtype)
         else:
-            rows = Grid(SparseSlices(stored[first:end])).matrix(None, [], None).values
+            rows = HostArray(SparseSlices(stored[first:end])).matrix(None, [], None).values
         if before is None:
             running = no_votes(xp, end - first, width)
         else:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import GpuArray, HostArray, SparseSlices, check_indices, device_of
 from .columns import EXACT_INTEGERS, Column
-from .grids import GpuGrid, Grid, SparseSlices, check_indices, device_of
 from .matrix import check_shape
 from .names import SHOWN_NAMES, Labels, column_label, names_and_labels
 from .objects import column_of, refuse_complex
@@ -15,13 +15,13 @@ from .sparse_columns import SparseColumn
 
 DLPACK_GPUS = (2, 13)  # device memory and managed memory
 
-Cells = Grid | GpuGrid | list[Column | SparseColumn]
+Cells = HostArray | GpuArray | list[Column | SparseColumn]
 
 
-class Table(NamedTuple):
+class InputTable(NamedTuple):
     """A container whose shape has been checked, and whose cells have not been read yet."""
 
-    source: Any  # a narwhals frame or a NumPy array, or else a grid
+    source: Any  # a narwhals frame or a NumPy array, or else a HostArray or GpuArray
     shape: tuple[int, int]
     names: list[str] | None = None
     labels: Labels | None = None  # of a frame whose columns have no names
@@ -40,14 +40,18 @@ class Table(NamedTuple):
         with device_of(cells):
             return [column.take(rows) for column in cells] if isinstance(cells, list) else cells.take(rows)
 
-    def rows(self, first: int, end: int) -> "Table":
+    def rows(self, first: int, end: int) -> "InputTable":
         if (first, end) == (0, self.shape[0]):
             return self
         with device_of(self.source):
-            source = self.source.rows(first, end) if isinstance(self.source, Grid | GpuGrid) else self.source[first:end]
+            source = (
+                self.source.rows(first, end)
+                if isinstance(self.source, HostArray | GpuArray)
+                else self.source[first:end]
+            )
         return self._replace(source=source, shape=(end - first, self.shape[1]))
 
-    def reordered(self, order: list[int]) -> "Table":
+    def reordered(self, order: list[int]) -> "InputTable":
         """A frame with its columns in this order."""
         from . import frames
 
@@ -55,22 +59,22 @@ class Table(NamedTuple):
 
     @property
     def gpu(self) -> int | None:
-        return self.source.data.device.id if isinstance(self.source, GpuGrid) else None
+        return self.source.data.device.id if isinstance(self.source, GpuArray) else None
 
     @property
-    def is_thin(self) -> bool:
+    def is_very_sparse(self) -> bool:
         """Whether it is so sparse that the CPU works on its entries alone, where a GPU would need every cell."""
-        if isinstance(self.source, Grid):
-            return isinstance(self.source.data, SparseSlices) and self.source.data.is_thin
-        if isinstance(self.source, GpuGrid | np.ndarray):
+        if isinstance(self.source, HostArray):
+            return isinstance(self.source.data, SparseSlices) and self.source.data.is_very_sparse
+        if isinstance(self.source, GpuArray | np.ndarray):
             return False
         from . import frames
 
-        return frames.is_thin(self.source)
+        return frames.is_very_sparse(self.source)
 
     def features_of_objects(self) -> set[int]:
         """The features whose type leaves open that they are text or categorical, without reading a cell."""
-        if isinstance(self.source, Grid | GpuGrid):
+        if isinstance(self.source, HostArray | GpuArray):
             return set()
         if isinstance(self.source, np.ndarray):
             return set(range(self.shape[1]))
@@ -79,14 +83,14 @@ class Table(NamedTuple):
         return frames.features_of_objects(self.source)
 
     def _all_cells(self) -> Cells:
-        if isinstance(self.source, Grid | GpuGrid):
+        if isinstance(self.source, HostArray | GpuArray):
             return self.source
         if isinstance(self.source, np.ndarray):
             return list(map(self.column, range(self.shape[1])))
         from . import frames
 
         if (array := frames.as_one_array(self.source)) is not None:
-            return Grid(array)
+            return HostArray(array)
         numbered = enumerate(self.source.iter_columns())
         return [
             frames.sparse_column(series.to_native()) or self.column(feature, series) for feature, series in numbered
@@ -114,39 +118,39 @@ def column_at(cells: Cells, feature: int) -> Column:
         return cells.column(feature)
 
 
-def open_table(X: Any) -> Table:
+def open_table(X: Any) -> InputTable:
     if _is_sparse(X):
         refuse_complex(X.dtype)
         check_shape(X.shape)
         check_indices(X)
-        return Table(Grid(SparseSlices(X)), X.shape)
+        return InputTable(HostArray(SparseSlices(X)), X.shape)
     if _may_be_frame(X):
         from . import frames
 
         frame = frames.open_frame(X)
         if frame is not None:
             check_shape(frame.shape)
-            return Table(frame, frame.shape, *names_and_labels(frame.columns))
+            return InputTable(frame, frame.shape, *names_and_labels(frame.columns))
     array = _table_of_lists(X) if isinstance(X, list | tuple) else _as_array(X)
     refuse_complex(array.dtype)
     _refuse_records(array)
     check_shape(array.shape)
     if not isinstance(array, np.ndarray):
-        return Table(GpuGrid(array), array.shape)
+        return InputTable(GpuArray(array), array.shape)
     if array.dtype.kind not in "biuf":
-        return Table(array, array.shape)
+        return InputTable(array, array.shape)
     mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
-    return Table(Grid(np.asarray(array), mask), array.shape)
+    return InputTable(HostArray(np.asarray(array), mask), array.shape)
 
 
-def open_records(X: Any, names: list[str]) -> Table | None:
+def open_records(X: Any, names: list[str]) -> InputTable | None:
     """A list of dicts as a table of these columns, in which an absent key is missing. None for anything else."""
     if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
         return None
     if unknown := set().union(*X).difference(names):
         raise ValueError(f"X has keys that were not columns in the fit: {sorted(map(str, unknown))[:SHOWN_NAMES]}.")
     cells = np.fromiter((row.get(name) for row in X for name in names), object, len(X) * len(names))
-    return Table(cells.reshape(len(X), -1), (len(X), len(names)), names)
+    return InputTable(cells.reshape(len(X), -1), (len(X), len(names)), names)
 
 
 def to_host(data: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A short cut for the few rows of a request to a served model.
 
-Reading a `Column` has a fixed cost of tens of microseconds, and a cell as a Python object costs far less. Only the
+ReadOptions a `Column` has a fixed cost of tens of microseconds, and a cell as a Python object costs far less. Only the
 commonest cells are read here. Any other, and so every error, is left to its column.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .columns import EXACT_INTEGERS, Kind
-from .containers import Table
+from .containers import InputTable
 from .levels import FEWEST_NEW_ROWS, Levels
 from .matrix import UNSEEN
 from .objects import NULL_TYPES
@@ -18,7 +18,7 @@ from .objects import NULL_TYPES
 MOST_CELLS = 512
 
 
-def as_lists(table: Table) -> list[Sequence[Any]] | None:
+def as_lists(table: InputTable) -> list[Sequence[Any]] | None:
     """The cells of a small frame or array of objects, column by column. None for any other table.
 
     A column may come with no cells, and is then left to be read in full.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import GpuArray, HostArray
 from .columns import KIND_OF_DTYPE, Column, Kind, ZoneError, as_objects, exceeds_float64, is_wide_integer
-from .containers import Table, column_at, to_host
-from .grids import GpuGrid, Grid
+from .containers import InputTable, column_at, to_host
 from .schema import Schema
 from .spellings import CastError, cast, spell
 
@@ -25,20 +25,20 @@ class Filling(NamedTuple):
     keeps_type: bool
 
 
-def fill_gaps(schema: Schema, table: Table, gaps: np.ndarray, filled: np.ndarray, are_whole: np.ndarray) -> Any:
+def fill_gaps(schema: Schema, table: InputTable, gaps: np.ndarray, filled: np.ndarray, are_whole: np.ndarray) -> Any:
     """A host copy of the table that has, where `gaps` is true, the values that the matrix `filled` stands for.
 
     `are_whole` tells for each feature whether it had only whole numbers in training, and so may be rounded.
     """
-    cells, fillings, is_grid = table.cells(None), {}, isinstance(table.source, Grid | GpuGrid)
+    cells, fillings, is_array = table.cells(None), {}, isinstance(table.source, HostArray | GpuArray)
     for feature in np.flatnonzero(gaps.any(axis=0)).tolist():
         column, rows = column_at(cells, feature), gaps[:, feature]
         values, zoned = schema.values_of(feature, filled[rows, feature]), schema.fields.zoned.get(feature, column.zoned)
         if column.categorical and not schema.n_levels[feature]:
             values = _nearest(values, column.values)
-        may_round = bool(are_whole[feature]) and not (is_grid or schema.n_levels[feature])
+        may_round = bool(are_whole[feature]) and not (is_array or schema.n_levels[feature])
         fillings[feature] = _filling(column, rows, values, zoned, may_round)
-    if is_grid:
+    if is_array:
         data = to_host(table.source.data)
         dtypes = {object if each.values.dtype.kind in "mM" else each.values.dtype for each in fillings.values()}
         result = data.astype(np.result_type(data.dtype, *dtypes))

@@ -6,8 +6,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from .arrays import MOST_STORED
 from .columns import EXACT_INTEGERS, Column, as_objects, exceeds_float64, is_wide_integer, with_gaps
-from .grids import MOST_STORED
 from .objects import column_of, column_of_distinct
 from .sparse_columns import SparseColumn
 
@@ -58,7 +58,7 @@ def sparse_column(native: Any) -> SparseColumn | None:
     return SparseColumn(values, native.array.sp_index.to_int_index().indices, len(native))
 
 
-def is_thin(frame: nw.DataFrame[Any]) -> bool:
+def is_very_sparse(frame: nw.DataFrame[Any]) -> bool:
     native = frame.to_native()
     if not (frame.implementation.is_pandas() and any(map(_has_sparse_zeros, native.dtypes))):
         return False

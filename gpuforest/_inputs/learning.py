@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import device_of
 from .columns import Column, Kind, ZoneError, find_origin
 from .containers import column_at, open_table
-from .grids import device_of
 from .levels import Levels, count_levels, examples, learn_levels
 from .matrix import Matrix
 from .names import Labels, chosen_features, column_label
@@ -24,7 +24,7 @@ DISTINCT_SHARE, FEWEST_ROWS = 0.9, 50
 MOST_STRAYS, FEWEST_SPELT = 3, 20
 
 
-class Finding(NamedTuple):
+class ColumnInfo(NamedTuple):
     """What the schema keeps of one column."""
 
     kind: Kind
@@ -55,10 +55,10 @@ def learn(
     check_same_columns(earlier, n_features, table.names, table.labels)
     chosen = chosen_features(categorical_features, table.names, n_features)
     cells, levelled = table.cells(keep), known_categorical(chosen, earlier)
-    findings: dict[int, Finding] = {}
+    infos: dict[int, ColumnInfo] = {}
 
     def study(feature: int, column: Column) -> Column:
-        findings[feature], column = study_column(column, feature, chosen, table.names, earlier)
+        infos[feature], column = study_column(column, feature, chosen, table.names, earlier)
         return column
 
     with device_of(cells):
@@ -71,7 +71,7 @@ def learn(
                 study(feature, cells.distinct(feature)[0])
             for feature in set(cells.huge_features()) - levelled:
                 study(feature, cells.column(feature))
-    schema = schema_of(findings, n_features, table.names, table.labels, earlier)
+    schema = schema_of(infos, n_features, table.names, table.labels, earlier)
     return schema, schema.convert(cells)
 
 
@@ -82,11 +82,11 @@ def known_categorical(chosen: set[int] | None, earlier: Schema | None) -> set[in
 
 def study_column(
     column: Column, feature: int, chosen: set[int] | None, names: list[str] | None, earlier: Schema | None
-) -> tuple[Finding, Column]:
+) -> tuple[ColumnInfo, Column]:
     """Also returns the column, in the form that is quickest to convert."""
     if earlier is not None and earlier.kind(feature) != "nothing":
         check_same_levels(earlier, feature, column, chosen)
-        return Finding(Kind.NOTHING), column
+        return ColumnInfo(Kind.NOTHING), column
     kind, label = column.kind(), column_label(names, feature)
     is_declared = column.categorical if chosen is None else feature in chosen
     if kind == Kind.TEXT and not is_declared:
@@ -96,12 +96,12 @@ def study_column(
             raise ValueError(f"Cannot read {label}: {error}") from None
         kind = column.kind()
     if kind == Kind.NOTHING:
-        return Finding(kind), column
+        return ColumnInfo(kind), column
     if not is_declared and kind != Kind.TEXT:
-        return Finding(kind, find_origin(column), zoned=column.zoned), column
+        return ColumnInfo(kind, find_origin(column), zoned=column.zoned), column
     column = column.factorised()
     if not (rows := count_levels(column)):
-        return Finding(Kind.NOTHING), column
+        return ColumnInfo(Kind.NOTHING), column
     if not is_declared and chosen is not None:
         example = examples(itertools.islice(itertools.chain(strays(NUMBER, rows), rows), 1))
         raise ValueError(
@@ -109,7 +109,7 @@ def study_column(
             'categorical_features="from_dtype", or convert it to numbers.'
         )
     warning = _doubt(rows, label, is_declared) if kind == Kind.TEXT else None
-    return Finding(kind, 0.0, learn_levels(rows, kind), column.zoned, warning), column
+    return ColumnInfo(kind, 0.0, learn_levels(rows, kind), column.zoned, warning), column
 
 
 def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:
@@ -132,20 +132,20 @@ def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:
 
 
 def schema_of(
-    findings: dict[int, Finding],
+    infos: dict[int, ColumnInfo],
     n_features: int,
     names: list[str] | None,
     labels: Labels | None,
     earlier: Schema | None,
 ) -> Schema:
-    """The schema that new trees read rows by. A feature with no finding holds plain numbers."""
+    """The schema that new trees read rows by. A feature with no entry holds plain numbers."""
     kinds, origins, levels, zoned = np.zeros(n_features, np.uint8), np.zeros(n_features), {}, {}
-    for feature, finding in findings.items():
-        kinds[feature], origins[feature] = finding.kind, finding.origin
-        if finding.levels is not None:
-            levels[feature] = finding.levels
-        if finding.kind == Kind.DATES:
-            zoned[feature] = finding.zoned
-        if finding.warning:
-            warnings.warn(finding.warning, stacklevel=2)
+    for feature, info in infos.items():
+        kinds[feature], origins[feature] = info.kind, info.origin
+        if info.levels is not None:
+            levels[feature] = info.levels
+        if info.kind == Kind.DATES:
+            zoned[feature] = info.zoned
+        if info.warning:
+            warnings.warn(info.warning, stacklevel=2)
     return lasting_schema(earlier, Schema(Fields(names, kinds, origins, levels, labels, zoned)))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import device_of
 from .columns import TIME_CODES, Column, Kind, ZoneError, as_numbers, as_objects, coarsest_unit
-from .containers import Cells, Table, column_at, open_records, open_table
+from .containers import Cells, InputTable, column_at, open_records, open_table
 from .few_rows import as_lists, plain_levels, plain_numbers
-from .grids import device_of
-from .levels import AMBIGUOUS, POOLED, Levels, examples
+from .levels import AMBIGUOUS, POOLED, examples
 from .matrix import FLOAT32, FLOAT64, MAX_ROWS, UNSEEN, Matrix, float_type, is_exact
 from .names import column_label, match_columns
 from .schema_state import Fields, read_state, write_state
@@ -61,7 +61,7 @@ class Schema:
                 return Matrix(X, dtype, None)
         return None
 
-    def read_small(self, table: Table) -> Matrix | None:
+    def read_small(self, table: InputTable) -> Matrix | None:
         """An opened table of a few rows, at the least cost. None for anything else."""
         if (columns := as_lists(table)) is None:
             return None
@@ -74,7 +74,7 @@ class Schema:
             matrix.append(numbers or self.numbers(feature, table.column(feature)))
         return Matrix(np.array(matrix, FLOAT64).T, FLOAT64, None)
 
-    def open(self, X: Any) -> Table:
+    def open(self, X: Any) -> InputTable:
         """A table with its columns checked and put in order, and its cells not yet read."""
         table = (open_records(X, self._names) if self._names else None) or open_table(X)
         if (order := match_columns(self._names, self._labels, table.names, table.labels)) is not None:
@@ -232,10 +232,3 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema.from_state, self.to_state()
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        """Only pickles from model formats 1 and 2 hold a schema as its attributes."""
-        names, kinds, origins = (attributes[name] for name in ("_names", "_kinds", "_origins"))
-        keys = attributes["_level_numbers"]
-        levels = {feature: Levels(list(keys[feature]), Kind(kinds[feature])) for feature in keys}
-        vars(self).update(vars(Schema(Fields(names, kinds, origins, levels, attributes.get("_labels"), {}))))

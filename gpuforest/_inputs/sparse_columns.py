@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .arrays import HostArray, LazySlices, SparseSlices
 from .columns import Column
-from .grids import Grid, LazySlices, SparseSlices
 from .matrix import FLOAT32, FLOAT64, Matrix, is_exact
 
 # With a larger share of its cells stored, a matrix is smaller as a dense one.
@@ -51,5 +51,5 @@ def sparse_matrix(columns: Iterable[SparseColumn | np.ndarray], n_rows: int, has
     dtype = FLOAT32 if is_exact(narrow, data) else FLOAT64
     stored = csc_array((data.astype(dtype, copy=False), np.concatenate(rows), starts), (n_rows, len(rows)))
     nothing_recoded = np.empty(0, np.intp), np.empty((0, n_rows), np.uint16)
-    slices = LazySlices(Grid(SparseSlices(stored)), stored.shape, dtype, None, *nothing_recoded, has_levels)
+    slices = LazySlices(HostArray(SparseSlices(stored)), stored.shape, dtype, None, *nothing_recoded, has_levels)
     return Matrix(slices, dtype, None)

@@ -36,7 +36,7 @@ def check_labels_fit(out: Any, classes: np.ndarray | list[np.ndarray]) -> None:
             raise ValueError(f"out has the type {out.dtype}, which cannot hold the labels {labels}.")
 
 
-def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool = False) -> None:
+def check_out(out: Any, n_rows: int, sample: Any, are_labels: bool = False) -> None:
     """Raise unless `out` can take `n_rows` rows like those of `sample`. Labels are for `check_labels_fit`."""
     if len(_arrays(out)) != len(_arrays(sample)):
         raise ValueError(f"out must be {len(_arrays(sample))} array(s), as the result is. Got {len(_arrays(out))}.")
@@ -50,10 +50,10 @@ def check_room(out: Any, n_rows: int, sample: Any, are_labels: bool = False) -> 
             raise ValueError("out is read-only. Open a memory map with mode='r+' or 'w+'.")
 
 
-def make_room(n_rows: int, sample: Any) -> Any:
+def allocate_out(n_rows: int, sample: Any) -> Any:
     """Room for `n_rows` rows like those of `sample`, where that is held."""
     if isinstance(sample, list):
-        return [make_room(n_rows, rows) for rows in sample]
+        return [allocate_out(n_rows, rows) for rows in sample]
     if not _is_on_gpu(sample):
         return np.empty((n_rows, *sample.shape[1:]), sample.dtype)
     with sample.device:

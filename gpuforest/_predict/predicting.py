@@ -1,108 +1,131 @@
-"""Running a fitted forest on new rows.
-
-These functions take the estimator's attributes as one dict. A fit replaces that dict whole, so a prediction in
-another thread sees either the old forest or the new one.
-"""
+"""Running a fitted forest on new rows."""
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from gpuforest_kernels import cpu
 from gpuforest_kernels.arrays import Array
 from gpuforest_kernels.cpu.predict import is_quick
 from gpuforest_kernels.host.timing import stage
 from gpuforest_kernels.jit.threads import spans
+from gpuforest_kernels.model.paths import paths
 
-from .._devices import choose_place, count_threads
-from .._inputs import Table, arrays_on, to_host
-from .._parameters import CLASSIFIER_RULES, check_parameter
-from .._progress import progress_bar
-from .outputs import check_room, is_on_host, make_room, write_rows
-
-# The last step of a prediction. It gets the attributes, the result so far, and NumPy or CuPy as fits that result.
-Finish = Callable[[dict[str, Any], Array, ModuleType], Any]
-
+from .._execution import Execution, RunOptions, deliver
+from .._inputs import InputTable, arrays_on
+from .._model import ClassLabels, FittedForest, TargetRange
+from .outputs import allocate_out, check_labels_fit, check_out, is_on_host, write_rows
 
 # Rows are converted and predicted in chunks, so that only the result grows with the input.
 CHUNK_ROWS = 1 << 21
 CHUNK_VOTES = 1 << 24
 
 
+class Output(NamedTuple):
+    """What a prediction makes of the trees' mean votes."""
+
+    # It gets the forest's `targets`, float64 (rows, classes or outputs) in the model's unit, and NumPy or CuPy to fit.
+    finish: Callable[[Any, Array, ModuleType], Any]
+    # It runs where the votes are, so that only its result is copied. If devices would round it differently, it must
+    # run where the result goes.
+    at_destination: bool = False
+
+
+def _log_shares(targets: ClassLabels, means: Array, xp: ModuleType) -> Any:
+    with np.errstate(divide="ignore"):
+        return targets.shares(xp.log(means), xp)
+
+
+LABELS = Output(ClassLabels.predictions)
+SHARES = Output(ClassLabels.shares)
+LOG_SHARES = Output(_log_shares, at_destination=True)
+VALUES = Output(TargetRange.predictions)
+
+
 def mean_votes(
-    state: dict[str, Any],
+    fitted: FittedForest,
     X: Any,
+    options: RunOptions,
     hard: bool,
-    finish: Finish | None = None,
-    on_host: bool = False,
+    output: Output,
     out: Any = None,
-    are_labels: bool = False,
+    on_host: bool = False,
 ) -> Any:
-    """float64 (rows, classes or outputs), in the model's unit, or what `finish` makes of that."""
-    model, schema = state["_model"], state["_schema"]
+    """The `output` for each row of X, held where X is unless `out` or `on_host` says otherwise."""
+    model, schema = fitted.model, fitted.schema
     trees, matrix = model.trees, schema.read_plain(X)
-    table = None if matrix else schema.open(X)
+    table: Any = None if matrix else schema.open(X)
     n_rows = len(X) if table is None else table.shape[0]
-    is_small = out is None and is_quick(trees, n_rows) and state["device"] in ("auto", "cpu")
+    is_small = out is None and is_quick(trees, n_rows) and options.device in ("auto", "cpu")
     if is_small and n_rows * trees.n_classes <= CHUNK_VOTES and (matrix := matrix or schema.read_small(table)):
-        # Choosing a place and counting cores would take longer than the trees do.
+        # Choosing a device and counting cores would take longer than the trees do.
         means = cpu.votes(model, matrix.values, matrix.dtype, hard, 1)
         means /= float(trees.n_trees)
-        return means if finish is None else finish(state, means, np)
-
-    def average(state: dict[str, Any], totals: Array, xp: ModuleType) -> Any:
-        totals /= float(trees.n_trees)
-        return totals if finish is None else finish(state, totals, xp)
-
+        return output.finish(fitted.targets, means, np)
     table, width = table or schema.open(X), trees.n_classes or trees.n_outputs
-    run = _runner(state, table, "votes", (hard,), average, on_host or is_on_host(out))
+    execution = choose_execution(fitted, table, options)
+    destination = None if on_host or is_on_host(out) else table.gpu
     if out is not None:
-        check_room(out, n_rows, average(state, np.ones((1, width)), np), are_labels)
+        if output is LABELS:
+            check_labels_fit(out, fitted.targets.classes)
+        check_out(out, n_rows, sample_row(fitted, output), output is LABELS)
     chunks = spans(n_rows, min(CHUNK_ROWS, CHUNK_VOTES // width))
-    with progress_bar(state["verbose"], n_rows, "row", "Predicting") as advance:
+    with execution.progress(n_rows, "row", "Predicting") as advance:
         for first, end in chunks:
-            part = run(table.rows(first, end))
+            part = _predict_chunk(fitted, table.rows(first, end), execution, hard, output, destination)
             if out is None and len(chunks) == 1:
                 out = part
             else:
-                out = make_room(n_rows, part) if out is None else out
+                out = allocate_out(n_rows, part) if out is None else out
                 write_rows(out, first, part)
             advance(end - first)
     return out
 
 
-def leaf_ids(state: dict[str, Any], X: Any, on_host: bool = False) -> Array:
+def _predict_chunk(
+    fitted: FittedForest, table: InputTable, execution: Execution, hard: bool, output: Output, destination: int | None
+) -> Any:
+    matrix = fitted.schema.convert(table.cells(None))
+    with stage("predict"), execution.entered():
+        values, dtype, _ = execution.take(matrix)
+        means = execution.back_end.votes(fitted.model, values, dtype, hard, execution.n_threads)
+        means /= float(fitted.n_trees)
+        if output.at_destination:
+            means = deliver(means, destination)
+            with arrays_on(destination) as xp:
+                return output.finish(fitted.targets, means, xp)
+        result = output.finish(fitted.targets, means, np if isinstance(means, np.ndarray) else execution.xp)
+        if isinstance(result, list):
+            return [deliver(part, destination) for part in result]
+        return deliver(result, destination)
+
+
+def sample_row(fitted: FittedForest, output: Output) -> Any:
+    """One row of the output on the host, for its shape and type."""
+    return output.finish(fitted.targets, np.ones((1, fitted.trees.n_classes or fitted.trees.n_outputs)), np)
+
+
+def choose_execution(fitted: FittedForest, table: InputTable, options: RunOptions) -> Execution:
+    """For sending each row of the table down each tree."""
+    return options.choose(0 if table.is_very_sparse else table.shape[0] * fitted.n_trees, table.gpu)
+
+
+def leaf_ids(fitted: FittedForest, X: Any, options: RunOptions, on_host: bool = False) -> Array:
     """int32 (rows, trees)"""
-    table = state["_schema"].open(X)
-    return _runner(state, table, "leaves", (), lambda _, ids, __: ids, on_host)(table)
+    table = fitted.schema.open(X)
+    execution, matrix = choose_execution(fitted, table, options), fitted.schema.convert(table.cells(None))
+    with stage("predict"), execution.entered():
+        values, dtype, _ = execution.take(matrix)
+        ids = execution.back_end.leaves(fitted.model, values, dtype, execution.n_threads)
+        return deliver(ids, None if on_host else matrix.gpu)
 
 
-def _runner(
-    state: dict[str, Any], whole: Table, function: str, options: tuple, finish: Finish, on_host: bool
-) -> Callable[[Table], Any]:
-    """What calls a back end's `function` on a part of the table, and finishes where the table is held."""
-    for name in ("device", "n_jobs"):  # they may have been set since the fit
-        check_parameter(CLASSIFIER_RULES, name, state[name])
-    model, n_threads = state["_model"], count_threads(state["n_jobs"])
-    work = 0 if whole.is_thin else whole.shape[0] * model.trees.n_trees
-    place = choose_place(state["device"], whole.gpu, work / n_threads, fitting=False)
-
-    def run(table: Table) -> Any:
-        matrix = state["_schema"].convert(table.cells(None))
-        with stage("predict"):
-            with place.entered():
-                values = place.take(matrix.values, matrix.gpu)
-                result = getattr(place.back_end, function)(model, values, matrix.dtype, *options, n_threads)
-            with arrays_on(None if on_host else matrix.gpu) as xp:
-                return finish(state, to_host(result) if xp is np else xp.asarray(result), xp)
-
-    return run
-
-
-def in_user_units(state: dict[str, Any], means: Array, xp: ModuleType) -> Array:
-    """Regression means, held within the range of y, which the rounding of sums could otherwise leave."""
-    values = xp.ldexp(means, state["_target_exponent"])
-    xp.maximum(values, xp.asarray(state["_lowest_target"]), out=values)
-    return xp.minimum(values, xp.asarray(state["_highest_target"]), out=values)
+def decision_path(fitted: FittedForest, X: Any, options: RunOptions) -> tuple[csr_matrix, np.ndarray]:
+    """The nodes that each row passes, and the column at which each tree's nodes start."""
+    trees, leaves = fitted.trees, leaf_ids(fitted, X, options, on_host=True)
+    passed, starts = paths(fitted.model, leaves)
+    indicator = csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(leaves), len(trees.nodes)))
+    return indicator, trees.node_start.copy()

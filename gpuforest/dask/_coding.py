@@ -10,12 +10,11 @@ from gpuforest_kernels.arrays import MAX_CODES, NARROW_CODES
 from gpuforest_kernels.host.bins import Bins, bins_of, column_stride
 from gpuforest_kernels.jit.threads import spans
 
-from .._devices import choose_place
 from .._inputs import Schema, to_host
 from .._inputs.learning import known_categorical, schema_of
-from .._inputs.pieces import (
+from .._inputs.partitioned import (
     Distinct,
-    Reading,
+    ReadOptions,
     as_matrix,
     distinct_values,
     features_of_objects,
@@ -23,8 +22,8 @@ from .._inputs.pieces import (
     study_distinct,
 )
 from .._inputs.warm_start import check_same_columns
-from ._partitions import Header, Piece
-from ._tasks import Tasks, received
+from ._partitions import Header, Partition
+from ._tasks import Tasks, received, worker_execution
 
 # One task merges the distinct values of as many columns as have this many cells.
 MERGED_CELLS = 1 << 23
@@ -64,55 +63,63 @@ class Columns:
     """The distinct values of every column, held on the cluster a few columns together."""
 
     def __init__(
-        self, tasks: Tasks, pieces: list[Piece], header: Header, reading: Reading, earlier: Schema | None
+        self, tasks: Tasks, partitions: list[Partition], header: Header, options: ReadOptions, earlier: Schema | None
     ) -> None:
         """`earlier` is the schema of a warm start."""
         check_same_columns(earlier, *header)
-        by_type = tasks.gather([tasks.submit(features_of_objects, piece.unchecked) for piece in pieces])
-        reading = reading._replace(counted=frozenset(known_categorical(reading.chosen, earlier).union(*by_type)))
-        self._tasks, self._pieces, self._header, self._reading, self._earlier = tasks, pieces, header, reading, earlier
-        n_threads, longest = tasks.n_threads(), MERGED_CELLS // pieces[-1].end
-        if reading.sketched:
+        by_type = tasks.gather([tasks.submit(features_of_objects, partition.unchecked) for partition in partitions])
+        options = options._replace(counted=frozenset(known_categorical(options.chosen, earlier).union(*by_type)))
+        self._tasks, self._kept, self._header, self._options, self._earlier = (
+            tasks,
+            partitions,
+            header,
+            options,
+            earlier,
+        )
+        n_threads, longest = tasks.n_threads(), MERGED_CELLS // partitions[-1].end
+        if options.subsampled:
             longest = max(longest, MERGED_CELLS // (16 * MAX_CODES))
         self._spans = [range(*span) for span in spans(header.n_features, min(longest, header.n_features // n_threads))]
         cuts = [slice(span.start, span.stop) for span in self._spans]
-        by_piece = [tasks.split(tasks.submit(_distinct_values, piece, reading), cuts) for piece in pieces]
+        by_partition = [
+            tasks.split(tasks.submit(_distinct_values, partition, options), cuts) for partition in partitions
+        ]
         self._merged = [
-            tasks.fold(merge_distinct, list(parts), span, reading)
-            for span, parts in zip(self._spans, zip(*by_piece, strict=True), strict=True)
+            tasks.fold(merge_distinct, list(parts), span, options)
+            for span, parts in zip(self._spans, zip(*by_partition, strict=True), strict=True)
         ]
 
     def _each_span(self, function: Any, *arguments: Any) -> list[Future]:
         return [self._tasks.submit(function, *pair, *arguments) for pair in zip(self._merged, self._spans, strict=True)]
 
     def schema(self) -> Schema:
-        by_span = self._tasks.gather(self._each_span(study_distinct, self._reading, self._tasks.put(self._earlier)))
-        findings = {feature: each for some in by_span for feature, each in some.items()}
-        return schema_of(findings, *self._header, self._earlier)
+        by_span = self._tasks.gather(self._each_span(study_distinct, self._options, self._tasks.put(self._earlier)))
+        infos = {feature: each for some in by_span for feature, each in some.items()}
+        return schema_of(infos, *self._header, self._earlier)
 
     def code(self, schema: Future, targets: list[Future], device: str, work: float) -> tuple[Future, list[Future]]:
-        """The bins, and a block for each piece."""
-        tasks, sketched = self._tasks, self._reading.sketched
+        """The bins, and a block for each partition."""
+        tasks, subsampled = self._tasks, self._options.subsampled
         bins = tasks.submit(_join_bins, self._each_span(_find_bins, schema, device, work))
         results = [
-            tasks.submit(_code_piece, piece, own, schema, bins, sketched, device, work)
-            for piece, own in zip(self._pieces, targets, strict=True)
+            tasks.submit(_code_partition, partition, own, schema, bins, subsampled, device, work)
+            for partition, own in zip(self._kept, targets, strict=True)
         ]
         blocks, tops = zip(*(tasks.split(result, range(2)) for result in results), strict=True)
-        return tasks.submit(_with_tops, bins, tasks.fold(_highest, list(tops))) if sketched else bins, list(blocks)
+        return tasks.submit(_with_tops, bins, tasks.fold(_highest, list(tops))) if subsampled else bins, list(blocks)
 
 
-def _distinct_values(piece: Piece, reading: Reading) -> list[Distinct]:
-    return distinct_values(piece.table(), piece.keep, reading)
+def _distinct_values(partition: Partition, options: ReadOptions) -> list[Distinct]:
+    return distinct_values(partition.table(), partition.keep, options)
 
 
 def _find_bins(merged: list[Distinct], features: range, schema: Schema, device: str, work: float) -> Bins:
-    place, parts = choose_place(device, None, work, fitting=True), []
-    with place.entered():
+    execution, parts = worker_execution(device, work), []
+    with execution.entered():
         for feature, distinct in zip(features, merged, strict=True):
             matrix = as_matrix(distinct, feature, schema)
-            coded = place.back_end.encode(matrix.values, matrix.dtype, np.zeros(1, int), 1)
-            parts.append(bins_of(coded, place.back_end.to_host))
+            coded = execution.back_end.encode(matrix.values, matrix.dtype, np.zeros(1, int), 1)
+            parts.append(bins_of(coded, execution.back_end.to_host))
     return _join_bins(parts)
 
 
@@ -120,28 +127,28 @@ def _join_bins(parts: list[Bins]) -> Bins:
     return Bins(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _code_piece(
-    piece: Piece,
+def _code_partition(
+    partition: Partition,
     targets: np.ndarray,
     schema: Schema,
     bins: Bins,
-    sketched: bool,
+    subsampled: bool,
     device: str,
     work: float,
 ) -> tuple[Block, np.ndarray]:
-    """Also gives, if the bins come from sketches, each code's highest value in each column whose values share codes."""
-    matrix, bins = schema.read(piece.table(), piece.keep), received(bins)
-    place, n_rows = choose_place(device, matrix.gpu, work, fitting=True), matrix.values.shape[0]
-    with place.entered():
-        codes, low = place.back_end.recode(place.take(matrix.values, matrix.gpu), matrix.dtype, bins)
-    shared = np.flatnonzero(sketched & (bins.low_bits > 0)).tolist()
+    """Also gives, if the bins come from samples, each code's highest value in each column whose values share codes."""
+    matrix, bins = schema.read(partition.table(), partition.keep), received(bins)
+    execution, n_rows = worker_execution(device, work, matrix.gpu), matrix.values.shape[0]
+    with execution.entered():
+        codes, low = execution.back_end.recode(execution.take(matrix).values, matrix.dtype, bins)
+    shared = np.flatnonzero(subsampled & (bins.low_bits > 0)).tolist()
     tops = np.full((len(shared), MAX_CODES + 1), -np.inf, matrix.dtype)
     for feature, top in zip(shared, tops, strict=True):
         values = to_host(matrix.values[:, feature : feature + 1])[:, 0].astype(matrix.dtype)
         with np.errstate(invalid="ignore"):
             np.maximum.at(top, codes[feature, :n_rows], values)
-    if sketched:
-        low[:] = 0  # A sketch has no ranks for the values within a code.
+    if subsampled:
+        low[:] = 0  # A sample has no ranks for the values within a code.
     is_wide = bins.n_codes > NARROW_CODES
     return Block(codes.view(np.uint8)[~is_wide, :n_rows], codes[is_wide, :n_rows], low, targets), tops[:, :MAX_CODES]
 
@@ -151,7 +158,7 @@ def _highest(tops: list[np.ndarray]) -> np.ndarray:
 
 
 def _with_tops(bins: Bins, tops: np.ndarray) -> Bins:
-    """A value that a sketch missed may be a common one, and thresholds must send it where its code went."""
+    """A value that a sample missed may be a common one, and thresholds must send it where its code went."""
     values = bins.values.copy()
     for feature, top in zip(np.flatnonzero(bins.low_bits), tops, strict=True):
         start, n_codes = bins.value_starts()[feature], bins.missing_code[feature]

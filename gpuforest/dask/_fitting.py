@@ -10,9 +10,11 @@ from distributed import Client
 
 from gpuforest_kernels.model.slicing import leaf_starts
 
-from .._forest import Forest
+from .._estimators.forest import Forest
+from .._fit.fitting import fit_forest
+from .._fit.trainers import TrainingData
 from .._parameters import is_integer
-from ._cluster import Cluster
+from ._cluster import ClusterTrainer
 from ._predicting import check_is_forest
 from ._tasks import Tasks, find_client
 
@@ -58,10 +60,11 @@ def fit(
         raise ValueError(f'worker_memory must be a positive number of bytes, or like "4GB". Got {worker_memory!r}.')
     if (client := find_client(client)) is None:
         raise ValueError("gpuforest.dask.fit needs a cluster. Start one with distributed.Client(), or pass client=.")
+    earlier = forest._earlier()
     with closing(Tasks(client)) as tasks:
-        cluster = Cluster(tasks, forest, X, y, sample_weight, memory)
-        n_before = len(forest) if forest.warm_start and forest.__sklearn_is_fitted__() else 0
-        Forest.fit(forest, cluster, None)
+        cluster = ClusterTrainer(tasks, forest._fit_parameters(), TrainingData(X, y, sample_weight), memory)
+        forest._fitted = fit_forest(cluster, earlier)
+    n_before = 0 if earlier is None else earlier.n_trees
     if cluster.forced_draws and len(seen := rows_per_tree(forest)[n_before:]):
         warnings.warn(
             f"The coded matrix does not fit on a worker, so each tree made {cluster.forced_draws:,} draws from all the "
@@ -85,5 +88,5 @@ def rows_per_tree(forest: Forest) -> np.ndarray:
     int64 array of shape (n_estimators,)
     """
     check_is_forest(forest)
-    model = forest._state()["_model"]
+    model = forest._fitted.model
     return np.add.reduceat(model.leaf_rows.unpack(), leaf_starts(model.trees)[:-1], dtype=np.int64)

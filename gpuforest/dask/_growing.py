@@ -9,13 +9,13 @@ from distributed import Future
 
 from gpuforest_kernels.arrays import GrowthParams, Model, Sampling
 from gpuforest_kernels.cpu.drawing import counted_draws
-from gpuforest_kernels.host import plan
 from gpuforest_kernels.host.bins import Bins, assemble
+from gpuforest_kernels.host.plan import given_bag
 
-from .._devices import choose_place
-from .._fit.growing import Job, Recipe, grow_model
+from .._fit.growing import ModelSpec, grow_model
+from .._fit.problem import GrowthInputs
 from ._coding import Block, Rows, join_blocks
-from ._tasks import Tasks, received, worker_threads
+from ._tasks import Tasks, received, worker_execution, worker_threads
 
 # Trees that are handed out cannot go to a worker that joins, so a batch takes about this long at most.
 BATCH_SECONDS = 5.0
@@ -23,15 +23,14 @@ BATCH_SECONDS = 5.0
 POLL_SECONDS = 1.0
 
 
-class Order(NamedTuple):
+class WorkerPlan(NamedTuple):
     """What all the tasks of a fit are told."""
 
     growth: GrowthParams
-    recipe: Recipe
-    target_exponent: int
+    spec: ModelSpec
     device: str
     n_jobs: int | None
-    work: float  # for each thread of the cluster, as `choose_place` counts it
+    work: float  # for each thread of the cluster, as `RunOptions.choose` counts it
 
 
 class Batch(NamedTuple):
@@ -39,21 +38,21 @@ class Batch(NamedTuple):
     device: str
 
 
-def _grow(rows: Rows, bins: Bins, sampling: Sampling, order: Order, numbers: range, n_threads: int) -> Batch:
-    place, bins = choose_place(order.device, None, order.work, fitting=True), received(bins)
+def _grow(rows: Rows, bins: Bins, sampling: Sampling, plan: WorkerPlan, numbers: range, n_threads: int) -> Batch:
+    execution, bins = worker_execution(plan.device, plan.work, None, n_threads), received(bins)
     codes, low, targets = received(rows)
-    with place.entered():
-        coded = assemble(place.back_end.xp, codes, low, bins, order.recipe.n_levels > 0)
-        job = Job(place, n_threads, None, bins.values.dtype, targets, order.target_exponent, sampling, order.growth)
-        return Batch(grow_model(job, order.recipe, coded, numbers, lambda _: None), place.name)
+    with execution.entered():
+        coded = assemble(execution.xp, codes, low, bins, plan.spec.n_levels > 0)
+        inputs = GrowthInputs(execution, targets, sampling, plan.growth)
+        return Batch(grow_model(inputs, plan.spec, coded, numbers, lambda _: None), execution.name)
 
 
-def _grow_trees(rows: Rows, bins: Bins, sampling: Sampling, order: Order, numbers: range) -> Batch:
-    return _grow(rows, bins, received(sampling), order, numbers, worker_threads(order.n_jobs))
+def _grow_trees(rows: Rows, bins: Bins, sampling: Sampling, plan: WorkerPlan, numbers: range) -> Batch:
+    return _grow(rows, bins, received(sampling), plan, numbers, worker_threads(plan.n_jobs))
 
 
 def _draw(sampling: Sampling, seed: int, tree: int, bounds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each piece, the rows that the tree drew from it and how often."""
+    """For each partition, the rows that the tree drew from it and how often."""
     rows, counts = counted_draws(received(sampling), seed, tree)
     cuts = np.searchsorted(rows, bounds)
     return [(rows[a:b] - np.int32(first), counts[a:b]) for a, b, first in zip(cuts, cuts[1:], bounds, strict=False)]
@@ -63,17 +62,17 @@ def _pick(block: Block, drawn: tuple[np.ndarray, np.ndarray]) -> tuple[Block, np
     return block.take(drawn[0]), drawn[1]
 
 
-def _grow_tree(picks: list[tuple[Block, np.ndarray]], bins: Bins, order: Order, numbers: range) -> Batch:
+def _grow_tree(picks: list[tuple[Block, np.ndarray]], bins: Bins, plan: WorkerPlan, numbers: range) -> Batch:
     blocks, counts = zip(*picks, strict=True)
-    return _grow(join_blocks(list(blocks), bins), bins, plan.given_bag(np.concatenate(counts)), order, numbers, 1)
+    return _grow(join_blocks(list(blocks), bins), bins, given_bag(np.concatenate(counts)), plan, numbers, 1)
 
 
 class Growers:
     """The workers, and the coded partitions that they grow trees on."""
 
-    def __init__(self, tasks: Tasks, order: Order, sampling: Future, bins: Future, blocks: list[Future]) -> None:
+    def __init__(self, tasks: Tasks, plan: WorkerPlan, sampling: Future, bins: Future, blocks: list[Future]) -> None:
         self._tasks, self._sampling, self._bins, self._blocks = tasks, sampling, bins, blocks
-        self._order, self._seed = tasks.put(order), order.growth.seed
+        self._plan, self._seed = tasks.put(plan), plan.growth.seed
         self._joined: dict[str, Future] = {}
         # By worker, how many trees each of its threads grows in BATCH_SECONDS.
         self._pace: dict[str, int] = {}
@@ -103,7 +102,7 @@ class Growers:
     def _submit_batch(self, worker: str, numbers: range) -> Future:
         if worker not in self._joined:
             self._joined[worker] = self._tasks.submit(join_blocks, self._blocks, self._bins, near=worker)
-        inputs = self._joined[worker], self._bins, self._sampling, self._order
+        inputs = self._joined[worker], self._bins, self._sampling, self._plan
         return self._tasks.submit(_grow_trees, *inputs, numbers, near=worker)
 
     def on_samples(self, numbers: range, bounds: np.ndarray) -> Iterator[tuple[Future, range]]:
@@ -112,20 +111,20 @@ class Growers:
         A round's rows are all picked before it grows. Picks that queued behind a tree would leave workers waiting, or
         have the scheduler move whole blocks to them.
         """
-        tasks, pieces = self._tasks, range(len(self._blocks))
+        tasks, partitions = self._tasks, range(len(self._blocks))
         while numbers:
-            seats = sorted((thread, worker) for worker, count in tasks.workers().items() for thread in range(count))
-            places = {tree: worker for tree, (_, worker) in zip(numbers, seats, strict=False)}
+            threads = sorted((thread, worker) for worker, count in tasks.workers().items() for thread in range(count))
+            places = {tree: worker for tree, (_, worker) in zip(numbers, threads, strict=False)}
             draws = [
                 tasks.submit(_draw, self._sampling, self._seed, tree, bounds, near=places[tree]) for tree in places
             ]
-            picks = [tasks.map(_pick, self._blocks, tasks.split(drawn, pieces)) for drawn in draws]
+            picks = [tasks.map(_pick, self._blocks, tasks.split(drawn, partitions)) for drawn in draws]
             tasks.announce(_grow_tree, len(numbers) - len(places))
             tasks.wait([pick for own in picks for pick in own])
             batches = []
             for (tree, worker), own in zip(places.items(), picks, strict=True):
                 one = range(tree, tree + 1)
-                batches.append((tasks.submit(_grow_tree, own, self._bins, self._order, one, near=worker), one))
+                batches.append((tasks.submit(_grow_tree, own, self._bins, self._plan, one, near=worker), one))
             del draws, picks, own  # so that each is freed once it has been used
             numbers = numbers[len(batches) :]
             tasks.wait([future for future, _ in batches])

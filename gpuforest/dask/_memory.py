@@ -1,15 +1,14 @@
 """Whether the coded matrix fits on a worker, and if it does not, how many rows a tree can take."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
 from gpuforest_kernels.arrays import MAX_CODES
-from gpuforest_kernels.backend import GpuBackend
 
-from .._devices import choose_place
-from ._tasks import Tasks, worker_threads
+from .._execution import free_gpu_bytes
+from ._tasks import Tasks, worker_execution, worker_threads
 
 # Dask starts to spill at 60% of a worker's limit, and the partitions need room too.
 HOST_SHARE = 0.5
@@ -24,7 +23,7 @@ TREE_BYTES = 32
 FEWEST_ROWS = 100
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What one worker offers."""
 
     host_bytes: int
@@ -33,44 +32,46 @@ class Room(NamedTuple):
     n_threads: int  # that it grows trees on
 
 
-def _look_around(device: str, n_jobs: int | None, work: float) -> Room:
+def _worker_capacity(device: str, n_jobs: int | None, work: float) -> Capacity:
     worker, n_threads = get_worker(), worker_threads(n_jobs)
-    place, gpu_bytes = choose_place(device, None, work / n_threads, fitting=True), None
-    if place.gpu is not None:
-        with place.entered():
-            gpu_bytes = int(GPU_SHARE * cast(GpuBackend, place.back_end).free_bytes())
+    gpu = worker_execution(device, work / n_threads).gpu
+    gpu_bytes = None if gpu is None else int(GPU_SHARE * free_gpu_bytes(gpu))
     host_bytes = int(HOST_SHARE * (worker.memory_manager.memory_limit or MEMORY_LIMIT))
-    return Room(host_bytes, gpu_bytes, worker.state.nthreads, n_threads)
+    return Capacity(host_bytes, gpu_bytes, worker.state.nthreads, n_threads)
 
 
-def find_rooms(tasks: Tasks, device: str, n_jobs: int | None, work: float, host_bytes: int | None) -> list[Room]:
+def find_capacities(
+    tasks: Tasks, device: str, n_jobs: int | None, work: float, host_bytes: int | None
+) -> list[Capacity]:
     """`work` is that of the whole fit. A worker that cannot use the device says so here."""
     workers = tasks.workers()
-    rooms = tasks.gather([tasks.submit(_look_around, device, n_jobs, work / len(workers), near=at) for at in workers])
-    return [room if host_bytes is None else room._replace(host_bytes=host_bytes) for room in rooms]
+    capacities = tasks.gather(
+        [tasks.submit(_worker_capacity, device, n_jobs, work / len(workers), near=at) for at in workers]
+    )
+    return [capacity if host_bytes is None else capacity._replace(host_bytes=host_bytes) for capacity in capacities]
 
 
-def _rows_in(room: Room, n_rows: int, n_features: int, n_outputs: int, sampled: bool) -> int:
+def _rows_in(capacity: Capacity, n_rows: int, n_features: int, n_outputs: int, sampled: bool) -> int:
     bins, outputs = 8 * n_features * (min(n_rows, 2 * MAX_CODES) if sampled else n_rows), OUTPUT_BYTES * n_outputs
     # A worker holds the codes as they arrived, joined, and on the CPU once more row by row.
     codes = (2 + (n_rows > MAX_CODES)) * n_features
-    if room.gpu_bytes is None:
-        on_host = 3 * codes + (1 if sampled else room.n_threads) * (GROWING_BYTES + outputs)
+    if capacity.gpu_bytes is None:
+        on_host = 3 * codes + (1 if sampled else capacity.n_threads) * (GROWING_BYTES + outputs)
     else:
         on_host = 2 * codes + TREE_BYTES + outputs
-    at_once = room.n_tasks if sampled else 1
-    # The bins may take what they need beyond half the room: no sample makes them smaller.
-    most = max(room.host_bytes - bins, room.host_bytes // 2 if sampled else 0) // (at_once * on_host)
-    if room.gpu_bytes is not None:
-        most = min(most, (room.gpu_bytes // at_once - bins) // (codes + GROWING_BYTES_ON_GPU + outputs))
+    at_once = capacity.n_tasks if sampled else 1
+    # The bins may take what they need beyond half the memory: no sample makes them smaller.
+    most = max(capacity.host_bytes - bins, capacity.host_bytes // 2 if sampled else 0) // (at_once * on_host)
+    if capacity.gpu_bytes is not None:
+        most = min(most, (capacity.gpu_bytes // at_once - bins) // (codes + GROWING_BYTES_ON_GPU + outputs))
     return max(most, 0)
 
 
-def most_draws(rooms: list[Room], n_rows: int, n_features: int, n_outputs: int) -> int | None:
+def most_draws(capacities: list[Capacity], n_rows: int, n_features: int, n_outputs: int) -> int | None:
     """None if every worker can hold all the rows."""
-    if all(_rows_in(room, n_rows, n_features, n_outputs, False) >= n_rows for room in rooms):
+    if all(_rows_in(capacity, n_rows, n_features, n_outputs, False) >= n_rows for capacity in capacities):
         return None
-    most = min(_rows_in(room, n_rows, n_features, n_outputs, True) for room in rooms)
+    most = min(_rows_in(capacity, n_rows, n_features, n_outputs, True) for capacity in capacities)
     if most < FEWEST_ROWS:
         raise MemoryError(
             f"A worker has room to grow a tree on only {most} of the {n_rows:,} rows. Give the workers more memory or "
@@ -79,6 +80,6 @@ def most_draws(rooms: list[Room], n_rows: int, n_features: int, n_outputs: int) 
     return most
 
 
-def most_trees(rooms: list[Room], n_draws: int) -> int:
+def most_trees(capacities: list[Capacity], n_draws: int) -> int:
     """How many finished trees one task may hold."""
-    return max(min(room.host_bytes for room in rooms) // (4 * TREE_BYTES * n_draws), 1)
+    return max(min(capacity.host_bytes for capacity in capacities) // (4 * TREE_BYTES * n_draws), 1)

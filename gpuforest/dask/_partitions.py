@@ -1,4 +1,4 @@
-"""X as pieces of rows on the cluster, and y and the weights as arrays on the client."""
+"""X as partitions of rows on the cluster, and y and the weights as arrays on the client."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -18,13 +18,13 @@ from gpuforest_kernels.jit.threads import spans
 from .._inputs import to_host
 from .._inputs.containers import open_table
 from .._inputs.matrix import check_shape
-from .._inputs.pieces import cut_rows
+from .._inputs.partitioned import cut_rows
 from ._graphs import Graph, one_graph, renamed, with_ordered_shuffles
 from ._row_order import RowOrder, check_unchanged, fingerprint, row_labels
 from ._tasks import Tasks
 
-# A table in memory is cut into pieces of at most this many cells, and into one for each thread at least.
-PIECE_CELLS = 1 << 23
+# A table in memory is cut into partitions of at most this many cells, and into one for each thread at least.
+PARTITION_CELLS = 1 << 23
 # The inputs are computed at most this often, if a worker is lost each time.
 MOST_RUNS = 3
 
@@ -35,7 +35,7 @@ class Header(NamedTuple):
     labels: list[int] | list[str] | None
 
 
-class Piece(NamedTuple):
+class Partition(NamedTuple):
     """A partition of X that has rows of non-zero weight. Its futures reach a task as their results."""
 
     unchecked: Any  # read it through `table`
@@ -51,26 +51,26 @@ class Piece(NamedTuple):
         return self.unchecked
 
 
-class Survey(NamedTuple):
+class PartitionInfo(NamedTuple):
     n_rows: int
     header: Header | None
     fingerprint: int | None
 
 
 def cut_table(X: Any, n_threads: int) -> Iterator[tuple[Any, int]]:
-    """The pieces of a table in memory, and their rows."""
+    """The partitions of a table in memory, and their rows."""
     table = open_table(X)
     n_rows, n_features = table.shape
-    for first, end in spans(n_rows, min(PIECE_CELLS // n_features, -(-n_rows // n_threads))):
+    for first, end in spans(n_rows, min(PARTITION_CELLS // n_features, -(-n_rows // n_threads))):
         yield cut_rows(table, first, end), end - first
 
 
-def _survey(piece: Any, is_computed: bool) -> Survey:
-    if len(piece.shape) == 2 and piece.shape[0] == 0:
-        return Survey(0, None, None)
-    table = open_table(piece)
+def _inspect_partition(partition: Any, is_computed: bool) -> PartitionInfo:
+    if len(partition.shape) == 2 and partition.shape[0] == 0:
+        return PartitionInfo(0, None, None)
+    table = open_table(partition)
     header = Header(table.shape[1], table.names, table.labels)
-    return Survey(table.shape[0], header, fingerprint(piece) if is_computed else None)
+    return PartitionInfo(table.shape[0], header, fingerprint(partition) if is_computed else None)
 
 
 def _join_vectors(parts: list[np.ndarray]) -> np.ndarray:
@@ -86,16 +86,16 @@ class Run(NamedTuple):
     """The lazy inputs, computed once."""
 
     tables: list[Future]  # of X, unless it is in memory
-    surveys: list[Survey]
+    infos: list[PartitionInfo]
     vectors: list[list[np.ndarray]]  # the partitions of the others
     labels: list[list[list[int]]]  # as `RowOrder.check` takes them
 
     def sizes(self) -> list[list[int]]:
-        of_tables = [[survey.n_rows for survey in self.surveys]] if self.tables else []
+        of_tables = [[info.n_rows for info in self.infos]] if self.tables else []
         return of_tables + [[len(np.atleast_1d(part)) for part in parts] for parts in self.vectors]
 
     def fingerprints(self) -> list[Any]:
-        return [self.surveys, *(list(map(fingerprint, parts)) for parts in self.vectors)]
+        return [self.infos, *(list(map(fingerprint, parts)) for parts in self.vectors)]
 
 
 def _run(tasks: Tasks, graph: Graph, keys: list[list[Key]], order: RowOrder, has_X: bool, afresh: bool) -> Run:
@@ -108,8 +108,8 @@ def _run(tasks: Tasks, graph: Graph, keys: list[list[Key]], order: RowOrder, has
     watched = [[[labelled[key] for key in parts] for parts in own] for own in order.watched]
     parts, labels = tasks.compute(graph, [keys, watched])
     tables = parts.pop(0) if has_X else []
-    surveys = [tasks.submit(_survey, table, True) for table in tables]
-    return Run(tables, *tasks.gather([surveys, [tasks.map(to_host, own) for own in parts], labels]))
+    infos = [tasks.submit(_inspect_partition, table, True) for table in tables]
+    return Run(tables, *tasks.gather([infos, [tasks.map(to_host, own) for own in parts], labels]))
 
 
 def _compute(tasks: Tasks, inputs: list[Any]) -> Run:
@@ -143,16 +143,16 @@ class Partitions:
 
     def __init__(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> None:
         self._tasks = tasks
-        tables, surveys, vectors, _ = _compute(tasks, [X, y, sample_weight])
+        tables, infos, vectors, _ = _compute(tasks, [X, y, sample_weight])
         if not tables:
             tables = [tasks.put(table) for table, _ in cut_table(X, tasks.n_threads())]
-            surveys = tasks.gather([tasks.submit(_survey, table, False) for table in tables])
-        self._whole, self.n_rows = list[Piece](), 0
-        for table, survey in zip(tables, surveys, strict=True):
-            if survey.n_rows:
-                self._whole.append(Piece(table, survey.fingerprint, None, self.n_rows, self.n_rows + survey.n_rows))
-                self.n_rows += survey.n_rows
-        headers = [survey.header for survey in surveys if survey.header]
+            infos = tasks.gather([tasks.submit(_inspect_partition, table, False) for table in tables])
+        self._whole, self.n_rows = list[Partition](), 0
+        for table, info in zip(tables, infos, strict=True):
+            if info.n_rows:
+                self._whole.append(Partition(table, info.fingerprint, None, self.n_rows, self.n_rows + info.n_rows))
+                self.n_rows += info.n_rows
+        headers = [info.header for info in infos if info.header]
         check_shape((self.n_rows, headers[0].n_features if headers else X.shape[1]))
         self.header: Header = headers[0]
         if any(header != self.header for header in headers):
@@ -161,12 +161,12 @@ class Partitions:
             _join_vectors(vectors.pop(0)) if is_dask_collection(data) else data for data in (y, sample_weight)
         )
 
-    def pieces(self, keep: np.ndarray | None) -> list[Piece]:
+    def partitions(self, keep: np.ndarray | None) -> list[Partition]:
         if keep is None:
             return self._whole
-        pieces: list[Piece] = []
-        for piece in self._whole:
-            if n_kept := int((own := keep[piece.first : piece.end]).sum()):
-                start = pieces[-1].end if pieces else 0
-                pieces.append(piece._replace(keep=self._tasks.put(own), first=start, end=start + n_kept))
-        return pieces
+        partitions: list[Partition] = []
+        for partition in self._whole:
+            if n_kept := int((own := keep[partition.first : partition.end]).sum()):
+                start = partitions[-1].end if partitions else 0
+                partitions.append(partition._replace(keep=self._tasks.put(own), first=start, end=start + n_kept))
+        return partitions

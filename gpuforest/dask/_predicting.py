@@ -10,14 +10,13 @@ import pandas as pd
 from dask import delayed, is_dask_collection
 from distributed import Client
 
-from .._classifiers import ForestClassifier, _labels, _shares
-from .._devices import count_threads
-from .._fit.history import ROUND_ATTRIBUTES
-from .._fit.out_of_bag import OUT_OF_BAG
-from .._forest import Forest
-from .._inputs import to_host
+from .._estimators.classifiers import ForestClassifier
+from .._estimators.forest import Forest
+from .._execution import RunOptions, count_threads
 from .._inputs.matrix import check_shape
-from .._regressors import _predictions
+from .._model import FittedForest
+from .._model.state import from_state, to_state
+from .._predict.predicting import LABELS, SHARES, VALUES, Output, mean_votes, sample_row
 from ._graphs import in_whole_rows
 from ._partitions import cut_table
 from ._tasks import Tasks, find_client
@@ -39,10 +38,9 @@ def predict(forest: Forest, X: Any, client: Client | None = None) -> Any:
         For a Dask frame, a series or frame with its index and partitions.
     """
     check_is_forest(forest)
-    state = forest._state()
-    trees, finish = state["_model"].trees, _labels if forest._classifies else _predictions
-    sample = finish(state, np.ones((1, trees.n_classes or trees.n_outputs)), np)
-    return _Predictor(forest, X, client).lazy("predict", None, sample, None)
+    sent = WorkerForest(forest._fitted, forest._options(), forest._is_hard())
+    output = LABELS if sent.fitted.is_classifier else VALUES
+    return _Predictor(sent, X, client).lazy(output, None, sample_row(sent.fitted, output), None)
 
 
 def predict_proba(forest: ForestClassifier, X: Any, client: Client | None = None) -> Any:
@@ -61,14 +59,17 @@ def predict_proba(forest: ForestClassifier, X: Any, client: Client | None = None
         For a Dask frame, a frame with its index and partitions, whose columns are `classes_`.
     """
     check_is_forest(forest)
-    if not forest._classifies:
+    if not isinstance(forest, ForestClassifier):
         raise TypeError(f"predict_proba needs a classifier. Got a {type(forest).__name__}.")
-    state = forest._state()
-    sample, predictor = _shares(state, np.ones((1, state["_model"].trees.n_classes)), np), _Predictor(forest, X, client)
-    if state["n_outputs_"] == 1:
-        return predictor.lazy("predict_proba", None, sample, state["classes_"])
-    pairs = enumerate(zip(sample, state["classes_"], strict=True))
-    return [predictor.lazy("predict_proba", output, *pair) for output, pair in pairs]
+    sent = WorkerForest(forest._fitted, forest._options(), forest._is_hard())
+    sample, classes, predictor = (
+        sample_row(sent.fitted, SHARES),
+        sent.fitted.targets.classes,
+        _Predictor(sent, X, client),
+    )
+    if len(classes) == 1:
+        return predictor.lazy(SHARES, None, sample, classes[0])
+    return [predictor.lazy(SHARES, place, *pair) for place, pair in enumerate(zip(sample, classes, strict=True))]
 
 
 def check_is_forest(forest: Any) -> None:
@@ -76,25 +77,34 @@ def check_is_forest(forest: Any) -> None:
         raise TypeError(f"Expected one of gpuforest's four forests. Got {type(forest).__name__}.")
 
 
-def for_workers(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that a prediction needs. A worker runs a task on each of its threads, so a task takes one."""
-    needed = {name: state[name] for name in state.keys() - {*OUT_OF_BAG, *ROUND_ATTRIBUTES, "oob_score"}}
-    return needed | {"verbose": 0, "n_jobs": state["n_jobs"] or 1}
+class WorkerForest:
+    """All that a task needs to predict. A worker runs a task on each of its threads, so a task takes one."""
+
+    def __init__(self, fitted: FittedForest, options: RunOptions, hard: bool) -> None:
+        self.fitted, self.hard = fitted.without_rows(), hard
+        self.options = RunOptions(options.device, options.n_jobs or 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"fitted": to_state(self.fitted)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arrays can arrive read-only or unaligned, which `from_state` mends."""
+        vars(self).update(state, fitted=from_state(FittedForest, state["fitted"]))
 
 
-def _predict_piece(piece: Any, forest: Forest, method: str, output: int | None, empty: Any) -> Any:
-    """`empty` is a result with no rows."""
-    if piece.shape[0] == 0:
+def _predict_partition(partition: Any, forest: WorkerForest, output: Output, place: int | None, empty: Any) -> Any:
+    """`place` picks one of several outputs' shares. `empty` is a result with no rows."""
+    if partition.shape[0] == 0:
         return empty
-    result = getattr(forest, method)(piece)
-    return _like(empty, to_host(result if output is None else result[output]), piece)
+    result = mean_votes(forest.fitted, partition, forest.options, forest.hard, output, on_host=True)
+    return _like(empty, result if place is None else result[place], partition)
 
 
-def _like(empty: Any, values: np.ndarray, piece: Any) -> Any:
+def _like(empty: Any, values: np.ndarray, partition: Any) -> Any:
     if isinstance(empty, pd.Series):
-        return pd.Series(values, piece.index, empty.dtype)
+        return pd.Series(values, partition.index, empty.dtype)
     if isinstance(empty, pd.DataFrame):
-        return pd.DataFrame(values, piece.index, empty.columns).astype(empty.dtypes)
+        return pd.DataFrame(values, partition.index, empty.columns).astype(empty.dtypes)
     return values
 
 
@@ -105,10 +115,10 @@ def _in_graph(value: Any) -> Any:
 class _Predictor:
     """A forest and a table. On a cluster the forest is sent once, and each worker fetches it once."""
 
-    def __init__(self, forest: Forest, X: Any, client: Client | None) -> None:
-        state, tasks = forest._state(), None if (client := find_client(client)) is None else Tasks(client)
+    def __init__(self, forest: WorkerForest, X: Any, client: Client | None) -> None:
+        tasks = None if (client := find_client(client)) is None else Tasks(client)
         put = _in_graph if tasks is None else tasks.put
-        schema = state["_schema"]
+        schema = forest.fitted.schema
         # Columns that do not match are refused now, not when the result is computed.
         if isinstance(X, dd.DataFrame):
             schema.open(X._meta_nonempty)
@@ -122,23 +132,21 @@ class _Predictor:
             schema.open(X)
             # This does not wait for workers, of which an adaptive cluster has none until there are tasks.
             n_threads = sum(client.nthreads().values()) if client else 0
-            X = [(put(piece), n) for piece, n in cut_table(X, n_threads or count_threads(None))]
-        light = object.__new__(type(forest))
-        light.__dict__.update(for_workers(state))
-        self._X, self._forest = X, delayed(put(light))
+            X = [(put(partition), n) for partition, n in cut_table(X, n_threads or count_threads(None))]
+        self._X, self._forest = X, delayed(put(forest))
 
-    def lazy(self, method: str, output: int | None, sample: np.ndarray, columns: Any) -> Any:
+    def lazy(self, output: Output, place: int | None, sample: np.ndarray, columns: Any) -> Any:
         """`sample` is one row of the result."""
-        X, arguments, empty = self._X, (self._forest, method, output), sample[:0]
+        X, empty, task = self._X, sample[:0], partial(_predict_partition, output=output, place=place)
         if isinstance(X, dd.DataFrame):
             meta = (pd.Series(sample) if sample.ndim == 1 else pd.DataFrame(sample, columns=columns)).iloc[:0]
             meta = meta.set_axis(X._meta.index)
-            return X.map_partitions(partial(_predict_piece, empty=meta), *arguments, meta=meta)
+            return X.map_partitions(partial(task, empty=meta), self._forest, meta=meta)
         if isinstance(X, da.Array):
             axes: dict[str, Any] = {"drop_axis": 1} if sample.ndim == 1 else {}
             chunks = (X.chunks[0], *sample.shape[1:])
-            return X.map_blocks(partial(_predict_piece, empty=empty), *arguments, chunks=chunks, meta=empty, **axes)
-        run = delayed(_predict_piece)
+            return X.map_blocks(partial(task, empty=empty), self._forest, chunks=chunks, meta=empty, **axes)
+        run = delayed(partial(task, empty=empty))
         return da.concatenate(
-            [da.from_delayed(run(piece, *arguments, empty), (n, *sample.shape[1:]), meta=empty) for piece, n in X],
+            [da.from_delayed(run(partition, self._forest), (n, *sample.shape[1:]), meta=empty) for partition, n in X],
         )

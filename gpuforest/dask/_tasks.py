@@ -14,7 +14,7 @@ from distributed import Client, Future, get_client, get_worker, wait
 
 from gpuforest_kernels.arrays import Model
 
-from .._devices import count_threads
+from .._execution import Execution, RunOptions, count_threads
 
 Bundle = TypeVar("Bundle", bound=NamedTuple)
 
@@ -38,6 +38,11 @@ def received(bundle: Bundle) -> Bundle:
 
 def worker_threads(n_jobs: int | None) -> int:
     return get_worker().state.nthreads if n_jobs is None else count_threads(n_jobs)
+
+
+def worker_execution(device: str, work_per_thread: float, held_on: int | None = None, n_threads: int = 1) -> Execution:
+    """For a task of a fit. All choose their device by the size of the whole fit."""
+    return RunOptions(device, n_threads).choose(work_per_thread * n_threads, held_on, fitting=True)
 
 
 def find_client(client: Any) -> Client | None:

@@ -4,10 +4,12 @@ Every export reads a matrix of numbers, which `to_matrix` makes from a table, an
 that `read_maps` gives. Each function imports only the package that it needs.
 """
 
+from .._storage.pickles import publish
 from ._maps import read_maps, to_matrix
 from ._onnx import to_onnx
-from ._shap import to_shap
+from ._shap import MaskedTrees, ShapTree, to_shap
 from ._sklearn import to_sklearn
 from ._treelite import to_treelite
 
-__all__ = ["read_maps", "to_matrix", "to_onnx", "to_shap", "to_sklearn", "to_treelite"]
+__all__ = ["MaskedTrees", "ShapTree", "read_maps", "to_matrix", "to_onnx", "to_shap", "to_sklearn", "to_treelite"]
+publish(globals())

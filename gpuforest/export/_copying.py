@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._tree.forest import ForestArrays
-from .._tree.splits import TREE_LEAF, TREE_UNDEFINED
+from .._trees.forest import ForestArrays
+from .._trees.splits import TREE_LEAF, TREE_UNDEFINED
 from ._cuts import MISSING_PLACE, N_PLACES, find_cuts, threshold_before
 
 

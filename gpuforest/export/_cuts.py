@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._inputs.matrix import MAX_LEVELS
-from .._tree.forest import ForestArrays
+from .._trees.forest import ForestArrays
 
 # The places on a categorical column's line: unseen (-1) is 0, level k is k + 1, and missing comes after all numbers.
 MISSING_PLACE = MAX_LEVELS + 2

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._forest import Forest
+from .._estimators.forest import Forest
 from .._inputs import Schema, to_host
 from .._inputs.columns import Kind
 from .._inputs.matrix import FLOAT64
@@ -87,7 +87,7 @@ def to_matrix(model: Any, X: Any) -> np.ndarray:
         Of the model's input type, with the columns in their training order.
     """
     if isinstance(model, Forest):
-        schema, dtype, first_level = model._state()["_schema"], FLOAT64, 0
+        schema, dtype, first_level = model._fitted.schema, FLOAT64, 0
     else:
         maps = read_maps(model)
         schema, dtype, first_level = _schema(maps["columns"]), np.dtype(maps["dtype"]), maps["first_level"]

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest_kernels.model.slicing import starts_of
 
 from .._inputs import as_objects
-from .._tree.forest import ForestArrays
+from .._trees.forest import ForestArrays
 from ._maps import KEY
 from ._source import import_extra, read_forest
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
-import sys
+import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._tree.forest import ForestArrays
+from .._storage.migration import former_name
+from .._storage.pickles import Stored
+from .._trees.forest import ForestArrays
 from ._copying import ThresholdTree, threshold_trees
 from ._maps import ATTRIBUTE, KEY
 from ._source import import_extra, read_forest
@@ -15,39 +18,52 @@ from ._source import import_extra, read_forest
 # SHAP sends x left if bit x - 1 of a mask is set, and passes the mask through float32, which has 24 bits. So with
 # masks an unseen level is 1, and the others start at 2.
 FIRST_MASKED_LEVEL, MOST_MASKED_LEVELS = 2, 23
+# Given background data, earlier versions read masks as thresholds.
+SHAP_WITH_MASKS = (0, 55)
+
+__getattr__ = partial(former_name, __name__)
 
 
-class CopiedOnRead(dict[str, np.ndarray]):
-    """An explainer with background data overwrites the node weights that it reads, which would spoil the next one."""
+class ShapTree(Stored, dict[str, np.ndarray]):
+    """One of the trees that `to_shap` gives: a dict of arrays, which hands out copies.
+
+    An explainer with background data overwrites the node weights that it reads, which would spoil the next one.
+    """
 
     def __getitem__(self, name: str) -> np.ndarray:
         return super().__getitem__(name).copy()
 
 
-class MaskedTrees(list[Any]):
-    """SHAP's own tree objects, the only form in which it takes masks. Unlike a plain list, this can hold the maps."""
+class MaskedTrees(Stored, list[Any]):
+    """What `to_shap` gives with level masks: a list of SHAP's own trees, which also holds the maps."""
 
-    def __getitem__(self, index: Any) -> Any:
-        # Given background data, SHAP would read the masks as thresholds. It never tells a list of trees about that
-        # data, so the only place to see it is the `TreeEnsemble` that is reading them.
-        reader = sys._getframe(1).f_locals.get("self")
-        if type(reader).__name__ == "TreeEnsemble" and getattr(reader, "data", None) is not None:
-            raise ValueError(
-                "SHAP cannot read this model's level masks if it is given background data. Give it none, or export "
-                "with level_masks=False."
-            )
-        return super().__getitem__(index)
+    def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        _warn_if_masks_are_misread(stacklevel=4)
+        return attributes
 
 
-def to_shap(forest: Any, *, level_masks: bool = True, max_added_nodes: int = 10_000_000) -> Any:
+def _reads_masks() -> bool:
+    return tuple(map(int, import_extra("shap").__version__.split(".")[:2])) >= SHAP_WITH_MASKS
+
+
+def _warn_if_masks_are_misread(stacklevel: int) -> None:
+    if not _reads_masks():
+        warnings.warn(
+            "This version of SHAP misreads level masks if it is given background data or approximate=True. Give it "
+            "neither, upgrade to SHAP 0.55, or export with level_masks=False.",
+            stacklevel=stacklevel,
+        )
+
+
+def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: int = 10_000_000) -> Any:
     """The forest as a model for ``shap.TreeExplainer``, which the extra `shap` installs.
 
     Parameters
     ----------
     forest : fitted classifier or regressor
-    level_masks : bool
-        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. Masks
-        refuse background data, and SHAP misreads them with ``approximate=True``.
+    level_masks : bool, optional
+        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. By default
+        they are kept with SHAP 0.55 or later. Earlier versions misread masks if they are given background data.
     max_added_nodes : int
         The most nodes that rewriting categorical splits as thresholds may add.
 
@@ -65,7 +81,8 @@ def to_shap(forest: Any, *, level_masks: bool = True, max_added_nodes: int = 10_
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
     n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
     is_masked = arrays.is_categorical & (n_levels[np.maximum(arrays.feature, 0)] <= MOST_MASKED_LEVELS)
-    if level_masks and is_masked.any():
+    if is_masked.any() and (_reads_masks() if level_masks is None else level_masks):
+        _warn_if_masks_are_misread(stacklevel=3)
         return _with_masks(arrays, is_masked, maps, max_added_nodes)
     remedy = " Without background data, try level_masks=True." if is_masked.any() else ""
     trees = _rewritten(arrays, max_added_nodes, remedy)
@@ -89,9 +106,9 @@ def _rewritten(arrays: ForestArrays, max_added_nodes: int, remedy: str = "") -> 
     return trees
 
 
-def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> CopiedOnRead:
+def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> ShapTree:
     left, right = tree.children
-    return CopiedOnRead(
+    return ShapTree(
         children_left=left.astype(np.int32),
         children_right=right.astype(np.int32),
         children_default=np.where(tree.missing_go_to_left, left, right).astype(np.int32),

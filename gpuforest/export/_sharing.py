@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._tree.forest import ForestArrays
-from .._tree.splits import TREE_LEAF, TREE_UNDEFINED
+from .._trees.forest import ForestArrays
+from .._trees.splits import TREE_LEAF, TREE_UNDEFINED
 from ._cuts import N_PLACES, find_cuts, threshold_before
 
 

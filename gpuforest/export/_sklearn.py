@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from .._tree.forest import ForestArrays
-from .._tree.splits import TREE_UNDEFINED
+from gpuforest_kernels.objectives import Objective
+
+from .._trees.forest import ForestArrays
+from .._trees.splits import TREE_UNDEFINED
 from ._copying import ThresholdTree, threshold_trees
 from ._maps import ATTRIBUTE
 from ._sharing import SharingTree, sharing_tree
@@ -87,7 +89,7 @@ def _with_copies(arrays: ForestArrays, index: int, tree: ThresholdTree) -> Any:
     values, impurity = arrays.tree_values(index), arrays.impurity[own]
     if arrays.is_categorical[own].any():
         rows, weights = np.ceil(tree.shared_out(rows)), tree.shared_out(weights)
-        values, impurity = _pooled(tree, weights, values[tree.source], impurity[tree.source], arrays.entropy)
+        values, impurity = _pooled(tree, weights, values[tree.source], impurity[tree.source], arrays.objective)
     return _tree(arrays, index, tree, values, impurity=impurity, n_node_samples=rows, weighted_n_node_samples=weights)
 
 
@@ -125,12 +127,12 @@ def _tree(
 
 
 def _pooled(
-    tree: ThresholdTree, weights: np.ndarray, values: np.ndarray, impurity: np.ndarray, entropy: bool
+    tree: ThresholdTree, weights: np.ndarray, values: np.ndarray, impurity: np.ndarray, objective: Objective
 ) -> tuple[np.ndarray, np.ndarray]:
     """The value and impurity of every node, from those of the leaves."""
     shares, n_outputs = (weights / weights[0])[:, None, None], values.shape[1]
     means = tree.summed_up(shares * values) / shares
-    if entropy:
+    if objective.name == "entropy":
         return means, entr(means).sum(axis=(1, 2)) / (np.log(2) * n_outputs)
     # Gini impurity and squared error are both variances. Distances from the root's mean keep the digits.
     distances = np.square(means - means[0]).sum(axis=(1, 2)) / n_outputs

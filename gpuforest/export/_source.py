@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._forest import Forest
+from .._estimators.forest import Forest
 from .._inputs import Schema
 from .._inputs.matrix import FLOAT32, FLOAT64
 from .._inputs.names import column_label
-from .._parameters import CLASSIFIER_RULES, check_parameter
-from .._tree.forest import ForestArrays, describe_forest
+from .._trees.forest import ForestArrays, describe_forest
 from ._maps import write_maps
 
 # A model keeps thresholds, not the training values beside them, so it knows only that a fine split's gap was under 16
@@ -41,15 +40,13 @@ def read_forest(forest: Any, target: str, dtype: Any) -> Source:
         raise TypeError(f"Expected a gpuforest classifier or regressor, got {type(forest).__name__}.")
     if dtype not in (np.float32, np.float64, "float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
-    state, dtype = forest._state(), np.dtype(dtype)
-    if forest._classifies:
-        check_parameter(CLASSIFIER_RULES, "voting", state["voting"])
-    if state["_model"].trees.surrogates.any():
+    fitted, hard, dtype = forest._fitted, forest._is_hard(), np.dtype(dtype)
+    if fitted.trees.surrogates.any():
         raise ValueError(
             f"{target} cannot express surrogate splits: it sends every row that misses a split's feature the same "
             "way. Fit with max_surrogates=0."
         )
-    arrays, schema = describe_forest(state), state["_schema"]
+    arrays, schema = describe_forest(fitted, hard), fitted.schema
     _check_huge_integers(arrays, schema, target)
     check_sums(arrays, target, FLOAT64)
     if dtype == FLOAT32:

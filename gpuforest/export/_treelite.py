@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tree.forest import ForestArrays
+from .._trees.forest import ForestArrays
 from ._maps import KEY, rounded
 from ._source import check_sums, import_extra, read_forest
 

@@ -1,29 +1,23 @@
 """The image classifier."""
 
-import os
-import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from gpuforest_kernels.cpu.pixels import draw_tests
-
-from .._inputs import to_host
-from .._parameters import check_parameter, draw_seed, keep_arguments
-from .._predict.outputs import check_labels_fit, check_room
-from .._targets import read_targets
+from .._estimators.base import BaseClassifier
+from .._evaluation.reports import evaluate
+from .._fit.parameters import FitParameters
+from .._parameters import check_parameter, is_hard
+from .._predict.outputs import check_labels_fit, check_out
 from ..metrics import ClassificationReport
-from ..metrics._counting import Cells, count_labels, count_pairs
-from . import _files
-from ._growing import draw_bags, grow_forest
-from ._reading import RESCALED, Grey, Picture, read_for_map, read_images
-from ._settings import READ_LATER, RULES, check_settings, kinds_of
-from ._voting import image_shares, write_map
+from ._fitting import fit_images
+from ._model import FittedImageForest, check_image_forest
+from ._reading import Grey, read_for_map, read_images
+from ._settings import RULES, PatchParameters, check_settings
+from ._voting import Voting, image_shares, write_map
 
 
-class ImageForestClassifier(ClassifierMixin, BaseEstimator):
+class ImageForestClassifier(BaseClassifier):
     """A random forest that classifies grey images by the votes of their patches.
 
     A tree grows on square patches, each labelled as its image is. Its nodes test pixels at random offsets in the patch.
@@ -71,6 +65,10 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         With `oob_score`: the report on the images that `oob_score_` counts.
     """
 
+    _rules = RULES
+    _fitted_type = FittedImageForest
+    _fitted: FittedImageForest
+
     def __init__(
         self,
         n_estimators: int = 100,
@@ -95,7 +93,26 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         verbose: int = 0,
         device: str = "auto",
     ) -> None:
-        keep_arguments(self, locals())
+        self.n_estimators = n_estimators
+        self.patch_size = patch_size
+        self.tests = tests
+        self.n_tests = n_tests
+        self.fit_patches = fit_patches
+        self.predict_patches = predict_patches
+        self.max_patches = max_patches
+        self.rescale = rescale
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_features = max_features
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.voting = voting
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.device = device
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
@@ -112,25 +129,9 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        settings = self.get_params()
-        check_settings(settings)
-        size, n_trees = int(settings["patch_size"]), int(settings["n_estimators"])
-        pictures, depth = read_images(X, size, RESCALED if settings["rescale"] else None)
-        labels, classes = _read_labels(y, len(pictures))
-        seed = draw_seed(settings["random_state"])
-        groups = _read_groups(groups, len(pictures))
-        if settings["oob_score"] and not groups.any():
-            raise ValueError("oob_score needs at least two images, in different groups, so that one can be left out.")
-        bags = draw_bags(groups, seed, n_trees, settings["bootstrap"])
-        tests = draw_tests(seed, n_trees, int(settings["n_tests"]), kinds_of(settings["tests"]), size)
-        model, device = grow_forest(settings, pictures, labels, bags, tests, seed)
-        state = {name: value for name, value in vars(self).items() if name not in _files.OUT_OF_BAG}
-        state.update(_model=model, _tests=tests, _seed=seed, _patch_size=size, _depth=depth)
-        state.update(classes_=classes, device_=device)
-        if settings["oob_score"]:
-            state.update(_out_of_bag(image_shares(state, pictures, bags.T == 0), labels))
-        # One assignment, which neither Ctrl-C nor another thread can find half done.
-        self.__dict__ = state
+        check_settings(values := {name: getattr(self, name) for name in RULES})
+        patches = PatchParameters._make(values[name] for name in PatchParameters._fields)
+        self._fitted = fit_images(FitParameters.of(values, random_cuts=False), patches, X, y, groups)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -144,8 +145,8 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         -------
         array of shape (n_images,)
         """
-        state, pictures = self._read(X)
-        return state["classes_"][image_shares(state, pictures).argmax(axis=1)]
+        fitted = self._fitted
+        return fitted.targets.predictions(self._shares(fitted, X), np)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the votes of all trees on an image's patches, in the order of `classes_`.
@@ -158,7 +159,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         -------
         float64 array of shape (n_images, n_classes)
         """
-        return image_shares(*self._read(X))
+        return self._shares(self._fitted, X)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> ClassificationReport:
         """Predict these images, and report how well that went.
@@ -173,7 +174,7 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         -------
         metrics.ClassificationReport
         """
-        return ClassificationReport(*count_labels(y, self.predict(X), sample_weight, vars(self)["classes_"]))
+        return evaluate(self._fitted, y, self.predict(X), sample_weight)
 
     def class_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
         """The class of the patch around each pixel of one image, which is read a tile at a time.
@@ -191,13 +192,14 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         array of shape (height, width)
             `out`, or else a masked array in which pixels that have no class are masked.
         """
-        state, grey = self._read_for_map(image)
-        classes = state["classes_"]
+        fitted, voting = self._fitted, self._voting()
+        grey = read_for_map(image, fitted.patch_size, fitted.depth)
+        classes = fitted.targets.classes[0]
         if out is None:
             out = np.ma.MaskedArray(np.full(grey.values.shape, classes[0], classes.dtype), True)
         check_labels_fit(out, classes)
         _check_out(out, grey, np.empty((0, grey.values.shape[1]), out.dtype))
-        write_map(state, grey, out, lambda shares: classes[shares.argmax(axis=1)])
+        write_map(fitted, voting, grey, out, lambda shares: classes[shares.argmax(axis=1)])
         return out
 
     def proba_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
@@ -214,109 +216,35 @@ class ImageForestClassifier(ClassifierMixin, BaseEstimator):
         array of shape (height, width, n_classes)
             `out`, or else a float64 array that is NaN where `class_map` is masked.
         """
-        state, grey = self._read_for_map(image)
-        shape = (*grey.values.shape, len(state["classes_"]))
+        fitted, voting = self._fitted, self._voting()
+        grey = read_for_map(image, fitted.patch_size, fitted.depth)
+        shape = (*grey.values.shape, fitted.trees.n_classes)
         out = np.full(shape, np.nan) if out is None else out
         _check_out(out, grey, np.empty((0, *shape[1:])))
-        write_map(state, grey, out, lambda shares: shares)
+        write_map(fitted, voting, grey, out, lambda shares: shares)
         return out
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the forest to one file, which `gpuforest.load` opens on any machine.
-
-        Parameters
-        ----------
-        path : str or path-like
-        """
-        check_is_fitted(self)
-        _files.write({name: vars(self)[name] for name in RULES}, self.__dict__, path)
-
-    @property
-    def n_nodes_(self) -> int:
-        """The nodes of all trees."""
-        check_is_fitted(self)
-        return len(vars(self)["_model"].trees.nodes)
-
-    @property
-    def oob_report_(self) -> ClassificationReport:
-        """The report on the out-of-bag predictions."""
-        state = self.__dict__
-        if "_oob_cells" not in state:
-            raise AttributeError("This forest has no oob_report_. Fit it with oob_score=True.")
-        return ClassificationReport(state["classes_"], Cells(*state["_oob_cells"]))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return _files.get_state(self.__dict__)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # An older pickle lacks the parameters that came later.
-        self.__dict__ = vars(ImageForestClassifier()) | _files.attributes_in(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
 
-    def _state(self) -> dict[str, Any]:
-        check_is_fitted(self)
-        state = self.__dict__
-        for name in READ_LATER:
-            check_parameter(RULES, name, state[name])
-        return state
+    def _voting(self) -> Voting:
+        """These parameters may have been set since the fit."""
+        check_parameter(RULES, "predict_patches", self.predict_patches)
+        return Voting(self._options(), is_hard(self.voting), self.predict_patches)
 
-    def _read(self, X: Any) -> tuple[dict[str, Any], list[Picture]]:
-        state = self._state()
-        return state, read_images(X, state["_patch_size"], state["_depth"])[0]
+    def _shares(self, fitted: FittedImageForest, X: Any) -> np.ndarray:
+        return image_shares(fitted, self._voting(), read_images(X, fitted.patch_size, fitted.depth)[0])
 
-    def _read_for_map(self, image: Any) -> tuple[dict[str, Any], Grey]:
-        state = self._state()
-        return state, read_for_map(image, state["_patch_size"], state["_depth"])
+    def _check_loaded(self, fitted: FittedImageForest) -> None:
+        super()._check_loaded(fitted)
+        check_image_forest(fitted)
 
 
 def _check_out(out: Any, grey: Grey, sample: np.ndarray) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array or a memory map. Got {type(out).__module__}.{type(out).__name__}.")
-    check_room(out, len(grey.values), sample)
+    check_out(out, len(grey.values), sample)
     if np.may_share_memory(out, grey.values):
         raise ValueError("out overlaps the image, whose pixels are still needed after the first results are written.")
-
-
-def _read_labels(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's position among the classes, and the classes."""
-    if y is not None and (shape := to_host(y).shape) not in ((n_images,), (n_images, 1)):
-        raise ValueError(f"y must hold one label for each of the {n_images:,} images. Its shape is {shape}.")
-    targets = read_targets(y, classify=True)
-    return targets.values[0], targets.classes[0]
-
-
-def _read_groups(groups: Any, n_images: int) -> np.ndarray:
-    """Each image's group, numbered from 0."""
-    if groups is None:
-        return np.arange(n_images)
-    labels = to_host(groups)
-    if labels.shape != (n_images,):
-        raise ValueError(
-            f"groups must hold one label for each of the {n_images:,} images. Its shape is {labels.shape}."
-        )
-    try:
-        if (labels != labels).any():
-            raise TypeError("one is NaN")
-        return np.unique(labels, return_inverse=True)[1]
-    except TypeError as error:
-        raise ValueError(f"groups must hold labels of one kind, with none missing ({error}).") from None
-
-
-def _out_of_bag(shares: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    voted = ~np.isnan(shares[:, 0])
-    if not voted.all():
-        warnings.warn(
-            f"Some inputs do not have OOB scores: every tree drew {np.count_nonzero(~voted):,} of the {len(voted):,} "
-            "images. They are NaN, and left out of oob_score_. More trees would cover them.",
-            stacklevel=3,
-        )
-    true, predicted = labels[voted], shares[voted].argmax(axis=1)
-    return {
-        "oob_decision_function_": shares,
-        "oob_score_": float(np.mean(true == predicted)) if voted.any() else float("nan"),
-        "_oob_cells": np.array(count_pairs(true, predicted, shares.shape[1], None), np.int64),
-    }

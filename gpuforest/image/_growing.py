@@ -1,24 +1,20 @@
 """Growing trees on patches. Each tree has its own images, patches and tests, so its own coded matrix."""
 
-from typing import Any
-
 import numpy as np
 
-from gpuforest_kernels import cpu
-from gpuforest_kernels.arrays import Array, CodedMatrix, GrowthParams, Model, Sampling
+from gpuforest_kernels.arrays import Array, CodedMatrix, Model
 from gpuforest_kernels.backend import Backend
 from gpuforest_kernels.host import plan
 from gpuforest_kernels.host.bins import NO_LOW_BITS, Bins, assemble, column_stride
 from gpuforest_kernels.jit.threads import in_threads
 from gpuforest_kernels.model.builder import ModelBuilder
 from gpuforest_kernels.model.slicing import starts_of
-from gpuforest_kernels.objectives import OBJECTIVES
 from gpuforest_kernels.rules.pixels import FIT_PATCHES, Images, Patches
 
-from .._devices import choose_place, count_threads
-from .._parameters import check_limit, count_features, count_rows
-from .._progress import progress_bar
+from .._fit.parameters import FitParameters
+from .._parameters import check_limit, count_features
 from ._reading import SMALL_PIXEL, Picture, count_patches, pack
+from ._settings import PatchParameters
 
 # The trees that grow side by side on the CPU take about this much in all, unless one alone needs more.
 GROWING_BYTES = 4 << 30
@@ -26,13 +22,6 @@ GROWING_BYTES = 4 << 30
 BYTES_PER_PATCH = 200
 # No test on int16 pixels gives a result further from zero.
 CODE_SHIFT = 2 * SMALL_PIXEL
-
-
-def draw_bags(groups: np.ndarray, seed: int, n_trees: int, bootstrap: bool) -> np.ndarray:
-    """int32 (trees, images): how often each tree drew each image's group. Groups are numbered from 0."""
-    n_groups = int(groups.max()) + 1
-    sampling, _ = plan.plan_sampling(n_groups, n_groups if bootstrap else 0, None)
-    return cpu.bags(sampling, seed, range(n_trees))[:, groups]
 
 
 def within_limit(counts: np.ndarray, most: int | None) -> np.ndarray:
@@ -73,28 +62,9 @@ def _code_results(back_end: Backend, images: Images, patches: Patches, tests: Ar
     return coded._replace(value_start=xp.zeros(n_tests, np.int64))
 
 
-def _plan_growth(settings: dict[str, Any], sampling: Sampling, seed: int, n_classes: int) -> GrowthParams:
-    return plan.plan_growth(
-        sampling,
-        seed=seed,
-        n_features=int(settings["n_tests"]),
-        n_outputs=1,
-        n_classes=n_classes,
-        target_exponent=0,
-        objective=OBJECTIVES["gini" if settings["criterion"] == "gini" else "entropy"],
-        random_cuts=False,
-        max_features=count_features(settings["max_features"], int(settings["n_tests"])),
-        max_depth=settings["max_depth"],
-        min_samples_split=max(count_rows(settings["min_samples_split"], sampling.n_rows), 2),
-        min_samples_leaf=count_rows(settings["min_samples_leaf"], sampling.n_rows),
-        min_weight_fraction_leaf=0.0,
-        min_impurity_decrease=0.0,
-        regression_accuracy=0.0,
-    )
-
-
 def grow_forest(
-    settings: dict[str, Any],
+    parameters: FitParameters,
+    limits: PatchParameters,
     pictures: list[Picture],
     labels: np.ndarray,
     bags: np.ndarray,
@@ -103,18 +73,17 @@ def grow_forest(
 ) -> tuple[Model, str]:
     """The trees, and the name of the device that grew them. `labels` are numbered from 0."""
     (n_trees, n_tests), n_classes = tests.shape, int(labels.max()) + 1
-    wanted = count_patches(pictures, settings["fit_patches"])
+    wanted = count_patches(pictures, limits.fit_patches)
 
     def counts_in(bag: np.ndarray) -> np.ndarray:
-        return within_limit(np.where(bag > 0, wanted, 0), settings["max_patches"])
+        return within_limit(np.where(bag > 0, wanted, 0), limits.max_patches)
 
     check_limit("draws a tree", max(int(counts_in(bag) @ bag) for bag in bags))
-    n_patches = int(within_limit(wanted, settings["max_patches"]).sum())
-    n_threads = count_threads(settings["n_jobs"])
-    work = n_patches * n_trees * count_features(settings["max_features"], n_tests)
-    place = choose_place(settings["device"], None, work / n_threads, fitting=True)
-    n_threads = min(n_threads, GROWING_BYTES // (n_patches * (2 * n_tests + BYTES_PER_PATCH)))
-    back_end = place.back_end
+    n_patches = int(within_limit(wanted, limits.max_patches).sum())
+    work = n_patches * n_trees * count_features(parameters.max_features, n_tests)
+    execution = parameters.options.choose(work, fitting=True)
+    n_threads = min(execution.n_callers, GROWING_BYTES // (n_patches * (2 * n_tests + BYTES_PER_PATCH)))
+    back_end = execution.back_end
 
     def new_builder() -> ModelBuilder:
         return ModelBuilder(np.zeros(n_tests, np.int32), np.array([n_classes]))
@@ -125,16 +94,17 @@ def grow_forest(
         patches = back_end.pixels.place(images, starts, (seed, tree, FIT_PATCHES), range(n_rows))
         coded = _code_results(back_end, images, patches, back_end.xp.asarray(tests[tree]))
         sampling = plan.given_bag(np.repeat(bags[tree], counts))
-        growth, targets = _plan_growth(settings, sampling, seed, n_classes), np.repeat(labels, counts)[None]
+        growth = parameters.plan_growth(sampling, seed, n_tests, np.array([n_classes]), 0, sampling.n_rows)
+        targets = np.repeat(labels, counts)[None]
         (grown,) = back_end.grow(coded, targets, sampling, growth, range(tree, tree + 1), 1)
         builder = new_builder()
         builder.add(grown, back_end.to_host)
         return builder.build()
 
     forest = new_builder()
-    with place.entered(), progress_bar(settings["verbose"], n_trees, "tree", f"Growing on {place.name}") as advance:
+    with execution.entered(), execution.progress(n_trees, "tree", f"Growing on {execution.name}") as advance:
         images = pack(pictures, back_end)
-        for model in in_threads(grow_tree, range(n_trees), n_threads if place.gpu is None else 1):
+        for model in in_threads(grow_tree, range(n_trees), n_threads):
             forest.add_model(model)
             advance(1)
-    return forest.build(), place.name
+    return forest.build(), execution.name

@@ -1,12 +1,12 @@
 """What the image classifier's parameters may be."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest_kernels.rules.pixels import DIFFERENCE, MAX, OFFSET_MASK, VALUE
 
-from .._parameters import CLASSIFIER_RULES, Rule, check_limit, check_parameter, is_integer
+from .._parameters import CLASSIFIER_RULES, Rule, check_parameters, is_integer
 
 KINDS = {"value": VALUE, "difference": DIFFERENCE, "max": MAX}
 MOST_TESTS = 4096
@@ -14,8 +14,18 @@ AS_IN_FORESTS = (
     *("n_estimators", "criterion", "max_depth", "min_samples_split", "min_samples_leaf", "max_features", "bootstrap"),
     *("voting", "n_jobs", "random_state", "verbose", "device"),
 )
-# These act when predicting, and may have been set since the fit.
-READ_LATER = ("predict_patches", "voting", "n_jobs", "device")
+
+
+class PatchParameters(NamedTuple):
+    """Those that forests on tables do not have."""
+
+    patch_size: int
+    tests: Any
+    n_tests: int
+    fit_patches: int | None
+    predict_patches: int | None
+    max_patches: int | None
+    rescale: bool
 
 
 def _names(tests: Any) -> list[Any]:
@@ -43,11 +53,7 @@ RULES = {
 
 
 def check_settings(settings: dict[str, Any]) -> None:
-    for name in RULES:
-        check_parameter(RULES, name, settings[name])
-    check_limit("trees", settings["n_estimators"])
-    if settings["oob_score"] and not settings["bootstrap"]:
-        raise ValueError("Out of bag estimation is only available if bootstrap=True.")
+    check_parameters(RULES, settings)
     if settings["patch_size"] == 1 and "value" not in _names(settings["tests"]):
         raise ValueError("A patch of one pixel has no pair to test. Raise patch_size, or use tests='value'.")
 

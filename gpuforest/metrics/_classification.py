@@ -10,7 +10,8 @@ import numpy as np
 
 from .._display import Displayed, Table
 from .._inputs import to_host
-from .._targets import merge_labels
+from .._inputs.targets import merge_labels
+from .._storage.pickles import Stored
 from ._counting import Cells, count_labels, read_labels
 from ._layout import classification_tables
 from ._vectors import reading
@@ -192,8 +193,14 @@ class ClassificationReport(Displayed):
         by_average = {name: _scores(average, self.betas) for name, average in averages.items()}
         return classification_tables(self, _scores(self, self.betas), by_average)
 
+    def _to_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return attributes | {"_cells": tuple(self._cells)}
 
-class Averages:
+    def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return attributes | {"_cells": Cells(*attributes["_cells"])}
+
+
+class Averages(Stored):
     """Means over a report's classes. As in scikit-learn, a class whose ratio is NaN is left out of that mean.
 
     Attributes

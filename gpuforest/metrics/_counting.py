@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest_kernels.arrays import Array
 
 from .._inputs import as_objects, to_host
-from .._targets import MISSING_TARGET, merge_labels, number_labels
+from .._inputs.targets import MISSING_TARGET, merge_labels, number_labels
 from ._vectors import as_vector, beside, check_lengths, read_weights, reading
 
 # A matrix with at most this many cells, or as many as there are rows, is counted whole. Otherwise pairs are sorted.

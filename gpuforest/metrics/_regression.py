@@ -11,7 +11,7 @@ from gpuforest_kernels.arrays import Array
 from .._display import Displayed, Table, format_number
 from .._inputs import to_host
 from .._inputs.columns import EXACT_INTEGERS
-from .._targets import as_numbers
+from .._inputs.targets import as_numbers
 from ._vectors import as_vector, beside, check_lengths, read_weights, reading
 
 # The columns of what `measure_errors` gives.

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuforest_kernels.arrays import Array
 
-from .._fit.weights import read_sample_weight
 from .._inputs import to_host
 from .._inputs.containers import _as_array
+from .._inputs.row_data import read_sample_weight
 
 
 def is_gpu_array(data: Any) -> bool:

@@ -5,6 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("gpuforest.plot needs the extra 'plot': in a clone, run pip install \".[plot]\"") from error
 
+from .._storage.pickles import publish
 from ._confusion import confusion
 from ._embedding import embedding
 from ._importance import importance
@@ -13,3 +14,4 @@ from ._sweep import sweep
 from ._tree import tree
 
 __all__ = ["confusion", "embedding", "importance", "oob_curve", "sweep", "tree"]
+publish(globals())

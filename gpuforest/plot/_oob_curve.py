@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import is_regressor
 
-from .._judge.trials import last_step
+from .._tuning.trials import last_step
 from ._canvas import add_legend, axes_or_new, legend_width, light_frame, shorten_all
 
 

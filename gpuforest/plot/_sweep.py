@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from .._judge.sweep import MEASURES, Sweep, setting_text
+from .._tuning.sweep import MEASURES, Sweep, setting_text
 from ._canvas import (
     COLOURS,
     DIGIT,

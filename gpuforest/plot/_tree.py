@@ -13,10 +13,10 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from sklearn.utils import check_scalar
 
+from .._estimators.tree import Tree
 from .._inputs import Schema
-from .._tree import Tree
-from .._tree.arrays import TREE_LEAF, TreeArrays
-from .._tree.text import _value_tests
+from .._trees.arrays import TREE_LEAF, TreeArrays
+from .._trees.text import _value_tests
 from ._canvas import COLOURS, LITERAL, axes_or_new, percent, plain_number, require, shorten, shorten_all
 
 MOST_LEVELS, MOST_ENDS = 20, 128
@@ -68,7 +68,7 @@ def tree(
     Axes
     """
     require(tree, Tree, "plot.tree takes one tree, such as forest[0]")
-    arrays, schema = tree.tree_, tree._forest._schema
+    arrays, schema = tree.tree_, tree._fitted.schema
     check_scalar(root, "root", numbers.Integral, min_val=0, max_val=arrays.node_count - 1)
     check_scalar(output, "output", numbers.Integral, min_val=0, max_val=arrays.n_outputs - 1)
     if max_depth is not None:

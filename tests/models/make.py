@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpuforest import RandomForestClassifier
-from gpuforest._model_file.storage import FORMAT
+from gpuforest._storage.files import FORMAT
 from gpuforest.image import ImageForestClassifier
 from tests.tree_tables import fit_kind, new_rows
 

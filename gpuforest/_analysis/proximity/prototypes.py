@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._display import Displayed, Table, format_number
 from ..._inputs import Matrix, Schema, as_objects, to_host
-from ..._inputs.grids import GpuGrid, device_of
+from ..._inputs.arrays import GpuArray, device_of
 
 MOST_SHOWN_FEATURES, MOST_SHOWN_CLASSES = 40, 10
 TIME_KINDS = ("dates", "durations")
@@ -76,7 +76,7 @@ def find_prototypes(
 
 
 def _take(matrix: Matrix, rows: np.ndarray) -> np.ndarray:
-    with device_of(None if matrix.gpu is None else GpuGrid(matrix.values)):
+    with device_of(None if matrix.gpu is None else GpuArray(matrix.values)):
         return to_host(matrix.values[rows]).astype(np.float64)
 
 

@@ -1,7 +1,7 @@
 """Classical scaling of proximities, and clusters from it.
 
 The solvers run on one thread of the host, because their sums would otherwise depend on the number of threads. The
-products that they ask for run on the job's device.
+products that they ask for run on the execution's device.
 """
 
 import numpy as np
@@ -27,25 +27,25 @@ def classical_scaling(pairing: Pairing, n_components: int) -> np.ndarray:
     from scipy.sparse.linalg import LinearOperator, eigsh
     from threadpoolctl import threadpool_limits
 
-    job, side = pairing.job, pairing.queries
-    n_groups, n_found = side.n_groups, min(n_components, side.n_groups)
+    context, index = pairing.context, pairing.queries
+    n_groups, n_found = index.n_groups, min(n_components, index.n_groups)
     is_dense = n_groups <= max(DENSE_GROUPS, 3 * n_found)
     # A few copies of the matrix, or the solver's basis and its vectors.
     n_numbers = 6 * n_groups**2 if is_dense else (5 * n_found + 40) * n_groups
     what = f"An embedding in {n_components:,} dimensions"
-    job.require_room(8 * (n_numbers + side.n_rows * n_components), what, "Ask for fewer.", on_host=True)
-    roots = np.sqrt(np.diff(job.to_host(side.rows.start)))[:, None]
+    context.require_memory(8 * (n_numbers + index.n_rows * n_components), what, "Ask for fewer.", on_host=True)
+    roots = np.sqrt(np.diff(context.to_host(index.rows.start)))[:, None]
 
     def centred(vectors: np.ndarray) -> np.ndarray:
-        return vectors - roots * (roots.T @ vectors / side.n_rows)
+        return vectors - roots * (roots.T @ vectors / index.n_rows)
 
     def multiply(vectors: np.ndarray) -> np.ndarray:
-        sums = job.xp.asarray(roots * centred(vectors.reshape(n_groups, -1)))
-        result = centred(roots * job.to_host(pairing.symmetric_product(sums))) / 2
+        sums = context.xp.asarray(roots * centred(vectors.reshape(n_groups, -1)))
+        result = centred(roots * context.to_host(pairing.symmetric_product(sums))) / 2
         bar.update()
         return result
 
-    with threadpool_limits(1), job.progress("Scaling", None, " products") as bar:
+    with threadpool_limits(1), context.progress("Scaling", None, " products") as bar:
         if is_dense:
             values, vectors = eigh(multiply(np.eye(n_groups)))
         else:
@@ -53,9 +53,9 @@ def classical_scaling(pairing: Pairing, n_components: int) -> np.ndarray:
             operator = LinearOperator((n_groups, n_groups), multiply, dtype=np.float64)
             values, vectors = eigsh(operator, n_found, which="LA", v0=start[:, 0], tol=TOLERANCE)
     widest = np.argsort(-values, kind="stable")[:n_found]
-    lengths = np.sqrt(np.where(values[widest] > ROUNDING * side.n_rows, values[widest], 0))
-    points = np.zeros((side.n_rows, n_components))
-    points[:, :n_found] = (vectors[:, widest] / roots * lengths)[job.to_host(side.group_of)]
+    lengths = np.sqrt(np.where(values[widest] > ROUNDING * index.n_rows, values[widest], 0))
+    points = np.zeros((index.n_rows, n_components))
+    points[:, :n_found] = (vectors[:, widest] / roots * lengths)[context.to_host(index.group_of)]
     # An eigenvector has no sign of its own, so each column's furthest row is put on the positive side.
     points *= np.where(points[np.abs(points).argmax(axis=0), np.arange(n_components)] < 0, -1, 1)
     return points
@@ -70,9 +70,9 @@ def directions(pairing: Pairing, points: np.ndarray) -> np.ndarray:
     """
     from threadpoolctl import threadpool_limits
 
-    job, side, points = pairing.job, pairing.queries, points * 2**0.5
-    sizes = job.xp.diff(side.rows.start).astype(np.float64)[:, None]
-    means = job.to_host(pairing.symmetric_product(sizes))[job.to_host(side.group_of), 0] / side.n_rows
+    context, index, points = pairing.context, pairing.queries, points * 2**0.5
+    sizes = context.xp.diff(index.rows.start).astype(np.float64)[:, None]
+    means = context.to_host(pairing.symmetric_product(sizes))[context.to_host(index.group_of), 0] / index.n_rows
     spreads = np.square(points).sum(axis=0)
     with threadpool_limits(1):
         centroid = means @ points / np.where(spreads > 0, spreads, 1)

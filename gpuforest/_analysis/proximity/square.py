@@ -7,71 +7,47 @@ import numpy as np
 from gpuforest_kernels.arrays import Array
 from gpuforest_kernels.model.slicing import leaf_starts
 
-from ..._fit.history import round_sampling
+from ..._execution import RunOptions
+from ..._fit.resampling import with_resampled_copy
 from ..._fit.training_rows import TrainingRows, read_training_rows
-from ..._forest import Forest
 from ..._inputs import Matrix, to_host
-from ..._targets import read_targets
-from ..unsupervised import UnsupervisedForest, with_resampled_copy
-from .job import Job
+from ..._inputs.targets import read_targets
+from ..._model import FittedForest
+from .context import Context
+from .leaf_index import index_rows, index_training_rows
 from .matrix import ProximityMatrix, check_count, on_its_device
 from .outliers import scaled_by_class
 from .pairs import Pairing
 from .prototypes import Prototypes, find_prototypes
 from .scaling import classical_scaling, cluster, directions
-from .sides import seat_rows, seat_training_rows
 
 KINDS = ("plain", "oob", "gap")
 
 
-class Proximity(ProximityMatrix):
-    """How often rows meet in a forest's leaves: an n x n matrix that is worked out as it is asked for.
+class SquareProximity(ProximityMatrix):
+    """All of `gpuforest.Proximity` but its constructor."""
 
-    Index it as a NumPy array: `[rows]` is a dense block, and `[i, j]` one pair. `@` multiplies it by an array of shape
-    (n,) or (n, k). It runs on the forest's `device` with its `n_jobs`. A later fit of the forest does not change it.
-
-    Parameters
-    ----------
-    forest : fitted forest
-        A classifier, a regressor or an `UnsupervisedForest`.
-    X : array, sparse matrix or data frame of shape (n, n_features)
-        If it is on a GPU, so are the results.
-    kind : {"plain", "oob", "gap"}, default="plain"
-        "plain" is the share of all trees in which two rows are in one leaf. "oob" is that share among the trees that
-        drew neither row. "gap" is, for the entry [i, j], the mean over the trees that did not draw row i of row j's
-        share of the in-bag weight in i's leaf. The last two need the training rows, in order.
-
-    Attributes
-    ----------
-    shape : tuple of int
-    kind : str
-    """
-
-    def __init__(self, forest: Any, X: Any, kind: str = "plain") -> None:
-        is_unsupervised = isinstance(forest, UnsupervisedForest)
-        if is_unsupervised:
-            forest = forest._fitted()
-        if not isinstance(forest, Forest):
-            raise TypeError(f"Proximity needs a fitted forest of gpuforest, not {type(forest).__name__}.")
+    def __init__(
+        self, fitted: FittedForest, X: Any, kind: str, options: RunOptions, is_unsupervised: bool = False
+    ) -> None:
         if not isinstance(kind, str) or kind not in KINDS:
             raise ValueError(f"kind must be 'plain', 'oob' or 'gap'. Got {kind!r}.")
-        state = forest._state()
-        self._model, self._schema, self._classifies = state["_model"], state["_schema"], forest._classifies
+        self._model, self._schema, self._classifies = fitted.model, fitted.schema, fitted.is_classifier
         self._matrix = self._schema.read(X)
-        job, totals = Job.plan(state, self._matrix), np.empty(0, np.int32)
-        with job.place.entered():
+        context, totals = Context.plan(fitted, options, self._matrix), np.empty(0, np.int32)
+        with context.execution.entered():
             if kind == "plain":
-                queries = columns = seat_rows(job, self._model, self._matrix)
+                queries = columns = index_rows(context, self._model, self._matrix)
             else:
                 purpose = f"Proximity of the kind {kind!r}"
                 if is_unsupervised:
-                    training = _real_and_resampled(state, self._matrix, purpose)
+                    training = _real_and_resampled(fitted, self._matrix, purpose)
                 else:
-                    training = read_training_rows(state, X, purpose)
-                queries, columns = seat_training_rows(job, state, training, self._matrix, kind, purpose)
+                    training = read_training_rows(fitted, X, purpose)
+                queries, columns = index_training_rows(context, self._model, training, self._matrix, kind, purpose)
             if kind == "gap":
                 totals = np.insert(self._model.leaf_weights.unpack(), leaf_starts(self._model.trees)[:-1], 1)
-            super().__init__(Pairing(job, kind, queries, columns, job.xp.asarray(totals)), job.held_on)
+            super().__init__(Pairing(context, kind, queries, columns, context.xp.asarray(totals)), context.held_on)
 
     @on_its_device
     def against(self, X: Any) -> ProximityMatrix:
@@ -86,9 +62,9 @@ class Proximity(ProximityMatrix):
         ProximityMatrix of shape (n_new, n)
             With indexing, `toarray`, `tocsr`, `@`, `neighbors` and `votes`.
         """
-        job, own, matrix = self._job, self._pairing, self._schema.read(X)
+        context, own, matrix = self._context, self._pairing, self._schema.read(X)
         return ProximityMatrix(
-            Pairing(job, self.kind, seat_rows(job, self._model, matrix), own.columns, own.totals), matrix.gpu
+            Pairing(context, self.kind, index_rows(context, self._model, matrix), own.columns, own.totals), matrix.gpu
         )
 
     @on_its_device
@@ -110,10 +86,10 @@ class Proximity(ProximityMatrix):
         """
         if X is not None:
             return self.against(X).neighbors(k)
-        job, xp = self._job, self._job.xp
+        context, xp = self._context, self._context.xp
         found = self._nearest(check_count("k", k) + 1)
         past_itself = xp.cumsum(found[0][:, :-1] == xp.arange(len(self))[:, None], axis=1, dtype=np.int32) > 0
-        indices, proximities = (job.deliver(xp.where(past_itself, each[:, 1:], each[:, :-1])) for each in found)
+        indices, proximities = (context.deliver(xp.where(past_itself, each[:, 1:], each[:, :-1])) for each in found)
         return indices, proximities
 
     @on_its_device
@@ -138,9 +114,9 @@ class Proximity(ProximityMatrix):
             y = self._one_for_each_row(y)
             if self._classifies or y.dtype.kind not in "iuf":
                 labels = self._read_classes(y)[0]
-        job, queries = self._job, self._pairing.queries
-        sums = job.to_host(self._pairing.sums_of_squares(job.xp.asarray(labels)))
-        return job.deliver(scaled_by_class(sums, labels, job.to_host((queries.n_trees > 0)[queries.group_of])))
+        context, queries = self._context, self._pairing.queries
+        sums = context.to_host(self._pairing.sums_of_squares(context.xp.asarray(labels)))
+        return context.deliver(scaled_by_class(sums, labels, context.to_host((queries.n_trees > 0)[queries.group_of])))
 
     @on_its_device
     def embedding(self, n_components: int = 2) -> Array:
@@ -157,7 +133,9 @@ class Proximity(ProximityMatrix):
         float64 array of shape (n, n_components)
             Centred, with the widest column first. A column is zero if the distances have no such dimension.
         """
-        return self._job.deliver(classical_scaling(self._pairing, check_count("n_components", n_components, len(self))))
+        return self._context.deliver(
+            classical_scaling(self._pairing, check_count("n_components", n_components, len(self)))
+        )
 
     @on_its_device
     def clusters(self, n_clusters: int, n_components: int | None = None) -> Array:
@@ -179,7 +157,7 @@ class Proximity(ProximityMatrix):
         n_clusters = check_count("n_clusters", n_clusters, len(self))
         n_components = max(n_clusters - 1, 1) if n_components is None else n_components
         points = classical_scaling(self._pairing, check_count("n_components", n_components, len(self)))
-        return self._job.deliver(cluster(directions(self._pairing, points), n_clusters))
+        return self._context.deliver(cluster(directions(self._pairing, points), n_clusters))
 
     @on_its_device
     def prototypes(self, y: Any, k: int = 20) -> Prototypes:
@@ -199,11 +177,15 @@ class Proximity(ProximityMatrix):
         Prototypes
             With `classes`, `names`, `values`, `centers` and `members`. It prints as a table.
         """
-        job, k, (labels, classes) = self._job, check_count("k", k), self._read_classes(self._one_for_each_row(y))
-        densities = job.to_host(self._pairing.sums_of_squares(job.xp.asarray(labels)))
+        context, k, (labels, classes) = (
+            self._context,
+            check_count("k", k),
+            self._read_classes(self._one_for_each_row(y)),
+        )
+        densities = context.to_host(self._pairing.sums_of_squares(context.xp.asarray(labels)))
 
         def row_of(row: int) -> np.ndarray:
-            return job.to_host(self._dense(np.array([row]), None))[0]
+            return context.to_host(self._dense(np.array([row]), None))[0]
 
         return find_prototypes(self._schema, self._matrix, classes, labels, densities, row_of, k)
 
@@ -223,9 +205,10 @@ class Proximity(ProximityMatrix):
         return targets.values[0], targets.classes[0]
 
 
-def _real_and_resampled(state: dict[str, Any], matrix: Matrix, purpose: str) -> TrainingRows:
+def _real_and_resampled(fitted: FittedForest, matrix: Matrix, purpose: str) -> TrainingRows:
     """What an unsupervised forest was fitted on, if `matrix` holds its real rows: the copy is drawn again."""
-    sampling = round_sampling(state, 0)[0]
+    bootstrap = fitted.bootstraps[0]
+    sampling = bootstrap.sampling()
     if 2 * (n_rows := matrix.values.shape[0]) != sampling.n_rows:
         raise ValueError(f"{purpose} needs the {sampling.n_rows // 2:,} training rows, in order. X has {n_rows:,}.")
-    return TrainingRows(matrix._replace(values=with_resampled_copy(matrix, state["random_state"])[0]), None, sampling)
+    return TrainingRows(matrix._replace(values=with_resampled_copy(matrix, bootstrap.seed)[0]), bootstrap, sampling)

@@ -1,0 +1,198 @@
+"""The classifiers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._parameters import CLASSIFIER_RULES, is_hard
+from .._predict.predicting import LABELS, LOG_SHARES, SHARES, mean_votes
+from .base import BaseClassifier
+from .docstrings import documented
+from .forest import Forest
+
+ATTRIBUTES = """\
+classes_ : array of shape (n_classes,), or a list of them
+    The sorted labels of each output.
+n_classes_ : int or list of int
+oob_decision_function_ : array of shape (n_samples, n_classes) or (n_samples, n_classes, n_outputs)
+    With `oob_score`: class shares from the trees that left each row out, or NaN if none did."""
+
+
+class ForestClassifier(BaseClassifier, Forest):
+    _rules = CLASSIFIER_RULES
+
+    score = Forest.score
+
+    def predict(self, X: Any, *, out: Any = None) -> Any:
+        """The class with the largest share of the votes, the first of equals.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_outputs)
+            A CuPy array if `X` is on a GPU and the labels are numbers or booleans.
+        """
+        return mean_votes(self._fitted, X, self._options(), self._is_hard(), LABELS, out)
+
+    def predict_proba(self, X: Any, *, out: Any = None) -> Any:
+        """Each class's share of the votes, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
+
+        Returns
+        -------
+        float64 array of shape (n_samples, n_classes), or a list with one for each output
+            On the GPU if `X` is.
+        """
+        return mean_votes(self._fitted, X, self._options(), self._is_hard(), SHARES, out)
+
+    def predict_log_proba(self, X: Any, *, out: Any = None) -> Any:
+        """The natural logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        out : array, optional
+            Where to write the result, such as a memory map. It must have the result's shape.
+
+        Returns
+        -------
+        float64 array of shape (n_samples, n_classes), or a list with one for each output
+        """
+        return mean_votes(self._fitted, X, self._options(), self._is_hard(), LOG_SHARES, out)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _is_hard(self) -> bool:
+        return is_hard(self.voting)
+
+
+@documented(ATTRIBUTES)
+class RandomForestClassifier(ForestClassifier):
+    """Breiman's random forest for classification, on the CPU or a GPU."""
+
+    _random_cuts = False
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: str | float | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: str | dict | list[dict] | None = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | str | dict | None = None,
+        monotonic_cst: None = None,
+        device: str = "auto",
+        categorical_features: Any = "from_dtype",
+        max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
+        voting: str = "soft",
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.ccp_alpha = ccp_alpha
+        self.max_samples = max_samples
+        self.monotonic_cst = monotonic_cst
+        self.device = device
+        self.categorical_features = categorical_features
+        self.max_surrogates = max_surrogates
+        self.oob_error_goal = oob_error_goal
+        self.voting = voting
+
+
+@documented(ATTRIBUTES)
+class ExtraTreesClassifier(ForestClassifier):
+    """Extremely randomised trees for classification: a node tries one random cut for each feature."""
+
+    _random_cuts = True
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: str | float | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = False,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: str | dict | list[dict] | None = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | str | dict | None = None,
+        monotonic_cst: None = None,
+        device: str = "auto",
+        categorical_features: Any = "from_dtype",
+        max_surrogates: int = 0,
+        oob_error_goal: float | None = None,
+        voting: str = "soft",
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.ccp_alpha = ccp_alpha
+        self.max_samples = max_samples
+        self.monotonic_cst = monotonic_cst
+        self.device = device
+        self.categorical_features = categorical_features
+        self.max_surrogates = max_surrogates
+        self.oob_error_goal = oob_error_goal
+        self.voting = voting

@@ -1,0 +1,235 @@
+"""What the classifiers and regressors on tables share."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin
+
+from .._analysis.impurity_importance import feature_importances
+from .._analysis.oob_importance import Importance, oob_importance
+from .._analysis.proximity import between
+from .._evaluation.description import Description, describe
+from .._evaluation.reports import evaluate, score
+from .._execution import RunOptions
+from .._fit.fitting import fit_forest
+from .._fit.parameters import FitParameters
+from .._fit.trainers import LocalTrainer, TrainingData
+from .._model import FittedForest
+from .._model.checks import check_bootstraps
+from .._parameters import check_parameters
+from .._predict.predicting import decision_path, leaf_ids
+from .base import BaseForest, oob_of
+from .lazy import LazyList
+from .tree import Tree
+
+
+class Forest(MultiOutputMixin, BaseForest):
+    _random_cuts: ClassVar[bool]
+
+    warm_start: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            On the host or on a GPU. It is never modified.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Class labels or numbers, with none missing.
+        sample_weight : array-like of shape (n_samples,), optional
+            Biases the bootstrap, or without one weighs the rows. Rows of zero weight are dropped.
+
+        Returns
+        -------
+        self
+        """
+        trainer = LocalTrainer(self._fit_parameters(), TrainingData(X, y, sample_weight))
+        self._fitted = fit_forest(trainer, self._earlier())
+        return self
+
+    def apply(self, X: Any) -> Any:
+        """The leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        int32 array of shape (n_samples, n_estimators)
+            Node numbers, as in each tree's `tree_` arrays.
+        """
+        return leaf_ids(self._fitted, X, self._options())
+
+    def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
+        """The nodes that each row passes through.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        indicator : CSR matrix of shape (n_samples, n_nodes_)
+        n_nodes_ptr : array of shape (n_estimators + 1,)
+            The column at which each tree's nodes start.
+        """
+        return decision_path(self._fitted, X, self._options())
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        return score(self._fitted, y, self.predict(X), sample_weight)
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Predict these rows, and report how well that went.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        metrics.ClassificationReport or metrics.RegressionReport, or a list with one for each output
+        """
+        return evaluate(self._fitted, y, self.predict(X), sample_weight)
+
+    def describe(self) -> Description:
+        """A short summary of the fitted forest.
+
+        Returns
+        -------
+        Description
+            It prints as text, and shows as HTML in a notebook.
+        """
+        return describe(self._fitted, type(self).__name__, self._parameters(), self._options())
+
+    def oob_importance(self, X: Any, y: Any, *, local: bool = False) -> Importance:
+        """Breiman's permutation importance: how much each tree's out-of-bag error rises when a feature is shuffled.
+
+        Parameters
+        ----------
+        X, y
+            The training rows and targets, in the order of the fit.
+        local : bool, default=False
+            Also give each row's own importances, in an array as large as `X`.
+
+        Returns
+        -------
+        Importance
+            With `mean`, `std_error`, `relative`, `per_class`, `names` and `local`.
+        """
+        return oob_importance(self._fitted, X, y, local, self._options())
+
+    def proximity(self, A: Any, B: Any = None) -> Any:
+        """The share of trees in which rows meet in a leaf. For many rows, see `gpuforest.Proximity`.
+
+        Parameters
+        ----------
+        A : table of shape (n_a, n_features), or one row
+        B : table of shape (n_b, n_features), or one row, optional
+            By default `A`.
+
+        Returns
+        -------
+        array of shape (n_a, n_b)
+            A single row has no axis, so two single rows give a float.
+        """
+        return between(self._fitted, A, B, self._options())
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return self._fitted.trees.n_features
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The training table's column names, if it had any."""
+        if (names := self._fitted.schema.names) is None:
+            raise AttributeError("This forest has no feature_names_in_, because X had no column names.")
+        return names.copy()
+
+    @property
+    def n_outputs_(self) -> int:
+        """The number of outputs."""
+        return self._fitted.trees.n_outputs
+
+    @property
+    def estimators_(self) -> Sequence[Tree]:
+        """A list of the trees, which are read-only."""
+        fitted = self._fitted
+        return LazyList(partial(_tree, fitted, self._options()), fitted.n_trees)
+
+    @property
+    def estimators_samples_(self) -> Sequence[np.ndarray]:
+        """A list of the rows that each tree drew, ascending, with repeats. They are drawn again as they are read."""
+        fitted = self._fitted
+        return LazyList(fitted.drawn_rows, fitted.n_trees)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the decrease in impurity."""
+        fitted, options = self._fitted, self._options()
+        return fitted.cached("importances", lambda: feature_importances(fitted, options.count_threads())).copy()
+
+    @property
+    def oob_error_curve_(self) -> Any:
+        """With `oob_score`: the error rate or mean squared error after each tree."""
+        return oob_of(self._fitted, "oob_error_curve_").error_curve
+
+    def __len__(self) -> int:
+        return self._fitted.n_trees
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Tree]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """True even before a fit, when `len` has no answer."""
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _parameters(self) -> dict[str, Any]:
+        """Unlike `get_params`, this has those that a subclass leaves out of its signature."""
+        return {name: getattr(self, name) for name in self._rules}
+
+    def _fit_parameters(self) -> FitParameters:
+        check_parameters(self._rules, values := self._parameters())
+        return FitParameters.of(values, self._random_cuts)
+
+    def _earlier(self) -> FittedForest | None:
+        """The forest that a warm start adds to."""
+        return self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _is_hard(self) -> bool:
+        """Whether each tree gives one vote."""
+        return False
+
+    def _check_loaded(self, fitted: FittedForest) -> None:
+        super()._check_loaded(fitted)
+        check_bootstraps(fitted)
+
+
+def _tree(fitted: FittedForest, options: RunOptions, index: int) -> Tree:
+    return fitted.cached(("tree", index), lambda: Tree(fitted, index, options))

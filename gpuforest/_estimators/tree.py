@@ -1,0 +1,176 @@
+"""One tree with the methods of an estimator."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.utils import check_scalar
+from sklearn.utils.metaestimators import available_if
+
+from gpuforest_kernels.model.paths import depth
+
+from .._analysis.impurity_importance import feature_importances
+from .._execution import RunOptions
+from .._model import FittedForest
+from .._model.state import from_state, to_state
+from .._predict.predicting import LABELS, SHARES, VALUES, decision_path, leaf_ids, mean_votes
+from .._storage.pickles import Stored
+from .._trees.arrays import TreeArrays, describe_tree
+from .._trees.node_values import NodeValues
+from .._trees.text import tree_text
+from .base import one_or_each
+
+
+class Tree(Stored):
+    """One read-only tree of a forest, as `forest[i]` gives it. It stays as it is when the forest is fitted again.
+
+    It takes the same tables as its forest, and predicts the same labels.
+    """
+
+    def __init__(self, fitted: FittedForest, index: int, options: RunOptions) -> None:
+        alone = fitted.select(index, index + 1)
+        self._fitted, self._options, self._weight_unit = alone.without_rows(), options, alone.weight_units()[0].item()
+
+    def __repr__(self) -> str:
+        return f"Tree(depth={self.get_depth()}, n_leaves={self.get_n_leaves()})"
+
+    @cached_property
+    def tree_(self) -> TreeArrays:
+        """The nodes as arrays, under scikit-learn's names and in the units of X and y."""
+        return describe_tree(self._fitted, self._weight_unit)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the tree's decrease in impurity."""
+        return feature_importances(self._fitted)
+
+    @property
+    def classes_(self) -> Any:
+        """The forest's class labels."""
+        return one_or_each(self._classes())
+
+    @property
+    def n_classes_(self) -> Any:
+        """The forest's number of classes."""
+        return one_or_each(list(map(len, self._classes())))
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return self._fitted.trees.n_features
+
+    @property
+    def n_outputs_(self) -> int:
+        """The number of outputs."""
+        return self._fitted.trees.n_outputs
+
+    def predict(self, X: Any) -> Any:
+        """The tree's label or value for each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_outputs)
+        """
+        return mean_votes(self._fitted, X, self._options, False, LABELS if self._fitted.is_classifier else VALUES)
+
+    @available_if(lambda self: self._fitted.is_classifier)
+    def predict_proba(self, X: Any) -> Any:
+        """The class shares in each row's leaf.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes), or a list with one for each output
+        """
+        return mean_votes(self._fitted, X, self._options, False, SHARES)
+
+    def apply(self, X: Any) -> Any:
+        """The node that each row ends in.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+        """
+        return leaf_ids(self._fitted, X, self._options)[:, 0]
+
+    def decision_path(self, X: Any) -> csr_matrix:
+        """Mark with a 1 each node that a row passes.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_samples, n_nodes)
+        """
+        return decision_path(self._fitted, X, self._options)[0]
+
+    def get_depth(self) -> int:
+        """The number of splits on the longest path."""
+        return depth(self._fitted.model)
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return len(self._fitted.model.leaf_rows.small)
+
+    def to_text(
+        self, feature_names: Sequence[str] | None = None, *, max_depth: int | None = 10, digits: int = 6
+    ) -> str:
+        """The tree's rules, one test or outcome a line.
+
+        Parameters
+        ----------
+        feature_names : sequence of str, optional
+            By default the training table's names, or else ``feature_0`` and so on.
+        max_depth : int or None
+            Nodes at this depth are shown as if they were leaves.
+        digits : int
+            Significant digits of thresholds and values. `tree_` has them exactly.
+
+        Returns
+        -------
+        str
+        """
+        schema = self._fitted.schema
+        check_scalar(digits, "digits", numbers.Integral, min_val=1, max_val=17)
+        if max_depth is not None:
+            check_scalar(max_depth, "max_depth", numbers.Integral, min_val=0)
+        names = schema.names if feature_names is None else list(feature_names)
+        if names is None:
+            names = [f"feature_{feature}" for feature in range(schema.n_features)]
+        if len(names) != schema.n_features:
+            raise ValueError(f"feature_names has {len(names)} names, but the tree has {schema.n_features} features.")
+        shown = self.tree_.max_depth if max_depth is None else max_depth
+        return tree_text(self.tree_, schema, names, self._fitted.targets.classes, self._outcomes, shown, digits)
+
+    def _outcomes(self, nodes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        return NodeValues.of(self._fitted).outcomes(nodes)
+
+    def _classes(self) -> list[np.ndarray]:
+        if not self._fitted.is_classifier:
+            raise AttributeError("A regressor's tree has no classes.")
+        return self._fitted.targets.classes
+
+    def _to_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        attributes.pop("tree_", None)
+        return attributes | {"_fitted": to_state(self._fitted), "_options": asdict(self._options)}
+
+    def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        fitted, options = from_state(FittedForest, attributes["_fitted"]), RunOptions(**attributes["_options"])
+        return attributes | {"_fitted": fitted, "_options": options}

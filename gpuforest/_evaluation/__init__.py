@@ -1,0 +1,1 @@
+"""How good a forest is: reports on its predictions, and its description."""

@@ -1,0 +1,1 @@
+"""Sweeps over parameters. They fit estimators, as scikit-learn's searches do."""
