@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import plan, results, tables
-from benchmarks.adapters import ADAPTERS
-from benchmarks.formats import summary_line
-from benchmarks.runner import run_job
+from benchmarks.harness import plan, results
+from benchmarks.harness.adapters import ADAPTERS
+from benchmarks.harness.formats import summary_line
+from benchmarks.harness.runner import run_job
+from sample_data import tables
 
 
 def positive(text: str) -> float:

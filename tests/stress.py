@@ -6,16 +6,16 @@ Each CPU forest must equal the reference forest, and every tenth the CUDA back e
 import sys
 import traceback
 
-from tests import conftest
+from tests.kernels.test_reference import check
 from tests.reference.parity import assert_same_forest
 from tests.reference.problems import random_problem
-from tests.test_reference import check
+from tests.support import fixtures
 
 SIZES = (1, 2, 3, 5, 16, 17, 31, 32, 33, 64, 65, 129, 300)
 
 
 def main(n_tables):
-    conftest.fake_cupy.machine.n_devices, conftest.fake_cupy.machine.order = 1, "shuffle"
+    fixtures.fake_cupy.machine.n_devices, fixtures.fake_cupy.machine.order = 1, "shuffle"
     from gpuforest_kernels import cuda
 
     failures = 0

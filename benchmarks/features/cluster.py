@@ -12,10 +12,10 @@ from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 from tornado.iostream import IOStream
 
-from benchmarks import tables
-from benchmarks.formats import duration, markdown_table, three_digits
+from benchmarks.harness.formats import duration, markdown_table, three_digits
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest import dask as cluster
+from sample_data import tables
 
 N_PARTITIONS = 8
 ACCURACY_TABLES = ("letter", "adult", "covertype", "california", "noisy")
@@ -119,7 +119,7 @@ def accuracy(names: Sequence[str], noisy_rows: int, n_trees: int) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.cluster", description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--trees", type=int, default=100)
     parser.add_argument("--only", choices=["speed", "accuracy"])

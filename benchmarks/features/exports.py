@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.formats import duration, markdown_table, megabytes
+from benchmarks.harness.formats import duration, markdown_table, megabytes
 from gpuforest import RandomForestClassifier, RandomForestRegressor, export
 
 # Each export, and how it is saved.

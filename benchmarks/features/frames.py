@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from benchmarks.results import usable_cores
-from benchmarks.tables import load_frame
-from benchmarks.timing import fastest
+from benchmarks.harness.results import usable_cores
+from benchmarks.harness.timing import fastest
+from sample_data.tables import load_frame
 
 TABLES = ("mushroom", "adult", "bank", "flights")
 
@@ -40,7 +40,7 @@ def fit_ydf(frame: Any, regression: bool) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     import polars
 
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.frames", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.frames", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--most-rows", type=int, help="use only so many training rows")
     options = parser.parse_args(argv)

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import tables
-from benchmarks.formats import ABSENT, duration, markdown_table, three_digits
-from benchmarks.timing import fastest
+from benchmarks.harness.formats import ABSENT, duration, markdown_table, three_digits
+from benchmarks.harness.timing import fastest
+from sample_data import tables
 
 # Each table's trees, and whether scikit-learn is timed: on the others it would take minutes or hours.
 CASES = {"covertype": (100, True), "california": (100, True), "noisy": (100, False), "wide": (2000, False)}
@@ -71,7 +71,7 @@ def run(device: str = "cpu", *, quick: bool = False, names: Sequence[str] = tupl
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.importance", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.importance", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tables", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--quick", action="store_true", help="a corner of each table, and two trees")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from benchmarks.formats import duration, markdown_table, three_digits
-from benchmarks.timing import fastest
+from benchmarks.harness.formats import duration, markdown_table, three_digits
+from benchmarks.harness.timing import fastest
 
 N_TREES = 20
 SECONDS = 1.0
@@ -104,7 +104,7 @@ def measure(case: Case) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.options", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.options", description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[200, 5000, 50_000])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args(argv)

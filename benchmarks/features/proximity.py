@@ -13,10 +13,10 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix
 
-from benchmarks.memory import held_and_scratch_bytes
-from benchmarks.results import usable_cores
-from benchmarks.tables import noisy
-from benchmarks.timing import seconds_of
+from benchmarks.harness.memory import held_and_scratch_bytes
+from benchmarks.harness.results import usable_cores
+from benchmarks.harness.timing import seconds_of
+from sample_data.tables import noisy
 
 ROWS, DENSE_ROWS, TREES = 1_000_000, 10_000, 100
 # Cases other than the noisy table's take this part of the rows.
@@ -169,7 +169,7 @@ def run(device: str, rows: int = ROWS, trees: int = TREES, peers: bool = True, c
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.proximity", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.proximity", description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rows", type=int, default=ROWS, help="of the largest table")
     parser.add_argument("--trees", type=int, default=TREES)

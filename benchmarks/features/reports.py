@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.formats import duration, markdown_table, three_digits
-from benchmarks.timing import fastest
+from benchmarks.harness.formats import duration, markdown_table, three_digits
+from benchmarks.harness.timing import fastest
 
 N_CLASSES = 10
 NAMES = np.array([f"class {number}" for number in range(N_CLASSES)])
@@ -42,7 +42,7 @@ def report_text(true: Any, predicted: Any) -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     from sklearn.metrics import classification_report
 
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.reports", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.reports", description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--quick", action="store_true", help="2,000 rows, once each")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cuda times integers held on a GPU")

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from benchmarks import tables
-from benchmarks.formats import duration, markdown_table, megabytes, quantity
-from benchmarks.memory import settled_bytes, status_bytes
+from benchmarks.harness.formats import duration, markdown_table, megabytes, quantity
+from benchmarks.harness.memory import settled_bytes, status_bytes
+from sample_data import tables
 
 BANDS, FEATURES, TRAINING_PIXELS = 12, 28, 20_000
 PART_ROWS = 1_000_000
@@ -76,7 +76,7 @@ def fitting(folder: Path, n_rows: int, device: str) -> list[list[str]]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.features.streaming", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="of 50 million rows to predict and 10 million to fit")
     options = parser.parse_args(argv)

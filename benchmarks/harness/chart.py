@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from benchmarks.adapters import ADAPTERS
-from benchmarks.formats import duration, exceeded_limit, quantity
-from benchmarks.results import Record, Results
-from benchmarks.sections import STEPS, cases
+from benchmarks.harness.adapters import ADAPTERS
+from benchmarks.harness.formats import duration, exceeded_limit, quantity
+from benchmarks.harness.results import Record, Results
+from benchmarks.harness.sections import STEPS, cases
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and a shape each.
 STYLES = {

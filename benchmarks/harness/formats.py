@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.results import Record
+from benchmarks.harness.results import Record
 
 ABSENT = "-"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from benchmarks.adapters import ADAPTERS
-from benchmarks.tables import NOISY_ROWS
+from benchmarks.harness.adapters import ADAPTERS
+from sample_data.tables import NOISY_ROWS
 
 PARTS = ("speed", "memory", "stages", "startup", "curves", "gpu")
 DEFAULT_TABLES = ("letter", "adult", "california", "covertype", "flights", "fashion", "noisy", "wide", "tiny")

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks.adapters import ADAPTERS
-from benchmarks.formats import exceeded_limit, three_digits
-from benchmarks.results import Record
+from benchmarks.harness.adapters import ADAPTERS
+from benchmarks.harness.formats import exceeded_limit, three_digits
+from benchmarks.harness.results import Record
 
 
 class Speedup(NamedTuple):

@@ -10,8 +10,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.results import PROJECT_ROOT, Results
-from benchmarks.sections import SECTIONS, render
+from benchmarks.harness.results import PROJECT_ROOT, Results
+from benchmarks.harness.sections import SECTIONS, render
 
 
 def replace_section(page: str, name: str, text: str) -> str:
@@ -33,7 +33,7 @@ def write_page(results: Results, path: Path, names: Sequence[str]) -> None:
     for name, text in sections.items():
         page = replace_section(page, name, text)
     if "speed" in sections:
-        from benchmarks.chart import draw  # Printing must work without Matplotlib.
+        from benchmarks.harness.chart import draw  # Printing must work without Matplotlib.
 
         chart = path.with_suffix(".svg")
         draw(results, chart)
@@ -42,7 +42,7 @@ def write_page(results: Results, path: Path, names: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.harness.report", description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--write", action="store_true", help="rewrite the page, and the chart beside it")
     parser.add_argument("--page", type=Path, default=PROJECT_ROOT / "docs" / "performance.md")

@@ -16,7 +16,7 @@ from typing import Any
 Record = dict[str, Any]
 Results = dict[str, Any]
 
-PROJECT_ROOT = Path(__file__).resolve().parent.parent
+PROJECT_ROOT = Path(__file__).resolve().parents[2]
 _PACKAGE_PREFIXES = ("gpuforest", "numpy", "numba", "cupy", "scikit-learn", "ydf", "opencv", "nvforest", "cuml")
 
 

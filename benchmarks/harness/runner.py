@@ -11,10 +11,10 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import memory
-from benchmarks.adapters import ADAPTERS
-from benchmarks.plan import Job
-from benchmarks.results import PROJECT_ROOT, Record
+from benchmarks.harness import memory
+from benchmarks.harness.adapters import ADAPTERS
+from benchmarks.harness.plan import Job
+from benchmarks.harness.results import PROJECT_ROOT, Record
 
 # Covers what the worker's own limits do not: imports, loading the table, leaving.
 OVERHEAD_SECONDS = 600
@@ -41,7 +41,7 @@ def run_job(job: Job) -> Record:
 def _run_worker(job: Job, folder: Path) -> Record:
     output = folder / "record.json"
     process = _python(
-        ["-m", "benchmarks.worker", json.dumps(asdict(job)), str(output)],
+        ["-m", "benchmarks.harness.worker", json.dumps(asdict(job)), str(output)],
         job,
         # A worker ended by its time limit cannot remove its temporary files.
         {"TMPDIR": str(folder), **(memory.PROMPT_FREE_ENVIRONMENT if job.part == "memory" else {})},

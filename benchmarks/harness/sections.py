@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.adapters import ADAPTERS
-from benchmarks.formats import (
+from benchmarks.harness.adapters import ADAPTERS
+from benchmarks.harness.formats import (
     ABSENT,
     duration,
     markdown_table,
@@ -13,9 +13,9 @@ from benchmarks.formats import (
     quantity,
     step_time,
 )
-from benchmarks.plan import GPU_CASES
-from benchmarks.ratios import geometric_mean, speedup
-from benchmarks.results import Record, Results
+from benchmarks.harness.plan import GPU_CASES
+from benchmarks.harness.ratios import geometric_mean, speedup
+from benchmarks.harness.results import Record, Results
 
 STEPS = {"fit": "fit", "predict": "batch predict", "one_row": "one row"}
 OURS = [name for name, adapter in ADAPTERS.items() if adapter.is_ours]

@@ -1,4 +1,4 @@
-"""Runs one job in this process: `python -m benchmarks.worker JOB_JSON OUTPUT_PATH`."""
+"""Runs one job in this process: `python -m benchmarks.harness.worker JOB_JSON OUTPUT_PATH`."""
 
 import json
 import pickle
@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import memory, tables
-from benchmarks.adapters import ADAPTERS, Adapter, ScikitLearn, Settings
-from benchmarks.plan import Job
-from benchmarks.results import write_json
+from benchmarks.harness import memory
+from benchmarks.harness.adapters import ADAPTERS, Adapter, ScikitLearn, Settings
+from benchmarks.harness.plan import Job
+from benchmarks.harness.results import write_json
+from sample_data import tables
 
 # Added to the limit of gpuforest's first calls, which may have kernels to compile.
 COMPILE_SECONDS = 120

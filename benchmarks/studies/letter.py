@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.adapters import OpenCv
-from benchmarks.tables import Table, load, load_frame
+from benchmarks.harness.adapters import OpenCv
 from gpuforest import RandomForestClassifier
+from sample_data.tables import Table, load, load_frame
 
 SEEDS = range(3)
 # OpenCV does not split a node of `min_sample_count` rows; `min_samples_split` is the fewest that are split.
@@ -41,7 +41,7 @@ def opencv_accuracy(table: Table, settings: dict, seed: int) -> float:
 def save_chart(settings: dict, device: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from benchmarks.pictures import save_small
+    from benchmarks.studies.pictures import save_small
     from gpuforest import plot
 
     frame, letters, train, test = load_frame("letter")
@@ -59,7 +59,7 @@ def save_chart(settings: dict, device: str, path: Path) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.letter", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.studies.letter", description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--charts", type=Path, metavar="FOLDER", help="write letter.png there")
     parser.add_argument("--quick", action="store_true", help="two trees a forest")

@@ -21,8 +21,8 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.mias import DEEPER_THAN, REGIONS, Study, grey_levels, in_region, read_study
-from benchmarks.pictures import save_small
+from benchmarks.studies.mias import DEEPER_THAN, REGIONS, Study, grey_levels, in_region, read_study
+from benchmarks.studies.pictures import save_small
 from gpuforest import plot
 from gpuforest._tuning.sweep import MEASURES, Sweep, sweep
 from gpuforest.image import ImageForestClassifier
@@ -212,7 +212,7 @@ def draw_sweeps(sweeps: dict[str, Sweep], path: Path) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.mammograms", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.studies.mammograms", description=__doc__)
     parser.add_argument("images", type=Path, help="the folder with Info.txt and the PGM files")
     parser.add_argument("out", type=Path, help="for the tables and the chart; results already saved there are kept")
     parser.add_argument("--quick", action="store_true", help="a few patients and trees, to check the script")

@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
-from benchmarks.adapters import OpenCv
-from benchmarks.tables import load_frame
+from benchmarks.harness.adapters import OpenCv
 from gpuforest import RandomForestClassifier
+from sample_data.tables import load_frame
 
 VARIABLES = [
     *("cap-shape", "cap-surface", "cap-color", "bruises", "odor"),
@@ -128,7 +128,7 @@ def print_table(table: pd.DataFrame, corner: str) -> None:
 def save_chart(errors: pd.DataFrame, shares: dict[str, pd.DataFrame], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from benchmarks.pictures import save_small
+    from benchmarks.studies.pictures import save_small
     from gpuforest import plot
     from gpuforest._analysis.oob_importance import Importance
 
@@ -150,7 +150,7 @@ def save_chart(errors: pd.DataFrame, shares: dict[str, pd.DataFrame], path: Path
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.mushroom", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.studies.mushroom", description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--charts", type=Path, metavar="FOLDER", help="write mushroom.png there")
     parser.add_argument("--quick", action="store_true", help="one split")

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as suite
-from benchmarks import memory, plan, report, results, tables
-from benchmarks.adapters import ADAPTERS, ScikitLearn, Settings
-from benchmarks.formats import step_time
-from benchmarks.ratios import geometric_mean, speedup
-from benchmarks.results import Record
-from benchmarks.runner import run_job
+from benchmarks.harness import memory, plan, report, results
+from benchmarks.harness.adapters import ADAPTERS, ScikitLearn, Settings
+from benchmarks.harness.formats import step_time
+from benchmarks.harness.ratios import geometric_mean, speedup
+from benchmarks.harness.results import Record
+from benchmarks.harness.runner import run_job
+from sample_data import tables
 
 
 def finished(library: str, seconds: float) -> Record:
@@ -60,7 +61,7 @@ def test_absent_table_raises(name: str, tmp_path: Path, monkeypatch: pytest.Monk
 
 def test_generated_tables_need_no_pandas() -> None:
     script = (
-        "import sys, benchmarks.__main__, benchmarks.tables as t; t.load('tiny'); sys.exit('pandas' in sys.modules)"
+        "import sys, benchmarks.__main__, sample_data.tables as t; t.load('tiny'); sys.exit('pandas' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=results.PROJECT_ROOT, check=True)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import mammograms, mias
+from benchmarks.studies import mammograms, mias
 
 LABEL = np.s_[20:60, 800:900]
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks import letter, mushroom, tables
+from benchmarks.studies import letter, mushroom
+from sample_data import tables
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 

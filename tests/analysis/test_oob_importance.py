@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 
 import gpuforest
-from benchmarks import importance as benchmark
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._analysis.oob_importance import SHOWN_CLASSES, SHOWN_FEATURES
 from gpuforest_kernels.cpu import importance as on_cpu
-from tests.problems import ESTIMATORS, FORESTS, make, sized, table
 from tests.reference.draws import draw, tree_key
+from tests.support.problems import ESTIMATORS, FORESTS, make, sized, table
 
 FIELDS = ("mean", "std_error", "relative", "per_class", "local")
 
@@ -333,12 +332,3 @@ def test_classes_are_named_by_output_and_many_are_not_printed():
     result = fitted(RandomForestClassifier, "cpu", X, y).oob_importance(X, y)
     assert result.classes[2:4].tolist() == [(0, 2), (1, 0)] and result.per_class.shape == (3 + SHOWN_CLASSES, 5)
     assert "class" not in repr(result) and "top" not in repr(result)
-
-
-def test_the_benchmark_runs_and_skips_an_absent_table(device, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("GPUFOREST_DATA", str(tmp_path))
-    monkeypatch.setitem(benchmark.CASES, "wide", (2000, True))
-    benchmark.main(["--quick", "--device", device, "--tables", "covertype", "wide"])
-    skipped, header, _, row = capsys.readouterr().out.splitlines()
-    assert skipped.startswith("Skipped covertype") and f"fit, {device}" in header
-    assert row.startswith("| wide, 200 x 20 ") and row.strip("| ").endswith("x")

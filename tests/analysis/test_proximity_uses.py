@@ -8,10 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_matrix
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
-from benchmarks import proximity as benchmark
 from gpuforest import ExtraTreesRegressor, Proximity, RandomForestRegressor, UnsupervisedForest
 from gpuforest._analysis.proximity import overlaps
-from tests.test_proximity import KINDS, fit, naive, table
+from tests.analysis.test_proximity import KINDS, fit, naive, table
 
 
 def blobs(n_rows, shares, n_features=8, seed=0):
@@ -194,12 +193,3 @@ def test_prototypes_are_in_the_users_terms():
     assert found.values[1].tolist() == frame.iloc[-1].tolist()
     assert found.values[0, :4].tolist() == frame.iloc[0, :4].tolist() and np.isnan(found.values[0, 4])
     assert "<red>" in str(found) and "2020-01-02" in str(found) and "&lt;red&gt;" in found._repr_html_()
-
-
-def test_the_benchmark_runs_and_its_peers_give_the_same_matrix(capsys):
-    benchmark.main(["--rows", "400", "--trees", "3", "--no-peers"])
-    assert capsys.readouterr().out.count("| top-10 neighbours |") == 4
-    X, y = table(70)
-    forest = fit(X, y)
-    for peer in (benchmark.by_numpy_plainly, benchmark.by_numpy, benchmark.by_scipy):
-        assert_array_equal(peer(forest, X), forest.proximity(X))

@@ -25,9 +25,9 @@ from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForest
 from gpuforest import dask as cluster
 from gpuforest._model.state import to_state
 from gpuforest.dask import _growing, _memory, _tasks
-from tests.clusters import cluster_in_this_process, make, two_worker_processes
-from tests.conftest import REAL_GPU
-from tests.problems import ESTIMATORS, FORESTS, outputs, same_trees, table
+from tests.support.clusters import cluster_in_this_process, make, two_worker_processes
+from tests.support.fixtures import REAL_GPU
+from tests.support.problems import ESTIMATORS, FORESTS, outputs, same_trees, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

@@ -17,8 +17,8 @@ from distributed import get_task_stream, wait
 from gpuforest import dask as cluster
 from gpuforest.dask import _cluster, _graphs, _tasks
 from gpuforest.dask._row_order import fingerprint
-from tests.clusters import make, two_worker_processes
-from tests.problems import same_trees, table
+from tests.support.clusters import make, two_worker_processes
+from tests.support.problems import same_trees, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

@@ -8,7 +8,7 @@ import sklearn.ensemble
 from sklearn.metrics import f1_score
 
 import gpuforest
-from benchmarks import tables
+from sample_data import tables
 
 # Trees, and rows for training and for testing, chosen so that scikit-learn's side stays quick.
 BUDGETS = {

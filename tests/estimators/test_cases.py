@@ -15,7 +15,7 @@ from sklearn.datasets import make_classification
 from gpuforest import RandomForestClassifier as Classifier
 from gpuforest import RandomForestRegressor as Regressor
 from gpuforest import load
-from tests.problems import CLASSIFIERS, ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
+from tests.support.problems import CLASSIFIERS, ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
 
 LARGEST = np.finfo(np.float64).max
 

@@ -18,7 +18,7 @@ from gpuforest._fit import vote_blocks
 from gpuforest._model import FittedForest
 from gpuforest._predict import predicting
 from gpuforest.image import ImageForestClassifier
-from tests.problems import ESTIMATORS, make, table
+from tests.support.problems import ESTIMATORS, make, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

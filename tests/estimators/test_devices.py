@@ -16,7 +16,7 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor, _execution
 from gpuforest.__main__ import main
 from gpuforest._execution import count_threads
 from gpuforest_kernels.model.builder import ModelBuilder
-from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
+from tests.support.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 
 @pytest.fixture

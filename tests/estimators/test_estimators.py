@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest_kernels.host import timing
-from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
+from tests.support.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 
 @pytest.mark.filterwarnings("ignore")

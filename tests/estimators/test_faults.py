@@ -16,7 +16,7 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest_kernels.jit.compiling import kernel
 from gpuforest_kernels.model import paths
 from gpuforest_kernels.model.builder import ModelBuilder
-from tests.problems import make, table
+from tests.support.problems import make, table
 
 
 def growing_threads():

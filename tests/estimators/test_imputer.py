@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuforest import Proximity, ProximityImputer, RandomForestClassifier
 from gpuforest._analysis.proximity.donors import Donors
-from tests.problems import make
+from tests.support.problems import make
 
 
 def with_holes(n_rows, share=0.15, seed=0):

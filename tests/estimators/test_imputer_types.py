@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from gpuforest import ProximityImputer
-from tests.problems import make
+from tests.support.problems import make
 
 IS_HIGH = np.arange(40) >= 10
 GAPS = np.isin(np.arange(40), [13, 33])

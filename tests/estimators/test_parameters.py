@@ -8,7 +8,7 @@ import sklearn.ensemble
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
+from tests.support.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, table
 
 
 def leaves_of(tree, name):

@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpuforest import Proximity, UnsupervisedForest, load
 from gpuforest._fit.resampling import with_resampled_copy
 from gpuforest._inputs import Matrix
-from tests.problems import make, same_trees
+from tests.support.problems import make, same_trees
 
 
 def related(n_rows=100, seed=0):

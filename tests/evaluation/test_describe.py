@@ -10,8 +10,8 @@ from sklearn.metrics import mean_absolute_error
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._evaluation import description as _description
-from tests.test_metrics import parsed
-from tests.tree_tables import KINDS, fit_kind
+from tests.metrics.test_metrics import parsed
+from tests.support.tree_tables import KINDS, fit_kind
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

@@ -16,13 +16,13 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._storage.files import read_arrays
 from gpuforest.metrics import ClassificationReport, RegressionReport
 from tests.models.make import MODELS
-from tests.test_model_files import Annotated
-from tests.test_model_files_fuzz import described, seal
-from tests.tree_tables import KINDS, fit_kind, mixed_table
+from tests.storage.test_model_files import Annotated
+from tests.storage.test_model_files_fuzz import described, seal
+from tests.support.tree_tables import KINDS, fit_kind, mixed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 
-KEPT = Path(__file__).parent / "models"
+KEPT = Path(__file__).parents[1] / "models"
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = np.digitize(X[:, 0] + X[:, 1], [-1, 1])
 

@@ -21,7 +21,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor, export, load
-from tests.test_export import assert_agrees, classes, customers, fitted, numbers, session_of, several, with_levels
+from tests.export.test_export import (
+    assert_agrees,
+    classes,
+    customers,
+    fitted,
+    numbers,
+    session_of,
+    several,
+    with_levels,
+)
 
 EXPORTS = [export.to_onnx, export.to_treelite, export.to_shap, export.to_sklearn]
 EVERY_EXPORT = pytest.mark.parametrize("to_format", EXPORTS)

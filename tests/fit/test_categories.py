@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import tables
 from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.levels import level_ranks
 from gpuforest_kernels.rules.levels import NO_RANK
+from sample_data import tables
 from tests.reference.problems import Problem, prepare, problems
 
 LEVELS = ("400 levels", "normal", "3 levels", "31 levels", "30 levels")

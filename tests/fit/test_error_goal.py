@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor, load
-from tests.problems import FORESTS, make, outputs, same_trees, table
+from tests.support.problems import FORESTS, make, outputs, same_trees, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score, mean_absolute_error, r2_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._fit import accumulators, vote_blocks
-from tests.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
+from tests.support.problems import ESTIMATORS, FORESTS, make, outputs, same_trees, sized, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 

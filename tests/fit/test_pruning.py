@@ -7,7 +7,7 @@ from sklearn import ensemble
 
 import gpuforest
 from gpuforest_kernels.model.check import checked_model, model_arrays
-from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, new_rows, walk
+from tests.support.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, new_rows, walk
 
 
 def places_in_full_tree(pruned, full):

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuforest import ExtraTreesRegressor, RandomForestRegressor
-from tests.problems import same_trees
+from tests.support.problems import same_trees
 
 
 @pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])

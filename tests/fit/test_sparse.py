@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest._inputs import arrays
-from tests.problems import make, same_trees
+from tests.support.problems import make, same_trees
 
 OPTIONS = {
     "max_features": st.sampled_from(["sqrt", 1, 1.0]),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor, load
-from tests.problems import CLASSIFIERS, ESTIMATORS, make, outputs, same_trees, table
+from tests.support.problems import CLASSIFIERS, ESTIMATORS, make, outputs, same_trees, table
 
 
 def draws_by_class(counts, **parameters):

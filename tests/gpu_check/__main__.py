@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 # Nsight Compute replays each launch many times, and needs access to the counters.
 OPTIONAL = ("nsight",)
 
@@ -29,13 +29,13 @@ class Step(NamedTuple):
 def steps(folder: Path, rehearse: bool) -> list[Step]:
     python = [sys.executable, "-m"]
     stand_in = ["--preload", "tests.ptx.stand_in"] if rehearse else []
-    kernels = [*python, "benchmarks.kernels", *stand_in, *(["--rows", "3000", "--trees", "2"] if rehearse else [])]
+    kernels = [*python, "tests.gpu_check.kernels", *stand_in, *(["--rows", "3000", "--trees", "2"] if rehearse else [])]
     suite = [*python, "benchmarks", "--parts", "gpu", "--output", str(folder / "gpu.json"), *stand_in]
     suite += ["--scale", "0.0005", "--trees", "2"] if rehearse else []
-    parity = [*python, "benchmarks.parity", *stand_in]
+    parity = [*python, "tests.gpu_check.parity", *stand_in]
     on_gpu = ["--device", "cuda", *stand_in]
-    importance = [*python, "benchmarks.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
-    proximity = [*python, "benchmarks.proximity", *on_gpu, "--check", "--no-peers"]
+    importance = [*python, "benchmarks.features.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
+    proximity = [*python, "benchmarks.features.proximity", *on_gpu, "--check", "--no-peers"]
     nsight = ["--clock-control", "none", "--kernel-name", "regex:split_|_large|walk_", "--launch-count", "200"]
     nsight += ["--set", "detailed", "--force-overwrite", "--export", str(folder / "nsight")]
 
@@ -59,7 +59,7 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
         Step("racecheck", 180, sanitized("racecheck")),
         Step("baselines", 300, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),
         Step("nsight", 300, under("ncu", *nsight, *kernels, "--trees", "20", "--max-depth", "16")),
-        Step("report", 15, [*python, "benchmarks.report", str(folder / "gpu.json")]),
+        Step("report", 15, [*python, "benchmarks.harness.report", str(folder / "gpu.json")]),
     ]
 
 
@@ -83,7 +83,7 @@ def run(step: Step, log: Path) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.gpu_check", description=__doc__)
     parser.add_argument("folder", type=Path, help="for the logs, the JSON results and summary.txt")
     parser.add_argument("--rehearse", action="store_true", help="run on the PTX runner, at small sizes")
     names = [step.name for step in steps(ROOT, False)]

@@ -18,7 +18,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.tables import noisy
+from sample_data.tables import noisy
 
 CASES = ("two-classes", "regression", "26-classes", "784-features", "categories")
 
@@ -91,7 +91,7 @@ def fit_and_predict(case: str, n_rows: int, **settings: Any) -> Callable[[], Any
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.gpu_check.kernels", description=__doc__)
     parser.add_argument("--case", choices=CASES, default=CASES[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--trees", type=int, default=100)

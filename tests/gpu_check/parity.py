@@ -11,7 +11,7 @@ from tests.reference.problems import Problem, random_problem
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.parity", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.gpu_check.parity", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only enough to launch every kernel, for a sanitizer")
     parser.add_argument("--preload", metavar="MODULE", help="import this first, such as a stand-in for the GPU")
     options = parser.parse_args(argv)

@@ -321,7 +321,7 @@ def test_pickles_copies_clones_and_files(tmp_path):
 
 @pytest.mark.parametrize("number", range(2, FORMAT + 1))
 def test_files_of_every_format_still_give_their_answers(number, device):
-    stem = Path(__file__).parent / "models" / f"image-{number}"
+    stem = Path(__file__).parents[1] / "models" / f"image-{number}"
     expected = json.loads(stem.with_suffix(".json").read_text())
     loaded = load(stem.with_suffix(".forest")).set_params(device=device)
     assert image_answers(loaded, expected["images"]) == expected

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpuforest._inputs import Schema, learn, to_host
-from tests.test_inputs_arrays import dense
+from tests.inputs.test_inputs_arrays import dense
 
 nan = np.nan
 LIBRARIES = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table], ids=["pandas", "polars", "arrow"])

@@ -13,9 +13,9 @@ import gpuforest
 from gpuforest import ProximityImputer, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest, export
 from gpuforest._inputs import learn, levels, partitioned
 from gpuforest._inputs.learning import schema_of
-from tests.problems import make, same_trees
-from tests.test_inputs_arrays import dense
-from tests.test_inputs_readers import LIBRARIES, one, read
+from tests.inputs.test_inputs_arrays import dense
+from tests.inputs.test_inputs_readers import LIBRARIES, one, read
+from tests.support.problems import make, same_trees
 
 pytestmark = pytest.mark.filterwarnings("error")
 nan = np.nan

@@ -19,8 +19,8 @@ from numpy.testing import assert_array_equal
 import gpuforest
 from gpuforest import RandomForestClassifier, export
 from gpuforest._inputs import Schema, learn
-from tests.problems import make, same_trees
-from tests.test_inputs_arrays import dense
+from tests.inputs.test_inputs_arrays import dense
+from tests.support.problems import make, same_trees
 
 pytestmark = pytest.mark.filterwarnings("error")
 nan = np.nan
@@ -299,7 +299,7 @@ def test_a_sparse_frame_stays_sparse():
 
 def test_columns_saved_in_format_2_keep_their_kinds():
     """Both were fitted on a column of the texts "10", "9", "" and "200", and on times in UTC."""
-    folder = Path(__file__).parent / "models"
+    folder = Path(__file__).parents[1] / "models"
     forest = gpuforest.load(folder / "digits-2.forest")
     X = pd.DataFrame({"code": ["10", "9", "", "200"], "at": pd.Timestamp("2020-01-01")})
     assert forest._fitted.schema.levels(0).tolist() == ["", "10", "200", "9"]

@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks.kernels import resources
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from tests import test_image, test_oob_importance, test_proximity
+from tests.analysis import test_oob_importance, test_proximity
+from tests.gpu_check.kernels import resources
+from tests.image import test_image
 from tests.reference.parity import assert_same_forest, every_size_class
 
 

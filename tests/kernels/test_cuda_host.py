@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.tables import load, noisy
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from sample_data.tables import load, noisy
 from tests.reference.parity import assert_same_model
 
 

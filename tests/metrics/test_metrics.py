@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_recall_fscore_support
 
-from benchmarks import reports as benchmark
 from gpuforest._display import Table, format_number
 from gpuforest._inputs.targets import number_labels
 from gpuforest.metrics import ClassificationReport
@@ -320,11 +319,6 @@ def test_bad_input_on_a_gpu_is_refused(cuda):
     for arguments in ([[1, -np.nan], good], [good, [0.5, 1]], [good, good, [1, np.nan]], [good, good, [1, -1]]):
         with pytest.raises(ValueError, match=r"missing|continuous|Negative"):
             from_labels(*map(cuda.asarray, arguments))
-
-
-def test_the_benchmark_runs(device, capsys):
-    benchmark.main(["--quick", "--device", device])
-    assert capsys.readouterr().out.count("x ") == (7 if device == "cpu" else 2)
 
 
 @pytest.mark.parametrize("n_others", [0, 50])

@@ -13,7 +13,7 @@ import pandas as pd
 from gpuforest import RandomForestClassifier
 from gpuforest._storage.files import FORMAT
 from gpuforest.image import ImageForestClassifier
-from tests.tree_tables import fit_kind, new_rows
+from tests.support.tree_tables import fit_kind, new_rows
 
 MODELS = {
     "classifier": ("entropy", {"class_weight": {"top": 2, "low": 1}, "oob_score": True, "min_samples_leaf": 2}),

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._predict import predicting
-from tests.problems import FORESTS, make, outputs, same_trees, table
+from tests.support.problems import FORESTS, make, outputs, same_trees, table
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from gpuforest._storage import files
 from gpuforest._storage.files import FORMAT
 from gpuforest_kernels.model.check import model_arrays
 from tests.models.make import MODELS, answers
-from tests.tree_tables import KINDS, fit_kind, new_rows
+from tests.support.tree_tables import KINDS, fit_kind, new_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -295,7 +295,7 @@ def test_other_files_are_refused(saved):
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 @pytest.mark.parametrize("name", MODELS)
 def test_files_of_every_format_still_give_their_answers(name, number, device):
-    stem = Path(__file__).parent / "models" / f"{name}-{number}"
+    stem = Path(__file__).parents[1] / "models" / f"{name}-{number}"
     expected = json.loads(stem.with_suffix(".json").read_text())
     forest = load(stem.with_suffix(".forest")).set_params(device=device)
     found = answers(forest, expected["rows"])
@@ -305,14 +305,14 @@ def test_files_of_every_format_still_give_their_answers(name, number, device):
 
 @pytest.mark.parametrize("number", range(3, FORMAT + 1))
 def test_files_with_sparse_out_of_bag_shares_still_give_them(number):
-    stem = Path(__file__).parent / "models" / f"many-classes-{number}"
+    stem = Path(__file__).parents[1] / "models" / f"many-classes-{number}"
     forest = load(stem.with_suffix(".forest"))
     assert issparse(forest._fitted.oob.means)
     assert_array_equal(forest.oob_decision_function_, json.loads(stem.with_suffix(".json").read_text())["oob_shares"])
 
 
 def test_the_kept_classifier_has_every_part_of_the_format():
-    arrays = model_arrays(load(Path(__file__).parent / "models" / f"classifier-{FORMAT}.forest")._fitted.model)
+    arrays = model_arrays(load(Path(__file__).parents[1] / "models" / f"classifier-{FORMAT}.forest")._fitted.model)
     assert all(len(arrays[name]) for name in ("lists", "fine_thresholds", "surrogates", "surrogate_lists"))
     assert {3, 4} <= set((arrays["nodes"] & np.uint64(15)) - np.uint64(1))  # splits on few levels, and on many
 

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from gpuforest import load
 from gpuforest._storage.files import FORMAT, checksum, read_arrays
 from gpuforest_kernels.arrays import MASK_LEVELS
-from tests.tree_tables import KINDS, fit_kind, new_rows, walk
+from tests.support.tree_tables import KINDS, fit_kind, new_rows, walk
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 
@@ -197,7 +197,7 @@ def test_a_bad_number_is_refused(files, tmp_path, name, place, value):
 
 
 def test_bad_sparse_out_of_bag_shares_are_refused(tmp_path):
-    arrays = read_arrays(Path(__file__).parent / "models" / f"many-classes-{FORMAT}.forest")[0]
+    arrays = read_arrays(Path(__file__).parents[1] / "models" / f"many-classes-{FORMAT}.forest")[0]
     shares, classes, starts = (arrays[f"oob/means/{part}"] for part in range(3))
     for part, changed in [
         *((0, each) for each in (shares[1:], shares.astype("f4"))),

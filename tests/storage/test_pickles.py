@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from gpuforest import ExtraTreesRegressor, export
 from gpuforest._storage.files import FORMAT
 
-MODELS = Path(__file__).parent / "models"
+MODELS = Path(__file__).parents[1] / "models"
 EARLIER_FORMATS = [1, 2]
 
 

@@ -13,7 +13,7 @@ from sklearn import ensemble
 from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._analysis.impurity_importance import feature_importances
 from gpuforest_kernels.model import slicing as parts
-from tests.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
+from tests.support.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, mixed_table, new_rows, walk
 
 ONE_TREE = {"n_estimators": 1, "bootstrap": False, "max_features": None, "random_state": 0, "n_jobs": 1}
 
@@ -226,7 +226,7 @@ def test_a_tree_keeps_none_of_the_forests_out_of_bag_results():
 
 
 def test_a_forest_and_a_tree_that_were_pickled_in_format_1_open():
-    folder = Path(__file__).parent / "models"
+    folder = Path(__file__).parents[1] / "models"
     forest, tree = pickle.loads((folder / "regressor-1.pickle").read_bytes())
     saved = load(folder / "regressor-1.forest")
     assert all(map(np.array_equal, forest._fitted.trees, saved._fitted.trees))

@@ -1,0 +1,1 @@
+"""A program for each feature, which times it."""

@@ -1,0 +1,1 @@
+"""Runs gpuforest and its peers on the same jobs, and reports the results."""

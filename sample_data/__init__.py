@@ -1,0 +1,1 @@
+"""Data that the tests and the benchmarks both read."""

@@ -1,0 +1,1 @@
+"""Fixtures, tables and clusters that the tests share."""
