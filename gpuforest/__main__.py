@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error("--device takes auto, cpu, cuda or cuda:N, and --trees a number above 0")
     try:
         # The digits are too few for "auto" to take a GPU, but trying it is the point here.
-        execution = RunOptions(options.device).choose(float("inf"), fitting=True)
+        execution = RunOptions(options.device).choose(sys.maxsize, fitting=True)
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return 1

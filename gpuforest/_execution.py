@@ -27,11 +27,14 @@ INSTALL = (
     'In a clone of gpuforest, run `pip install ".[cuda13]"`, or `pip install ".[cuda12]"` if nvidia-smi shows CUDA 12.'
 )
 
-# A job's work is rows x trees, and in a fit also x the features that a node tries. From this much work for each CPU
-# thread, "auto" takes a GPU. The first job must also pay for starting CUDA.
-FIRST_GPU_WORK = 50_000_000
-GPU_WORK = 1_000_000
+# A job's work is rows x trees, and in a fit also x the features that a node tries. These are the seconds that a unit of
+# it takes on one CPU thread, as the benchmarks measure them, and estimates for a GPU.
+CPU_UNIT_SECONDS, GPU_UNIT_SECONDS = 25e-9, 0.3e-9
+# What a GPU adds to each fit, to each other job, and once to each process.
+GPU_FIT_SECONDS, GPU_CALL_SECONDS, GPU_START_SECONDS = 0.03, 0.005, 3.0
 
+# What a started GPU would have saved on the jobs that "auto" has left to the CPU.
+_seconds_forgone = 0.0
 # The process in which a GPU was first used. A child that is forked after that cannot use CUDA.
 _gpu_process: int | None = None
 
@@ -68,6 +71,10 @@ class Execution(NamedTuple):
         values = to_host(matrix.values) if self.gpu is None else self.xp.asarray(matrix.values)
         return Matrix(values, matrix.dtype, self.gpu)
 
+    def deliver(self, array: Array, gpu: int | None) -> Array:
+        """As `deliver`, for a result of this device."""
+        return self.back_end.to_host(array) if gpu is None else deliver(array, gpu)
+
     def progress(self, total: int, unit: str, description: str) -> AbstractContextManager[Advance]:
         return progress_bar(self.verbose, total, unit, description)
 
@@ -88,7 +95,7 @@ class RunOptions:
         """`held_on` is the GPU that holds the input, if one does. Only a fit fails if its GPU cannot be used."""
         check_parameter(CLASSIFIER_RULES, "device", self.device)
         n_threads = self.count_threads()
-        back_end, gpu, reason = _choose_device(self.device, held_on, work / n_threads, fitting)
+        back_end, gpu, reason = _choose_device(self.device, held_on, work, n_threads, fitting)
         return Execution(back_end, gpu, n_threads, bool(self.verbose), reason)
 
 
@@ -125,8 +132,20 @@ def _open_gpu(number: int | None) -> tuple[GpuBackend, int]:
     return cuda, cuda.xp.cuda.Device().id if number is None else number
 
 
+def _gains_from_gpu(work: float, n_threads: int, fitting: bool) -> bool:
+    """CUDA is started once the jobs so far would have paid for that, which at worst doubles the time lost."""
+    global _seconds_forgone
+    saved = work * (CPU_UNIT_SECONDS / n_threads - GPU_UNIT_SECONDS) - (
+        GPU_FIT_SECONDS if fitting else GPU_CALL_SECONDS
+    )
+    if saved <= 0:
+        return False
+    _seconds_forgone += saved
+    return _gpu_process is not None or _seconds_forgone >= GPU_START_SECONDS
+
+
 def _choose_device(
-    device: str, held_on: int | None, work_per_thread: float, fitting: bool
+    device: str, held_on: int | None, work: float, n_threads: int, fitting: bool
 ) -> tuple[Backend, int | None, str]:
     if device == "cpu":
         return cpu, None, "it was asked for"
@@ -134,7 +153,7 @@ def _choose_device(
         reason = "it was asked for"
     elif held_on is not None:
         reason = "the input is there"
-    elif work_per_thread >= (FIRST_GPU_WORK if _gpu_process is None else GPU_WORK):
+    elif _gains_from_gpu(work, n_threads, fitting):
         reason = "the job is big enough to gain"
     else:
         return cpu, None, "the job is too small to gain from a GPU"

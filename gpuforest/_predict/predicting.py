@@ -94,13 +94,13 @@ def _predict_chunk(
         means = execution.back_end.votes(fitted.model, values, dtype, hard, execution.n_threads)
         means /= float(fitted.n_trees)
         if output.at_destination:
-            means = deliver(means, destination)
+            means = execution.deliver(means, destination)
             with arrays_on(destination) as xp:
                 return output.finish(fitted.targets, means, xp)
-        result = output.finish(fitted.targets, means, np if isinstance(means, np.ndarray) else execution.xp)
+        result = output.finish(fitted.targets, means, execution.xp)
         if isinstance(result, list):
-            return [deliver(part, destination) for part in result]
-        return deliver(result, destination)
+            return [execution.deliver(part, destination) for part in result]
+        return execution.deliver(result, destination)
 
 
 def sample_row(fitted: FittedForest, output: Output) -> Any:

@@ -116,7 +116,7 @@ class Backend(Protocol):
     ) -> Model: ...
 
     def votes(self, model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int, /) -> Array:
-        """float64 (rows, classes or outputs): the sum of the trees' predictions, held where the matrix is."""
+        """float64 (rows, classes or outputs): the sum of the trees' predictions."""
 
     def leaves(self, model: Model, matrix: Any, dtype: np.dtype, n_threads: int, /) -> Array:
         """int32 (rows, trees): the node that each row ends in, held where the matrix is."""

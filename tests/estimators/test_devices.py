@@ -29,8 +29,7 @@ def no_cupy(monkeypatch):
 
 @pytest.fixture
 def any_job_is_big(monkeypatch):
-    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 0)
-    monkeypatch.setattr(_execution, "GPU_WORK", 0)
+    monkeypatch.setattr(_execution, "CPU_UNIT_SECONDS", 1)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -58,8 +57,9 @@ def test_cuda_never_fits_on_the_cpu(machine, any_job_is_big):
 
 
 def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
-    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 5000)
-    monkeypatch.setattr(_execution, "GPU_WORK", 5000)
+    costs = {"CPU_UNIT": count_threads(None) / 5000, "GPU_FIT": 1, "GPU_CALL": 1, "GPU_START": 0}
+    for name, seconds in costs.items():
+        monkeypatch.setattr(_execution, f"{name}_SECONDS", seconds)
     X, y = table()
     small = make(RandomForestClassifier, "auto").fit(X, y)
     small.predict(X)
@@ -70,9 +70,17 @@ def test_auto_takes_cuda_only_for_big_jobs(machine, monkeypatch):
     assert machine.launches > 0
 
 
-def test_auto_keeps_a_thin_sparse_matrix_on_the_cpu(machine, monkeypatch):
-    monkeypatch.setattr(_execution, "FIRST_GPU_WORK", 1)
-    monkeypatch.setattr(_execution, "GPU_WORK", 1)
+def test_auto_starts_cuda_once_repeated_jobs_would_have_paid_for_it(machine, monkeypatch):
+    monkeypatch.setattr(_execution, "_gpu_process", None)
+    fit, small_fit = 1_000_000 * 100 * 5, 1000 * 100 * 5
+    choose = _execution.RunOptions(n_jobs=16).choose
+    assert {choose(small_fit, fitting=True).name for _ in range(1000)} == {"cpu"}
+    devices = [choose(fit, fitting=True).name for _ in range(8)]
+    assert devices == sorted(devices) and (devices[0], devices[-1]) == ("cpu", "cuda:0")
+    assert [choose(work, fitting=True).name for work in (fit // 10, small_fit)] == ["cuda:0", "cpu"]
+
+
+def test_auto_keeps_a_thin_sparse_matrix_on_the_cpu(machine, any_job_is_big):
     X, y = sparse.random_array((60, 20), density=0.05, random_state=0), np.arange(60) % 2
     forest = make(RandomForestClassifier, "auto", 2).fit(X, y)
     forest.apply(X)

@@ -88,8 +88,7 @@ def test_a_nan_with_its_sign_bit_set_is_missing_in_a_categorical_column_on_the_g
 
 def test_auto_uses_the_cpu_if_the_compiler_lacks_its_libraries(machine, monkeypatch):
     monkeypatch.setattr("gpuforest_kernels.cuda.compiler.problem", lambda: "CUDA's NVVM library did not load")
-    monkeypatch.setattr("gpuforest._execution.FIRST_GPU_WORK", 0)
-    monkeypatch.setattr("gpuforest._execution.GPU_WORK", 0)
+    monkeypatch.setattr("gpuforest._execution.CPU_UNIT_SECONDS", 1)
     assert RandomForestClassifier(1).fit(*blobs(50)).device_ == "cpu"
     with pytest.raises(RuntimeError, match="NVVM"):
         RandomForestClassifier(1, device="cuda").fit(*blobs(50))

@@ -58,7 +58,8 @@ def assert_same_forest(problem, gpu, max_surrogates=0):
     X, hard = problem.X_test, problem.seed % 2 == 0
     np.testing.assert_array_equal(gpu.leaves(on_gpu.model, X, X.dtype, 1), cpu.leaves(on_cpu.model, X, X.dtype, 1))
     assert (
-        gpu.votes(on_gpu.model, X, X.dtype, hard, 1).tobytes() == cpu.votes(on_cpu.model, X, X.dtype, hard, 1).tobytes()
+        gpu.votes(on_gpu.model, X, X.dtype, hard, 1).get().tobytes()
+        == cpu.votes(on_cpu.model, X, X.dtype, hard, 1).tobytes()
     )
     ours, theirs = out_of_bag(gpu, problem, on_gpu, hard), out_of_bag(cpu, problem, on_cpu, hard)
     assert ours[0].tobytes() == theirs[0].tobytes()

@@ -36,7 +36,8 @@ if not REAL_GPU:
 
 
 @pytest.fixture(autouse=True)
-def _no_gpu_unless_asked():
+def _no_gpu_unless_asked(monkeypatch):
+    monkeypatch.setattr("gpuforest._execution._seconds_forgone", 0.0)
     fake_cupy.machine.reset()
     fake_cupy.machine.n_devices = 0
 

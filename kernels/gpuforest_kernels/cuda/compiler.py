@@ -165,7 +165,8 @@ class Build(NamedTuple):
 def _compile(build: Build) -> tuple[Build, str, bytes]:
     function = getattr(importlib.import_module(build.module), build.name).function
     twin = _rebound(function, Variant(_objective_in(build.kinds), build.plain))
-    return build, *compile_kernel(twin, tuple(map(_compiler_type, build.kinds)), build.capability, build.bounds)
+    with files.collection_paused():
+        return build, *compile_kernel(twin, tuple(map(_compiler_type, build.kinds)), build.capability, build.bounds)
 
 
 @cache

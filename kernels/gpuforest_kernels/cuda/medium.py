@@ -101,8 +101,7 @@ def split_medium(
 ) -> None:
     """A block owns a node, and tries its features a group at a time.
 
-    `room` is its cells, and the start and size of its stage and of
-    its copy of the entries.
+    `room` is its cells, and the start and size of its stage and of its copy of the entries.
     """
     shared = cuda.shared.array(0, np.int64)
     memory, staged = (as_words(shared), as_cells(shared)), as_codes(shared) + room[1]

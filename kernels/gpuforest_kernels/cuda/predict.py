@@ -203,17 +203,13 @@ def leaf_blocks(
         yield first, end, out
 
 
-def _like_input(result: Array, matrix: Any) -> Array:
-    return result if isinstance(matrix, cupy.ndarray) else to_host(result)
-
-
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> Array:
-    """float64 (rows, classes or outputs): the sum of the trees' predictions, held where the input is."""
+    """float64 (rows, classes or outputs): the sum of the trees' predictions."""
     trees = resident_trees(model)
     totals = cupy.zeros((matrix.shape[0], trees.n_classes or trees.n_outputs), np.float64)
     for first, end, leaf_ids in leaf_blocks(trees, matrix, dtype, range(trees.n_trees), None, n_threads):
         add_votes.over(end - first, trees, leaf_ids, end - first, hard, totals[first:end])
-    return _like_input(totals, matrix)
+    return totals
 
 
 def leaves(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> Array:
@@ -222,7 +218,7 @@ def leaves(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> Array:
     result = cupy.empty((matrix.shape[0], trees.n_trees), np.int32)
     for first, end, leaf_ids in leaf_blocks(trees, matrix, dtype, range(trees.n_trees), None, n_threads):
         result[first:end] = leaf_ids.T
-    return _like_input(result, matrix)
+    return result if isinstance(matrix, cupy.ndarray) else to_host(result)
 
 
 def vote_out_of_bag(

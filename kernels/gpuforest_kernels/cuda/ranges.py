@@ -87,9 +87,17 @@ def scale_within(growth: GrowthParams, bounds: Array, first_bound: int, weight: 
 
 
 @device
-def _code_range(
-    coded: CodedMatrix, batch: Batch, column: int, lookup: int, span: Any, role: Any, stage: Any, is_usual: bool
-) -> Any:
+def _widen_range(
+    coded: CodedMatrix,
+    batch: Batch,
+    column: int,
+    lookup: int,
+    span: Any,
+    role: Any,
+    ranges: Any,
+    stage: Any,
+    is_usual: bool,
+) -> None:
     (_, phase, step), missing_code = role, coded.missing_code[column]
     least, most_present, most = np.int32(NO_CODE), np.int32(0), np.int32(0)
     entry, staged, n_left = span[2] + phase, stage[0] + phase * stage[1], span[1] - span[0] - phase
@@ -105,7 +113,10 @@ def _code_range(
         if not is_usual:
             most_present = max(most_present, choose(code == missing_code, np.int32(0), code))
         entry, staged, n_left = entry + step, staged + step * stage[1], n_left - step
-    return least, most if is_usual else most_present, most
+    first = role[0] * RANGE_FIELDS
+    cuda.atomic.max(ranges, unsigned(first + BELOW), np.int32(NO_CODE - least))
+    cuda.atomic.max(ranges, unsigned(first + HIGHEST_PRESENT), choose(is_usual, most, most_present))
+    cuda.atomic.max(ranges, unsigned(first + HIGHEST), most)
 
 
 @device
@@ -115,13 +126,9 @@ def measure_codes(
     """Widen this thread's column's entry of `ranges`, and fill the stage."""
     # The usual case gets a copy of the loop with no tests in it.
     if lookup == AS_STORED and stage[1] > 0 and coded.n_codes[column] == coded.missing_code[column]:
-        least, most_present, most = _code_range(coded, batch, column, lookup, span, role, stage, True)
+        _widen_range(coded, batch, column, lookup, span, role, ranges, stage, True)
     else:
-        least, most_present, most = _code_range(coded, batch, column, lookup, span, role, stage, False)
-    first = role[0] * RANGE_FIELDS
-    cuda.atomic.max(ranges, unsigned(first + BELOW), np.int32(NO_CODE - least))
-    cuda.atomic.max(ranges, unsigned(first + HIGHEST_PRESENT), most_present)
-    cuda.atomic.max(ranges, unsigned(first + HIGHEST), most)
+        _widen_range(coded, batch, column, lookup, span, role, ranges, stage, False)
 
 
 @device

@@ -200,7 +200,7 @@ def part_small(growth: GrowthParams, batch: Batch, level: Level, lists: Any, nod
     level.is_split[number] = 1
 
 
-@kernel(WARP, resident_blocks=32)
+@kernel(WARP, resident_blocks=16)
 def split_small(
     coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: Level, size_class: int, count: int
 ) -> None:

@@ -5,10 +5,12 @@ to write. A file that is damaged counts as absent.
 """
 
 import contextlib
+import gc
 import hashlib
 import os
 import sys
 import uuid
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -56,6 +58,18 @@ def store(name: str, content: bytes) -> Path | None:
                 partial.unlink()
     say_once(f"kernels cannot be cached in {folder}, so the next run will compile them again. Set NUMBA_CACHE_DIR.")
     return None
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """A compiler makes millions of objects that stay alive. Searching them for cycles takes a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @cache

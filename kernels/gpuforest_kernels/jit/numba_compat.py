@@ -93,7 +93,7 @@ def cached_dispatcher(function: Callable[..., Any], before_compiling: Callable[[
 
     def compile_now(*signature: Any) -> Any:
         before_compiling()
-        with _jit_enabled():
+        with _jit_enabled(), cache.collection_paused():
             return compile_anew(*signature)
 
     dispatcher._cache, dispatcher._compiler.compile = _KernelCache(function), compile_now
