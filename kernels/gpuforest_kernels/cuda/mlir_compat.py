@@ -51,7 +51,7 @@ def device_function(function: Callable[..., Any]) -> Any:
     # Without this option, MLIR inlines every call. With any value, the Python front end reads the callee at each one.
     del dispatcher.targetoptions["inline"]
     compile_callee, name = dispatcher._compile_as_device_callee, f"{function.__qualname__}_{id(dispatcher)}"
-    # A callee is compiled to learn its type, and again when it is called, unless it already has the caller's name for it.
+    # A callee is compiled to learn its type, and again when it is called, unless it has the caller's name for it.
     dispatcher._compile_as_device_callee = lambda signature, abi_name=None: compile_callee(
         signature, abi_name or tools.generate_mangled_name(name, signature)
     )
