@@ -3,8 +3,10 @@
 import importlib
 from types import ModuleType
 
+from ._analysis.explain import Explanation, PartialDependence
 from ._analysis.oob_importance import Importance
 from ._analysis.proximity import Prototypes, ProximityMatrix
+from ._estimators.boruta import BorutaSelector
 from ._estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
 from ._estimators.imputer import ProximityImputer
 from ._estimators.proximity import Proximity
@@ -20,10 +22,13 @@ from ._tuning.sweep import Sweep, sweep
 __version__ = "0.2.0"
 
 __all__ = [
+    "BorutaSelector",
     "Description",
+    "Explanation",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "Importance",
+    "PartialDependence",
     "Prototypes",
     "Proximity",
     "ProximityImputer",

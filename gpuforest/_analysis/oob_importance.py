@@ -93,7 +93,7 @@ def oob_importance(fitted: FittedForest, X: Any, y: Any, local: bool, options: R
 
 
 def _summarise(fitted: FittedForest, rises: Rises, keep: np.ndarray | None) -> Importance:
-    trees, names, classes = fitted.trees, fitted.schema.names, fitted.targets.classes
+    trees, names = fitted.trees, fitted.schema.feature_names()
     mean, std_error = _over_trees(rises, trees.n_features, trees.n_outputs)
     # Shares are taken in the model's unit, where the squares of huge or tiny targets are still ordinary numbers.
     gains = np.maximum(mean, 0)
@@ -102,11 +102,10 @@ def _summarise(fitted: FittedForest, rises: Rises, keep: np.ndarray | None) -> I
     if local is not None and keep is not None:
         kept, local = local, np.full((len(keep), trees.n_features), np.nan)
         local[keep] = kept
-    if names is None:
-        names = np.char.add("feature_", np.arange(trees.n_features).astype(str))
-    names = np.array(names, object)
     if trees.n_classes:
-        return Importance(mean, std_error, relative, names, _over_pairs(rises.by_class, 1), _labels(classes), local)
+        return Importance(
+            mean, std_error, relative, names, _over_pairs(rises.by_class, 1), fitted.targets.names(), local
+        )
     for squares in (mean, std_error) if local is None else (mean, std_error, local):
         squared_in_user_units(squares, fitted.targets)
     return Importance(mean, std_error, relative, names, local=local)
@@ -129,10 +128,3 @@ def _over_pairs(sums: np.ndarray, n_outputs: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         sums /= sums[:, :1] * n_outputs
     return sums[:, 1:]
-
-
-def _labels(classes: list[np.ndarray]) -> np.ndarray:
-    if len(classes) == 1:
-        return classes[0].copy()
-    pairs = [(output, label) for output, labels in enumerate(classes) for label in labels.tolist()]
-    return np.fromiter(pairs, object, len(pairs))

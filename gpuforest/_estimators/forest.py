@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
+from .._analysis.explain import Explanation, PartialDependence, explain, partial_dependence
 from .._analysis.impurity_importance import feature_importances
 from .._analysis.oob_importance import Importance, oob_importance
 from .._analysis.proximity import between
@@ -135,6 +136,51 @@ class Forest(MultiOutputMixin, BaseForest):
             With `mean`, `std_error`, `relative`, `per_class`, `names` and `local`.
         """
         return oob_importance(self._fitted, X, y, local, self._options())
+
+    def explain(self, X: Any, background: Any = None, interactions: bool = False) -> Explanation:
+        """Exact SHAP values: how much each feature moved each row's prediction from the base value.
+
+        They add up to a regressor's `predict`, or to a classifier's probabilities before any calibration.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        background : table of shape (n_background, n_features), optional
+            An unknown feature takes its value from each of these rows in turn. Without them, it follows both
+            branches of a split in the shares that the training rows did.
+        interactions : bool, default=False
+            Also divide the values among pairs of features.
+
+        Returns
+        -------
+        Explanation
+            With `values`, `base_values`, `data`, `feature_names` and `interaction_values`, on the host.
+        """
+        return explain(self._fitted, X, background, interactions, self._is_hard(), self._options())
+
+    def partial_dependence(
+        self, X: Any, features: Any, grid: Any = None, individual: bool = False
+    ) -> PartialDependence:
+        """The mean prediction of these rows when one or two features are set to each value of a grid.
+
+        A classifier's predictions are its probabilities before any calibration.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        features : name or index, or a pair of them
+        grid : int or array-like, or a pair of them, optional
+            The values to try, or how many. By default they are 100 evenly spaced values between the 5th and the 95th
+            percentile of `X`, or all its values of a feature that has fewer or is categorical.
+        individual : bool, default=False
+            Also give each row's own predictions.
+
+        Returns
+        -------
+        PartialDependence
+            With `grid`, `average` and `individual`, on the host.
+        """
+        return partial_dependence(self._fitted, X, features, grid, individual, self._is_hard(), self._options())
 
     def proximity(self, A: Any, B: Any = None) -> Any:
         """The share of trees in which rows meet in a leaf. For many rows, see `gpuforest.Proximity`.

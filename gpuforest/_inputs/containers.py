@@ -143,6 +143,21 @@ def open_table(X: Any) -> InputTable:
     return InputTable(HostArray(np.asarray(array), mask), array.shape)
 
 
+def take_columns(X: Any, table: InputTable, features: list[int]) -> Any:
+    """Some columns of the table that was opened from X, as a frame, a sparse matrix or an array."""
+    source = table.source
+    if _is_sparse(X):
+        return X.tocsr()[:, features]
+    if isinstance(source, HostArray) and source.mask is not None:
+        return np.ma.MaskedArray(source.data, source.mask)[:, features]
+    if isinstance(source, HostArray | GpuArray | np.ndarray):
+        with device_of(source):
+            return (source if isinstance(source, np.ndarray) else source.data)[:, features]
+    from . import frames
+
+    return frames.reordered(source, features)
+
+
 def open_records(X: Any, names: list[str]) -> InputTable | None:
     """A list of dicts as a table of these columns, in which an absent key is missing. None for anything else."""
     if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):

@@ -183,6 +183,14 @@ class Schema:
     def _label(self, feature: int) -> str:
         return column_label(self._names, feature)
 
+    def feature_names(self) -> np.ndarray:
+        """The names to show in a result: the columns' own, or "feature_0" and so on."""
+        return as_objects(self._names or [f"feature_{number}" for number in range(self.n_features)])
+
+    def holds_plain_numbers(self) -> bool:
+        """Whether a matrix has the user's own values."""
+        return not self._recoded and not self._has_origins
+
     def kind(self, feature: int) -> str:
         """What a feature held in training: "numbers", "text", "dates", "durations" or "nothing"."""
         return Kind(self._kinds[feature]).name.lower()

@@ -24,6 +24,13 @@ class ClassLabels:
         """Each output's first class, and the one after its last."""
         return list(pairwise(accumulate(map(len, self.classes), initial=0)))
 
+    def names(self) -> np.ndarray:
+        """Each class's label, or with several outputs the pair `(output, label)`."""
+        if len(self.classes) == 1:
+            return self.classes[0].copy()
+        pairs = [(output, label) for output, labels in enumerate(self.classes) for label in labels.tolist()]
+        return np.fromiter(pairs, object, len(pairs))
+
     def shares(self, means: Array, xp: ModuleType) -> Any:
         """As `predict_proba` gives them."""
         return means if len(self.classes) == 1 else [means[:, start:end].copy() for start, end in self.spans]
@@ -49,6 +56,9 @@ class TargetRange:
     lowest: np.ndarray  # float64 (outputs,), in the user's units
     highest: np.ndarray
     classes: ClassVar[list[np.ndarray]] = []
+
+    def names(self) -> np.ndarray:
+        return np.arange(len(self.lowest))
 
     def in_user_units(self, means: Array, xp: ModuleType) -> Array:
         """Held within the range of y, which the rounding of sums could otherwise leave."""

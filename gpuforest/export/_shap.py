@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.jit.threads import spans
+
 from .._storage.migration import former_name
 from .._storage.pickles import Stored
 from .._trees.forest import ForestArrays
@@ -20,6 +22,9 @@ from ._source import import_extra, read_forest
 FIRST_MASKED_LEVEL, MOST_MASKED_LEVELS = 2, 23
 # Given background data, earlier versions read masks as thresholds.
 SHAP_WITH_MASKS = (0, 55)
+# With this many features on a path, SHAP's values miss the prediction by about 1e-6 of its range. With 60, by 1e-2.
+MOST_PATH_FEATURES = 48
+PATH_CELLS = 1 << 20
 
 __getattr__ = partial(former_name, __name__)
 
@@ -58,6 +63,8 @@ def _warn_if_masks_are_misread(stacklevel: int) -> None:
 def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: int = 10_000_000) -> Any:
     """The forest as a model for ``shap.TreeExplainer``, which the extra `shap` installs.
 
+    For the SHAP values themselves, the forest's `explain` is much faster, and takes forests that this refuses.
+
     Parameters
     ----------
     forest : fitted classifier or regressor
@@ -76,7 +83,7 @@ def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: in
     Raises
     ------
     ValueError
-        If the format cannot express the forest.
+        If the format cannot express the forest, or its trees are so deep that SHAP's values would not add up.
     """
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
     n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
@@ -100,10 +107,32 @@ def _rewritten(arrays: ForestArrays, max_added_nodes: int, remedy: str = "") -> 
     if (trees := threshold_trees(arrays, max_added_nodes)) is None:
         raise ValueError(
             f"SHAP cannot express these splits on sets of levels, and rewriting them as thresholds would add over "
-            f"{max_added_nodes:,} nodes. Raise max_added_nodes, lower max_depth, or fit on the level numbers that "
-            f"to_matrix(forest, X) gives.{remedy}"
+            f"{max_added_nodes:,} nodes. Use forest.explain(X), which reads them as they are.{remedy}"
+        )
+    if any(map(_is_too_deep, trees)):
+        raise ValueError(
+            "SHAP's own algorithm loses its digits on paths through as many features as this forest has, so its values "
+            "would not add up to the prediction. Use forest.explain(X), which is exact at any depth."
         )
     return trees
+
+
+def _is_too_deep(tree: ThresholdTree) -> bool:
+    """SHAP's rounding error about doubles with each feature on a path, and grows more slowly as they repeat."""
+    if (depth := tree.depth()) <= MOST_PATH_FEATURES:
+        return False
+    splits, leaves = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
+    # The deepest leaves come first, since they most often settle it.
+    for first, end in reversed(spans(len(leaves), PATH_CELLS // depth)):
+        nodes, features = leaves[first:end], np.full((end - first, depth + 1), -1)
+        for step in range(depth):
+            parents = splits[np.maximum(nodes - 1, 0) // 2]
+            features[:, step], nodes = np.where(nodes > 0, tree.feature[parents], -1), parents
+        n_distinct = np.count_nonzero(np.diff(np.sort(features)), axis=1)
+        n_repeats = np.count_nonzero(features >= 0, axis=1) - n_distinct
+        if (n_distinct + np.minimum(n_repeats, n_distinct) / 2 > MOST_PATH_FEATURES).any():
+            return True
+    return False
 
 
 def _tree(arrays: ForestArrays, index: int, tree: ThresholdTree) -> ShapTree:

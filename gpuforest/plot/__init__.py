@@ -7,11 +7,23 @@ except ImportError as error:
 
 from .._storage.pickles import publish
 from ._confusion import confusion
+from ._dependence import partial_dependence
 from ._embedding import embedding
 from ._importance import importance
 from ._oob_curve import oob_curve
+from ._shap import shap_row, shap_summary
 from ._sweep import sweep
 from ._tree import tree
 
-__all__ = ["confusion", "embedding", "importance", "oob_curve", "sweep", "tree"]
+__all__ = [
+    "confusion",
+    "embedding",
+    "importance",
+    "oob_curve",
+    "partial_dependence",
+    "shap_row",
+    "shap_summary",
+    "sweep",
+    "tree",
+]
 publish(globals())

@@ -1,5 +1,6 @@
 """What the charts share: a figure, colours, and labels that stay text."""
 
+import reprlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -39,6 +40,15 @@ def axes_or_new(ax: Axes | None, width: float, height: float) -> Axes:
 def require(value: Any, kind: Any, message: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{message}, not {type(value).__name__}.")
+
+
+def find_output(names: np.ndarray, output: Any, default: int) -> int:
+    """The place of a class or output among a result's `output_names`."""
+    if output is None:
+        return default
+    if output not in (listed := names.tolist()):
+        raise ValueError(f"output must be one of {reprlib.repr(listed)}, not {output!r}.")
+    return listed.index(output)
 
 
 def size_in_points(ax: Axes) -> np.ndarray:

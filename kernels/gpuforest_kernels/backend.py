@@ -16,6 +16,7 @@ from .host.bins import Bins
 from .rules.importance import Rises
 from .rules.pixels import Images, Patches
 from .rules.proximity import LeafIds, Lists, Pairs
+from .rules.shap import ShapTrees
 
 
 class Pixels(Protocol):
@@ -149,6 +150,19 @@ class Backend(Protocol):
         /,
     ) -> Rises:
         """How much each tree's out-of-bag error rises when each feature is shuffled."""
+
+    def shap_sums(
+        self,
+        model: Model,
+        shap: ShapTrees,
+        matrix: Any,
+        dtype: np.dtype,
+        background: np.ndarray | None,
+        interactions: bool,
+        n_threads: int,
+        /,
+    ) -> Iterator[tuple[int, int, float, np.ndarray]]:
+        """Yield `first, end, share, sums`: for some rows and a share of the trees, float64 (rows, cells) to add up."""
 
 
 class GpuBackend(Backend, Protocol):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuforest import Proximity, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest
+from gpuforest import Proximity, RandomForestClassifier, RandomForestRegressor, UnsupervisedForest, _memory
 from gpuforest._analysis.proximity import context, leaf_index, matrix, pairs
 from gpuforest._fit.resampling import with_resampled_copy
 from gpuforest_kernels.cpu import proximity as cpu_kernels
@@ -299,8 +299,8 @@ def test_what_cannot_fit_is_refused(monkeypatch):
     X = np.arange(1_000_000)[:, None] % 2
     forest = fit(X[:50], X[:50, 0], 1)
     proximity = Proximity(forest, X)
-    assert 0 < context.free_host_bytes() != 1e9
-    monkeypatch.setattr(context, "free_host_bytes", lambda: 1e9)
+    assert 0 < _memory.free_host_bytes() != 1e9
+    monkeypatch.setattr(_memory, "free_host_bytes", lambda: 1e9)
     for request, message in [
         (proximity.toarray, r"1,000,000 x 1,000,000 .* 8,000\.0 GB.*neighbors"),
         (lambda: proximity[:, 1:], r"8,000\.0 GB"),

@@ -13,6 +13,7 @@ MODULES = [gpuforest, gpuforest.dask, gpuforest.export, gpuforest.image, gpufore
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
 # Users get these from a call and never make them, so their constructors are not public.
 RESULTS = [Description, Importance, Prototypes, ProximityMatrix, Sweep, Tree, TreeArrays]
+RESULTS += [gpuforest.Explanation, gpuforest.PartialDependence]
 RESULTS += [MaskedTrees, ShapTree, Averages, ByOutput, ClassificationReport, RegressionReport]
 
 

@@ -36,6 +36,10 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
     on_gpu = ["--device", "cuda", *stand_in]
     importance = [*python, "benchmarks.features.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
     proximity = [*python, "benchmarks.features.proximity", *on_gpu, "--check", "--no-peers"]
+    explain = [*python, "benchmarks.features.explain", *on_gpu, "--no-peers", "--quick", "--trees"]
+    explain += (
+        ["1", "--training-rows", "40", "--tables", "tiny", "--parts", "shap", "dependence"] if rehearse else ["100"]
+    )
     nsight = ["--clock-control", "none", "--kernel-name", "regex:split_|_large|walk_", "--launch-count", "200"]
     nsight += ["--set", "detailed", "--force-overwrite", "--export", str(folder / "nsight")]
 
@@ -55,6 +59,7 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
         Step("kernels-fully-grown", 30, kernels),
         Step("importance", 45, [*importance, *(["--quick"] if rehearse else [])]),
         Step("proximity", 90, [*proximity, *(["--rows", "400", "--trees", "2"] if rehearse else [])]),
+        Step("explain", 120, explain),
         Step("memcheck", 90, sanitized("memcheck")),
         Step("racecheck", 180, sanitized("racecheck")),
         Step("baselines", 300, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),

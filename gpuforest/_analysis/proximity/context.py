@@ -1,7 +1,6 @@
 """Where proximities are worked out, within what memory, and how that shows."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +11,13 @@ from gpuforest_kernels.jit.threads import in_threads, spans
 
 from ..._execution import Execution, RunOptions, deliver, free_gpu_bytes
 from ..._inputs import Matrix
+from ..._memory import LEAST_CHECKED_BYTES, require_memory
 from ..._model import FittedForest
 
 # Unless the forest is verbose, a progress bar appears only once a job has run this long.
 QUIET_SECONDS = 10.0
 # Fewer visits to leaf-mates than this are done before a thread could start.
 FEWEST_THREAD_VISITS = 1 << 20
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 ALTERNATIVES = "Use neighbors(k), a block of rows as in proximity[:1000], or a product as in proximity @ vectors."
 
 
@@ -68,30 +67,9 @@ class Context(NamedTuple):
                 bar.update(part.stop - part.start)
 
     def require_memory(self, n_bytes: float, what: str, advice: str, on_host: bool = False) -> None:
-        """Refuse a result that cannot fit. Linux would grant the memory, and kill the process as it was filled."""
-        if n_bytes < 1 << 20:
-            return
-        free = free_host_bytes()
-        if self.held_on is not None and not on_host:
-            on_gpu = free_gpu_bytes(self.held_on)
-            free = on_gpu if self.held_on == self.execution.gpu else min(free, on_gpu)
-        if n_bytes > free:
-            raise MemoryError(f"{what} would take {_size(n_bytes)}, and {_size(free)} of memory is free. {advice}")
-
-
-def free_host_bytes() -> float:
-    """What Linux has available, within the container's limit. Elsewhere it is left to the allocator to refuse."""
-    if not (info := Path("/proc/meminfo")).exists():
-        return np.inf
-    limits = [path.read_text().strip() for path in map(Path, CONTAINER_LIMITS) if path.exists()]
-    used = _kilobytes(Path("/proc/self/status"), "VmRSS")
-    return min([_kilobytes(info, "MemAvailable"), *(int(limit) - used for limit in limits if limit.isdecimal())])
-
-
-def _kilobytes(path: Path, field: str) -> int:
-    """A field that is given in kB, as bytes."""
-    return 1024 * int(path.read_text().partition(f"{field}:")[2].split()[0])
-
-
-def _size(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+        """Refuse a result that cannot fit where it will be held."""
+        if n_bytes >= LEAST_CHECKED_BYTES and self.held_on is not None and not on_host:
+            require_memory(n_bytes, what, advice, free_gpu_bytes(self.held_on))
+            if self.held_on == self.execution.gpu:
+                return
+        require_memory(n_bytes, what, advice)

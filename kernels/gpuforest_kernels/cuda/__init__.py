@@ -11,6 +11,7 @@ from .growth import grow
 from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
 from .runtime import free_bytes, problem, use_device
+from .shap import shap_sums
 from .surrogates import add_surrogates
 from .transfer import to_host
 
@@ -28,6 +29,7 @@ __all__ = [
     "problem",
     "proximity",
     "recode",
+    "shap_sums",
     "to_host",
     "use_device",
     "vote_out_of_bag",

@@ -67,6 +67,8 @@ def _cast(context: Any, builder: Any, value: Any, source: Any, target: Any) -> A
     old, new, result = source.dtype, target.dtype, context.get_value_type(target)
     if isinstance(old, types.Float) != isinstance(new, types.Float):
         return (builder.fptosi if isinstance(old, types.Float) else builder.sitofp)(value, result)
+    if isinstance(old, types.Float) and _bits(new) > _bits(old):
+        return builder.fpext(value, result)
     if _bits(new) > _bits(old):
         return (builder.sext if getattr(old, "signed", False) else builder.zext)(value, result)
     return builder.trunc(value, result)

@@ -1,0 +1,7 @@
+"""What a forest's predictions depend on: SHAP values and partial dependence."""
+
+from .dependence import PartialDependence, partial_dependence
+from .explanation import Explanation
+from .shap import explain
+
+__all__ = ["Explanation", "PartialDependence", "explain", "partial_dependence"]
