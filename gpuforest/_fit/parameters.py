@@ -80,6 +80,7 @@ class FitParameters:
             random_cuts=self.random_cuts,
             max_features=count_features(self.max_features, n_features),
             max_depth=depth_limit(self.max_depth, self.max_leaf_nodes),
+            max_leaf_nodes=self.max_leaf_nodes,
             min_samples_split=max(count_rows(self.min_samples_split, counted_rows), 2),
             min_samples_leaf=count_rows(self.min_samples_leaf, counted_rows),
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),

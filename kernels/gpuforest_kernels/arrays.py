@@ -101,6 +101,7 @@ class GrowthParams(NamedTuple):
     min_split_rows: int
     min_leaf_rows: int
     min_leaf_weight: int
+    undiscounted_rows: int  # in a node of up to this many, a categorical column competes on equal terms
     min_gain: float  # impurity decrease times weight, summed over outputs
     accuracy: float
 

@@ -139,14 +139,39 @@ def test_new_levels_cost_little_beside_dropping_the_column(kind, n_shops):
     assert forest.fit(X, y).score(new, truth) > without - 0.05
 
 
-def test_levels_of_one_row_cost_nothing():
+def cost_of_levels(X, y, n_rows):
+    """How much better the rows after the first `n_rows` are predicted without the first column."""
+    without = RandomForestRegressor(60, random_state=0).fit(X[:n_rows, 1:], y[:n_rows])
+    forest = RandomForestRegressor(60, random_state=0, categorical_features=[0]).fit(X[:n_rows], y[:n_rows])
+    return without.score(X[n_rows:, 1:], y[n_rows:]) - forest.score(X[n_rows:], y[n_rows:])
+
+
+@pytest.mark.parametrize("n_shops", [30, 100])
+def test_new_levels_cost_little_in_a_small_table(n_shops):
+    random, shop = np.random.default_rng(0), np.arange(2500) // 5
+    traits = random.normal(size=(500, 3))[shop]
+    y = traits @ [1, 0.7, 0.5] + 0.4 * random.normal(size=2500)
+    assert cost_of_levels(np.column_stack([shop, traits]), y, 5 * n_shops) < 0.06
+
+
+@pytest.mark.parametrize(("n_rows", "n_makers", "noise"), [(3000, 4000, 1), (150, 100, 0.5), (150, 200, 0.5)])
+def test_levels_of_one_or_two_rows_cost_nothing(n_rows, n_makers, noise):
     random = np.random.default_rng(0)
-    maker = random.integers(0, 4000, 4000)
+    maker = random.integers(0, n_makers, 4000)
     quality = 0.84 * random.normal(size=4000)[maker] + 0.55 * random.normal(size=4000)
-    X, y = np.column_stack([maker, quality[:, None] + random.normal(size=(4000, 4))]), quality
-    without = RandomForestRegressor(60, random_state=0).fit(X[:3000, 1:], y[:3000]).score(X[3000:, 1:], y[3000:])
-    forest = RandomForestRegressor(60, random_state=0, categorical_features=[0]).fit(X[:3000], y[:3000])
-    assert forest.score(X[3000:], y[3000:]) > without - 0.01
+    X = np.column_stack([maker, quality[:, None] + noise * random.normal(size=(4000, 4))])
+    assert cost_of_levels(X, quality, n_rows) < 0.01
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"max_leaf_nodes": 16}, {"min_samples_split": 0.05}, {"min_samples_leaf": 0.02}, {"max_depth": 4}],
+    ids=str,
+)
+def test_a_shallow_tree_still_uses_a_strong_column_of_many_levels(limit):
+    X, y = planted(12_000, 300, 1.0)
+    forest = RandomForestRegressor(10, categorical_features=[0], random_state=0, **limit).fit(X[:9000], y[:9000])
+    assert forest.score(X[9000:], y[9000:]) > 0.57  # the other columns explain a third, and all of them two thirds
 
 
 @pytest.mark.parametrize(("n_levels", "max_depth", "least"), [(8, None, 0.99), (200, None, 0.98), (50, 4, 0.9)])

@@ -6,8 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 
 import gpuforest
+from gpuforest_kernels.host import plan
 from gpuforest_kernels.model.check import checked_model, model_arrays
 from tests.support.tree_tables import KINDS, assert_statistics_match_rows, fit_kind, gains, new_rows, walk
+
+
+@pytest.fixture(autouse=True)
+def _same_discount_on_levels(monkeypatch):
+    """It ends sooner under `max_leaf_nodes`, and a limited tree is then not the top of the full one."""
+    monkeypatch.setattr(plan, "halfway_rows", lambda *_: 50)
 
 
 def places_in_full_tree(pruned, full):

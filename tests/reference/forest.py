@@ -67,7 +67,7 @@ class Tree:
         return node
 
     def _grow(self, rows, depth, key):
-        found = self._find_split(rows, depth, key) if self._may_split(rows, depth) else None
+        found = self._find_split(rows, key) if self._may_split(rows, depth) else None
         if found is None:
             return self._leaf(rows)
         feature, on_left = found
@@ -117,7 +117,7 @@ class Tree:
         problem, y = self.problem, self.problem.y[rows]
         return depth != problem.max_depth and len(rows) >= problem.min_samples_split and (y != y[0]).any()
 
-    def _find_split(self, rows, depth, key):
+    def _find_split(self, rows, key):
         """The feature and a mask of the rows that go left, or None."""
         problem, y, weights = self.problem, self.problem.y[rows], self.bag[rows]
         sums = ClassSums(y, weights) if problem.n_classes else ValueSums(y, weights, len(rows) <= SMALL_NODE)
@@ -139,13 +139,7 @@ class Tree:
             missing = codes == column.missing
             if feature in self.ranks:
                 codes = self.ranks[feature][codes]
-                if depth + 1 <= (problem.max_depth or np.inf) / 2:
-                    n_bits = max(math.ceil(math.log2(column.missing)), 1)
-                    n_features = len(self.columns)
-                    discount = np.float32(n_features) / (
-                        n_features + (n_bits - 1) * min(problem.max_features, n_features)
-                    )
-                    discount = min(max(discount, np.float32(128) / len(rows)), np.float32(1))
+                discount = self._level_discount(column.missing, len(rows))
             elif codes.min() == codes.max():
                 codes, number = column.ranks[rows] % column.width, len(self.columns) + feature
             if codes.min() == codes.max():
@@ -156,6 +150,14 @@ class Tree:
                 if score > best_score:
                     best_score, best = score, (feature, on_left)
         return best if best_score >= least else None
+
+    def _level_discount(self, n_levels, size):
+        problem, n_features, n_bits = self.problem, len(self.columns), max(math.ceil(math.log2(n_levels)), 1)
+        in_bag = problem.n_rows * (1 - math.exp(-problem.n_draws / problem.n_rows) if problem.n_draws else 1)
+        share = max(2.0 ** -(problem.max_depth or np.inf), 2 * problem.min_weight_fraction_leaf)
+        halfway = int(math.sqrt(in_bag * max(problem.min_samples_split, 2 * problem.min_samples_leaf, share * in_bag)))
+        discount = np.float32(n_features) / (n_features + (n_bits - 1) * min(problem.max_features, n_features))
+        return min(max(discount, np.float32(halfway) / size), np.float32(1))
 
     def _best_cuts(self, slots, missing, sums, weights, discount, least):
         """The best allowed cut with missing rows on the right, then with them on the left."""

@@ -128,7 +128,7 @@ def search_columns(
     Features go in rounds: all of a round's codes are gathered before any is read. A vector load must otherwise wait for
     the scalar stores under it, and with them for the whole of the feature before.
     """
-    key, depth, start, at, size, n_present, least = node
+    key, start, at, size, n_present, least = node
     best = no_cuts()
     rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
     place, step = start_feature_walk(coded, key)
@@ -172,7 +172,7 @@ def search_columns(
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:
                 n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-            terms = level_discount(coded, growth, entry[FEATURE], depth, size), least
+            terms = level_discount(coded, growth, entry[FEATURE], size), least
             best = score_cuts(work, growth, n_present, n_cuts, pick, layout, terms, best)
     merit, candidate, slot = winning_cut(best)
     if not worth_splitting(merit, least):

@@ -110,7 +110,7 @@ def split_node(
         return False
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
-    facts = key, depth, start, at, size, n_present, least_score(growth, weight, scale)
+    facts = key, start, at, size, n_present, least_score(growth, weight, scale)
     candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
     if candidate < 0:
         return False

@@ -229,7 +229,7 @@ def search_entries(
     A node starts by picking its rows out of each column that it draws. Once that has cost as much as going through its
     rows' entries would, it does that instead, and from then on an absent feature costs one comparison.
     """
-    key, _, start, at, size, n_present, least = node
+    key, start, at, size, n_present, least = node
     entries, rows, best = source.entries, offset(work.rows, at), no_cuts()
     total_targets(work, source, growth, size)
     place, step = start_feature_walk(coded, key)

@@ -148,8 +148,8 @@ def code_at(coded: CodedMatrix, batch: Batch, column: int, lookup: int, entry: i
 
 
 @device
-def terms_of(coded: CodedMatrix, growth: GrowthParams, column: int, depth: int, size: int, least: float) -> Terms:
-    return (ONE if PLAIN else level_discount(coded, growth, column, depth, size)), least
+def terms_of(coded: CodedMatrix, growth: GrowthParams, column: int, size: int, least: float) -> Terms:
+    return (ONE if PLAIN else level_discount(coded, growth, column, size)), least
 
 
 @device

@@ -237,7 +237,7 @@ def split_small(
             n_present -= 1
         low, high = np.int64(get(lists, ITEMS, 0)) >> ROW_BITS, np.int64(get(lists, ITEMS, n_present - 1)) >> ROW_BITS
         layout = slot_layout(coded, growth, key, size, column, low, high, n_present < size)
-        terms = terms_of(coded, growth, column, level.depth, size, least)
+        terms = terms_of(coded, growth, column, size, least)
         for side in range(choose(n_present < size, 2, 1)):
             n_first = side * (size - n_present)
             for index in range(size):

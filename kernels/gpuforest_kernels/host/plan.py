@@ -121,6 +121,12 @@ def scale_targets(values: np.ndarray) -> tuple[np.ndarray, int]:
     return np.ascontiguousarray(np.ldexp(values, -exponent) + 0.0), exponent
 
 
+def halfway_rows(sampling: Sampling, min_split_rows: int, smallest_share: float) -> int:
+    """The rows of a node halfway down a balanced tree, whose last splits have that many rows or that share of them."""
+    n_rows = sampling.n_rows * (-math.expm1(-sampling.n_draws / sampling.n_rows) if sampling.n_draws else 1)
+    return int(math.sqrt(n_rows * max(min_split_rows, smallest_share * n_rows)))
+
+
 def plan_growth(
     sampling: Sampling,
     *,
@@ -138,6 +144,7 @@ def plan_growth(
     min_weight_fraction_leaf: float,
     min_impurity_decrease: float,
     regression_accuracy: float,
+    max_leaf_nodes: int | None = None,
 ) -> GrowthParams:
     """`n_classes` counts through all outputs, and is 0 for regression."""
     weight = root_weight(sampling)
@@ -146,6 +153,9 @@ def plan_growth(
             np.ldexp(float(min_impurity_decrease) * weight * n_outputs, -objective.degree * target_exponent)
         )
         accuracy = float(np.ldexp(float(regression_accuracy), -target_exponent))
+    max_depth = int(min(UNLIMITED if max_depth is None else max_depth, UNLIMITED))
+    min_split_rows = int(min(max(min_samples_split, 2 * min_samples_leaf), UNLIMITED))
+    smallest_share = max(1 / (max_leaf_nodes or UNLIMITED), 0.5**max_depth, 2 * min_weight_fraction_leaf)
     return GrowthParams(
         seed=int(seed),
         n_features=n_features,
@@ -156,10 +166,11 @@ def plan_growth(
         random_cuts=bool(random_cuts),
         max_features=int(min(max_features, n_features)),
         max_draws=int(max(FEWEST_DRAWS, DRAWS_PER_FEATURE * min(max_features, n_features))),
-        max_depth=int(min(UNLIMITED if max_depth is None else max_depth, UNLIMITED)),
-        min_split_rows=int(min(max(min_samples_split, 2 * min_samples_leaf), UNLIMITED)),
+        max_depth=max_depth,
+        min_split_rows=min_split_rows,
         min_leaf_rows=int(min(min_samples_leaf, UNLIMITED)),
         min_leaf_weight=max(math.ceil(min_weight_fraction_leaf * weight), 1),
+        undiscounted_rows=halfway_rows(sampling, min_split_rows, smallest_share),
         min_gain=min_gain,
         accuracy=accuracy,
     )

@@ -14,8 +14,6 @@ from ..rules.primitives import (
 from .base import cut_score, score_of_gain
 
 NO_CUT = -1
-# In a node of up to this many rows, a categorical column competes on equal terms.
-UNDISCOUNTED_ROWS = 128
 # A column's `level_discount` and its node's `least_score`.
 Terms = tuple[float, float]
 # A merit, a candidate and a slot. A node's k-th varying feature is candidate 2k, or 2k + 1 with missing rows left.
@@ -38,19 +36,19 @@ def least_score(growth: GrowthParams, weight: int, scale: float) -> float:
 
 
 @rule
-def level_discount(coded: CodedMatrix, growth: GrowthParams, column: int, depth: int, size: int) -> float:
+def level_discount(coded: CodedMatrix, growth: GrowthParams, column: int, size: int) -> float:
     """What a column's scores are multiplied by: for a categorical one, one over the bits that name a level.
 
     Levels can mimic any column that they are correlated with, and would displace it. A row with a new level would then
     have nothing to fall back on. With the discount such columns split first, and the levels take what remains. It fades
-    in small nodes, where it would favour noise, and ends halfway to a depth limit, so that the levels get their turn.
+    out halfway down the tree, so that the levels get their turn, and so that it does not favour noise in small nodes.
     """
-    if coded.level_start[column] < 0 or 2 * (depth + 1) > growth.max_depth:
+    if coded.level_start[column] < 0:
         return ONE
     n_bits = max(bit_length(np.int64(coded.missing_code[column]) - 1), 1)
     # A node that tries few of the features gives the others their turn anyway.
     discount = to_float32(growth.n_features) / to_float32(growth.n_features + (n_bits - 1) * growth.max_features)
-    return min(max(discount, to_float32(UNDISCOUNTED_ROWS) / to_float32(size)), ONE)
+    return min(max(discount, to_float32(growth.undiscounted_rows) / to_float32(size)), ONE)
 
 
 @rule
