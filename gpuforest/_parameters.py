@@ -17,7 +17,11 @@ LIMITS = {
     "outputs": 2**16 - 1,
     "trees": 2**24 - 1,
 }
-NOT_OFFERED = ("absolute_error", "poisson")
+# Those that shape each single tree.
+TREE_PARAMETERS = (
+    *("criterion", "max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "max_features"),
+    *("max_leaf_nodes", "min_impurity_decrease", "ccp_alpha", "monotonic_cst"),
+)
 DEVICE_NAME = re.compile(r"auto|cpu|cuda(:[0-9]{1,4})?")
 
 # What `criterion` may be: the name of any objective, or one of scikit-learn's synonyms.
@@ -91,7 +95,7 @@ _SHARED_RULES = {
     "warm_start": _FLAG,
     "ccp_alpha": _AMOUNT,
     "max_samples": _DRAWS,
-    "monotonic_cst": Rule("None (gpuforest has no monotonic constraints)", _NONE.allows),
+    "monotonic_cst": Rule("checked against the columns of X", lambda _: True),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda value: isinstance(value, str) and bool(DEVICE_NAME.fullmatch(value))
     ),
@@ -119,8 +123,6 @@ REGRESSOR_RULES = {
 
 def check_parameter(rules: dict[str, Rule], name: str, value: Any) -> None:
     if not rules[name].allows(value):
-        if name == "criterion" and isinstance(value, str) and value in NOT_OFFERED:
-            raise ValueError(f"gpuforest does not offer criterion={value!r}. Use {rules[name].wording}.")
         raise ValueError(f"The {name!r} parameter must be {rules[name].wording}. Got {value!r} instead.")
 
 

@@ -62,6 +62,12 @@ def with_outputs(n_rows: int) -> Case:
     return case._replace(y=case.y[:, None] + case.X[:, 10:14] / case.X[:, 10:14].std(axis=0))
 
 
+def with_criterion(n_rows: int, criterion: str) -> Case:
+    """For "poisson" the targets are counts."""
+    case = numbers(n_rows, 0)._replace(options={"criterion": criterion})
+    return case._replace(y=np.random.default_rng(3).poisson(np.exp(case.y / 3))) if criterion == "poisson" else case
+
+
 def documents(n_rows: int) -> Case:
     """Counts of 50,000 words in documents of about 60. One word in ten tells of the topic."""
     random, n_words, n_topics = np.random.default_rng(9), 50_000, 5
@@ -77,6 +83,9 @@ CASES: dict[str, Callable[[int], Case]] = {
     "entropy": lambda n: numbers(n)._replace(options={"criterion": "entropy"}),
     "100 classes": partial(numbers, n_classes=100),
     "regression": partial(numbers, n_classes=0),
+    "poisson": partial(with_criterion, criterion="poisson"),
+    "absolute error": partial(with_criterion, criterion="absolute_error"),
+    "monotonic": lambda n: numbers(n, 0)._replace(options={"monotonic_cst": [1] * 4 + [0] * 16}),
     "4 outputs": with_outputs,
     "extra trees": lambda n: numbers(n)._replace(kind="ExtraTreesClassifier"),
     "out of bag": lambda n: numbers(n)._replace(options={"oob_score": True}),

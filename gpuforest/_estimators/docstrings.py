@@ -9,7 +9,11 @@ Estimator = TypeVar("Estimator", bound=type)
 # Each parameter's type and meaning. Its default comes from the signature.
 PARAMETERS = {
     "n_estimators": ("int", "The number of trees."),
-    "criterion": ("str", 'What a split lowers: "gini", "entropy" or "log_loss"; in regression "squared_error".'),
+    "criterion": (
+        "str",
+        'What a split lowers: "gini", "entropy" or "log_loss"; in regression "squared_error", "absolute_error" or '
+        '"poisson".',
+    ),
     "max_depth": ("int or None", "The most splits on the way to a leaf."),
     "min_samples_split": ("int or float", "The fewest distinct rows in a node that is split. A float is a fraction."),
     "min_samples_leaf": ("int or float", "The fewest distinct rows in a leaf. A float is a fraction."),
@@ -33,7 +37,11 @@ PARAMETERS = {
         "Draws in a bootstrap. A float is a multiple of the rows, and None is 1.0. A classifier also takes a dict of "
         'draws by class, or "balanced", which draws as many from each class as the smallest has rows.',
     ),
-    "monotonic_cst": ("None", "Monotonic constraints are not offered."),
+    "monotonic_cst": (
+        "array-like, dict by column name, or None",
+        "For each feature: 1 if predictions must never fall as it rises, -1 if they must never rise, or 0. A "
+        "classifier needs two classes, and constrains the probability of the second.",
+    ),
     "device": ('"auto", "cpu", "cuda" or "cuda:N"', '"auto" takes a usable GPU for big jobs and for input held there.'),
     "categorical_features": (
         '"from_dtype", or names, indices or a mask',
@@ -43,7 +51,7 @@ PARAMETERS = {
     "oob_error_goal": ("float or None", "Stop at the first tree that takes the out-of-bag error below this."),
     "max_iter": ("int", "Rounds of fitting a forest and filling the gaps again."),
     "voting": ('"soft" or "hard"', "Whether a tree gives its leaf's class shares, or one vote."),
-    "regression_accuracy": ("float", "A node whose targets all lie this close to their mean is a leaf."),
+    "regression_accuracy": ("float", "A node whose targets all lie this close to its prediction is a leaf."),
 }
 
 ATTRIBUTES = """\

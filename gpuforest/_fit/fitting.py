@@ -3,15 +3,17 @@
 import warnings
 from dataclasses import replace
 
-import numpy as np
-
 from gpuforest_kernels.arrays import Model
 from gpuforest_kernels.host.timing import stage
+from gpuforest_kernels.model.slicing import rescaled
 
+from .._inputs.warm_start import refuse_warm_start
 from .._model import Bootstrap, FittedForest
 from .._model.bootstraps import joined
+from .._model.joining import growth_conflict
 from .._parameters import draw_seed
 from .._progress import progress_bar
+from .constraints import read_directions
 from .growing import VOTED_SHARE, Goal, ModelSpec, grow_to_goal
 from .out_of_bag import out_of_bag_results
 from .parameters import FitParameters
@@ -30,23 +32,32 @@ def fit_forest(trainer: Trainer, earlier: FittedForest | None) -> FittedForest:
     bootstrap = Bootstrap(seed, numbers, problem.n_rows, problem.target_checksum, problem.bagging)
     if parameters.wants_out_of_bag and before:
         _check_same_draws(before, bootstrap)
+    classes, objective = problem.classes_per_output, parameters.objective
+    directions = read_directions(parameters.monotonic_cst, schema, classes, parameters.max_surrogates)
+    if earlier is not None and (conflict := growth_conflict(earlier, objective, directions)):
+        refuse_warm_start(f"then {conflict}")
     growth = parameters.plan_growth(
-        problem.sampling, seed, schema.n_features, problem.classes_per_output, exponent, problem.counted_rows
+        problem.sampling, seed, schema.n_features, classes, exponent, problem.counted_rows, directions
     )
     spec = ModelSpec.of(parameters, schema.n_levels, problem)
     with trainer.working(growth, spec, len(numbers)):
-        old = None if earlier is None else _rescale_leaves(earlier.model, earlier.targets.exponent - exponent)
+        old = (
+            None if earlier is None else rescaled(earlier.model, earlier.targets.exponent - exponent, objective.degree)
+        )
         if old is not None and parameters.wants_out_of_bag:
             trainer.check_rows(old, "With warm_start, an out-of-bag result")
         model = _add_trees(trainer, problem, spec, old, numbers)
         grown = numbers[: model.trees.n_trees - (0 if old is None else old.trees.n_trees)]
+        own = parameters.of_a_tree(directions)
+        recorded = () if earlier is None else earlier.tree_parameters or (own,) * earlier.n_trees
         fitted = FittedForest(
             model=model,
             schema=schema,
             targets=problem.target_info,
-            objective=parameters.objective,
+            objective=objective,
             bootstraps=joined(before, replace(bootstrap, trees=grown)),
             device=trainer.device if grown or earlier is None else earlier.device,
+            tree_parameters=recorded + (own,) * len(grown),
         )
         if parameters.wants_out_of_bag:
             with stage("oob"):
@@ -68,7 +79,7 @@ def new_tree_numbers(parameters: FitParameters, earlier: FittedForest | None) ->
             f"With warm_start, n_estimators={parameters.n_estimators} cannot be below the {earlier.n_trees} fitted "
             "trees."
         )
-    first = earlier.bootstraps[-1].trees.stop
+    first = max(each.trees.stop for each in earlier.bootstraps)
     return range(first, first + int(parameters.n_estimators) - earlier.n_trees)
 
 
@@ -78,14 +89,6 @@ def _check_same_draws(before: tuple[Bootstrap, ...], new: Bootstrap) -> None:
             "With warm_start, oob_score needs the same rows, y, weights, bootstrap and max_samples in every fit, "
             "because only then is it known which rows the earlier trees left out. So does oob_error_goal."
         )
-
-
-def _rescale_leaves(model: Model, shift: int) -> Model:
-    """The model with its regression values multiplied by 2**shift."""
-    if shift == 0:
-        return model
-    trees = model.trees._replace(leaf_values=np.ldexp(model.trees.leaf_values, shift))
-    return replace(model, trees=trees, leaf_spread=np.ldexp(model.leaf_spread, shift))
 
 
 def _add_trees(trainer: Trainer, problem: Problem, spec: ModelSpec, old: Model | None, numbers: range) -> Model:

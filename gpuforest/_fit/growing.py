@@ -10,6 +10,7 @@ from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, Model
 from gpuforest_kernels.cpu.sparse_coding import SparseCodedMatrix, encode_sparse, has_stored_form
 from gpuforest_kernels.host.timing import stage
 from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.model.monotonic import clip_values
 from gpuforest_kernels.model.prune import prune
 from gpuforest_kernels.model.slicing import select
 
@@ -84,11 +85,13 @@ def grow_model(
             if grown is None:
                 break
             with stage("assemble"):
-                if spec.max_leaf_nodes is not None or spec.ccp_alpha > 0:
+                if spec.max_leaf_nodes is not None or spec.ccp_alpha > 0 or growth.is_constrained:
                     grown = GrownTrees._make([*map(back_end.to_host, grown[:-1]), grown.input_bits])
                     grown = prune(
                         grown, growth, spec.max_leaf_nodes, spec.ccp_alpha, spec.target_exponent, spec.n_levels
                     )
+                if growth.is_constrained:
+                    grown = clip_values(grown, growth, spec.n_levels)
                 builder.add(grown, back_end.to_host)
             advance(len(grown.n_nodes))
     with stage("assemble"):

@@ -11,7 +11,7 @@ from gpuforest_kernels.host import plan
 from gpuforest_kernels.objectives import Objective
 
 from .._execution import RunOptions
-from .._parameters import CRITERIA, count_features, count_rows, depth_limit
+from .._parameters import CRITERIA, TREE_PARAMETERS, count_features, count_rows, depth_limit
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class FitParameters:
     class_weight: Any = None
     ccp_alpha: float = 0.0
     max_samples: Any = None
+    monotonic_cst: Any = None
     categorical_features: Any = None
     max_surrogates: int = 0
     oob_error_goal: float | None = None
@@ -59,6 +60,10 @@ class FitParameters:
     def wants_out_of_bag(self) -> bool:
         return bool(self.oob_score) or self.oob_error_goal is not None
 
+    def of_a_tree(self, directions: np.ndarray | None) -> dict[str, Any]:
+        """As `FittedForest.tree_parameters` keeps them."""
+        return {name: getattr(self, name) for name in TREE_PARAMETERS} | {"monotonic_cst": directions}
+
     def plan_growth(
         self,
         sampling: Sampling,
@@ -67,6 +72,7 @@ class FitParameters:
         classes_per_output: np.ndarray,
         target_exponent: int,
         counted_rows: int,
+        directions: np.ndarray | None = None,
     ) -> GrowthParams:
         """`counted_rows` is what a fractional min_samples_split or min_samples_leaf is a fraction of."""
         return plan.plan_growth(
@@ -86,4 +92,5 @@ class FitParameters:
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=self.min_impurity_decrease,
             regression_accuracy=self.regression_accuracy,
+            directions=directions,
         )

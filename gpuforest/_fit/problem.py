@@ -66,6 +66,7 @@ def pose_problem(
     if targets.classes:
         info = ClassLabels(targets.classes)
     else:
+        parameters.objective.check_targets(kept)
         kept, info = _scale_targets(kept, earlier)
     sampling, _ = bagging.sampling(kept.shape[1])
     return Problem(

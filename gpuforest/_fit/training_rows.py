@@ -5,6 +5,7 @@ sending it down the trees: any other rows, or the same in another order, fill th
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def as_grown(model: Model) -> Model:
     """The model without its surrogates, which sends each training row where growth did."""
     if not model.trees.max_surrogates:
         return model
-    return Model(model.trees._replace(max_surrogates=0), model.leaf_rows, model.leaf_weights, model.leaf_spread)
+    return replace(model, trees=model.trees._replace(max_surrogates=0))
 
 
 def check_rows(model: Model, seed: int, sampling: Sampling, execution: Execution, matrix: Matrix, purpose: str) -> None:

@@ -26,6 +26,7 @@ def check_forest(fitted: FittedForest, classifies: bool) -> None:
     trees, targets = fitted.trees, fitted.targets
     require(classifies == fitted.is_classifier, "its trees are for another kind of estimator")
     require(classifies == fitted.objective.is_classifier(), "its criterion is for another kind of estimator")
+    require(len(fitted.model.node_losses) or not fitted.objective.sorts_targets, "its nodes lack their medians")
     require(type(fitted.device) is str, "its device is not valid")
     if isinstance(targets, TargetRange):
         _check_range(targets, trees)

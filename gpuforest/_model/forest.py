@@ -23,8 +23,8 @@ Result = TypeVar("Result")
 class FittedForest:
     """All that a fit learned. It never changes, so whoever holds one has a whole forest, whatever is fitted later.
 
-    It has none of the estimator's parameters. A subclass's own fields go into files and pickles if they are plain
-    values or arrays.
+    It has none of the estimator's current parameters. A subclass's own fields go into files and pickles if they are
+    plain values or arrays.
     """
 
     model: Model  # the trees
@@ -35,6 +35,8 @@ class FittedForest:
     bootstraps: tuple[Bootstrap, ...]
     device: str  # where it was fitted
     oob: OobResults | None = None
+    # Each tree's TREE_PARAMETERS, with `monotonic_cst` as int8 by feature or None. Formats 1 and 2 have none on record.
+    tree_parameters: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -48,6 +50,11 @@ class FittedForest:
     @property
     def is_classifier(self) -> bool:
         return isinstance(self.targets, ClassLabels)
+
+    @property
+    def directions(self) -> np.ndarray | None:
+        """The monotonic constraints, which all the trees share."""
+        return self.tree_parameters[0]["monotonic_cst"] if self.tree_parameters else None
 
     @property
     def task(self) -> Task:
@@ -66,7 +73,8 @@ class FittedForest:
             if numbers := bootstrap.trees[max(first - place, 0) : max(end - place, 0)]:
                 bootstraps.append(replace(bootstrap, trees=numbers))
             place += len(bootstrap.trees)
-        return replace(self, model=select(self.model, first, end), bootstraps=tuple(bootstraps), oob=None)
+        model, parameters = select(self.model, first, end), self.tree_parameters[first:end]
+        return replace(self, model=model, bootstraps=tuple(bootstraps), tree_parameters=parameters, oob=None)
 
     def without_rows(self) -> Self:
         """All that a prediction needs, and nothing that is kept by row."""

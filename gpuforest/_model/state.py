@@ -1,6 +1,7 @@
 """A fitted forest as plain values and arrays, which is how files and pickles both hold it."""
 
 from dataclasses import MISSING, fields
+from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpuforest_kernels.model.check import checked_model, is_vector, model_arrays
 from gpuforest_kernels.objectives import OBJECTIVES
 
 from .._inputs import Schema
+from .._parameters import TREE_PARAMETERS
 from .._storage.values import Arrays, under_prefix, with_prefix
 from .bootstraps import Bagging, Bootstrap
 from .forest import FittedForest
@@ -31,6 +33,9 @@ def to_state(fitted: FittedForest) -> dict[str, Any]:
         objective=fitted.objective.name,
         bootstraps=list(map(_bootstrap_state, fitted.bootstraps)),
         oob=None if fitted.oob is None else _oob_state(fitted.oob),
+        tree_parameters=[
+            [len(run), run[0]] for run in (list(trees) for _, trees in groupby(fitted.tree_parameters, id))
+        ],
     )
     kept = {name: array for name, array in arrays.items() if name not in blanks or array.any()}
     return {"columns": columns, "arrays": kept, "fitted": others}
@@ -51,6 +56,7 @@ def from_state(kind: type[Fitted], state: dict[str, Any]) -> Fitted:
         objective=OBJECTIVES[others["objective"]],
         bootstraps=tuple(_bootstrap(**each) for each in others["bootstraps"]),
         oob=None if others.get("oob") is None else _oob(model.trees.n_classes, **others["oob"]),
+        tree_parameters=_tree_parameters(others.get("tree_parameters", []), model.trees.n_trees),
     )
     return kind(model=model, schema=schema, **others)
 
@@ -59,6 +65,13 @@ def _blanks(arrays: Arrays) -> Arrays:
     """Arrays that are left out when all zero. For a wide numeric table they would outweigh the trees."""
     n_features = arrays["columns/kinds"].size
     return {"trees/n_levels": np.zeros(1 + n_features, np.int32), "columns/origins": np.zeros(n_features)}
+
+
+def _tree_parameters(runs: list[Any], n_trees: int) -> tuple[dict[str, Any], ...]:
+    """Each run is a number of trees, and the parameters that they share."""
+    counts = [count for count, own in runs if count > 0 and own.keys() == set(TREE_PARAMETERS)]
+    require(len(counts) == len(runs) and sum(counts) in (0, n_trees), "its trees' parameters do not match them")
+    return tuple(own for count, own in runs for _ in range(count))
 
 
 def _bootstrap_state(bootstrap: Bootstrap) -> dict[str, Any]:

@@ -41,9 +41,10 @@ class TreeArrays(Stored):
     n_node_samples, weighted_n_node_samples : ndarray of shape (node_count,)
         The distinct in-bag rows that reached the node, and their weight, which includes repeats in the bootstrap.
     impurity : ndarray of shape (node_count,)
-        Gini impurity, entropy in bits, or variance, averaged over the outputs.
+        Gini impurity, entropy in bits, variance, mean absolute error or half the mean Poisson deviance, averaged over
+        the outputs.
     value : ndarray of shape (node_count, n_outputs, max(n_classes))
-        Class shares, or mean targets.
+        Class shares, or mean or median targets. Monotonic constraints clip them.
     is_categorical, unseen_go_to_left : ndarray of shape (node_count,)
         Whether the node splits on a set of levels, and where a level goes that is not listed for it.
     level_start, listed_levels : ndarray

@@ -26,6 +26,7 @@ class ForestArrays:
     n_features: int
     n_classes: np.ndarray
     objective: Objective
+    values_add_up: bool  # whether a split's value is the mean of its leaves', as it is not for medians or clipped ones
     classes: list[np.ndarray]  # each output's labels; empty for regression
     node_start: np.ndarray  # (trees + 1,)
     children_left: np.ndarray  # counted within the tree. The right child is the next node
@@ -91,6 +92,7 @@ def describe_forest(fitted: FittedForest, hard: bool) -> ForestArrays:
         n_features=trees.n_features,
         n_classes=np.maximum(np.diff(trees.class_start), 1).astype(np.intp),
         objective=fitted.objective,
+        values_add_up=not len(fitted.model.node_values),
         classes=fitted.targets.classes,
         node_start=trees.node_start,
         children_left=np.where(is_split, 2 * (np.cumsum(is_split) - earlier_splits) - 1, TREE_LEAF),

@@ -1,4 +1,4 @@
-"""What the nodes of a tree would predict. Only leaves keep that, so it is summed up on demand."""
+"""What the nodes of a tree would predict. In most models only leaves keep that, so it is summed up on demand."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class NodeValues(NamedTuple):
         if trees.n_classes == 0:
             means = summarise(unpack(self.model), Task(self.objective, trees.n_outputs, 0)).means
             return np.ldexp(means, self.exponent).reshape(-1, trees.n_outputs, 1)
+        if len(second := self.model.node_values):
+            return np.stack([1 - second, second], axis=1)[:, None]
         nodes, outputs, classes, shares = self._class_shares(np.arange(len(trees.nodes)))
         values = np.zeros((len(trees.nodes), trees.n_outputs, np.diff(trees.class_start).max()))
         values[nodes, outputs, classes] = shares
@@ -35,8 +37,9 @@ class NodeValues(NamedTuple):
     def outcomes(self, nodes: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The `argmax` and `max` of `dense` over the classes, for some distinct nodes: each (nodes, outputs)."""
         shape = len(nodes), self.model.trees.n_outputs
-        if self.model.trees.n_classes == 0:
-            return np.zeros(shape, np.intp), self.dense()[nodes, :, 0]
+        if self.model.trees.n_classes == 0 or len(self.model.node_values):
+            values = self.dense()[nodes]
+            return values.argmax(axis=2), values.max(axis=2)
         owners, outputs, classes, shares = self._class_shares(np.array(nodes))
         groups = owners * shape[1] + outputs  # ascending
         best = np.lexsort((-shares, groups))[np.flatnonzero(np.diff(groups, prepend=-1))]

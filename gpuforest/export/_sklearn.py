@@ -1,14 +1,16 @@
 """A forest as a fitted scikit-learn forest."""
 
+import copy
 import json
 import warnings
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, kl_div
 
 from gpuforest_kernels.objectives import Objective
 
+from .._parameters import is_integer
 from .._trees.forest import ForestArrays
 from .._trees.splits import TREE_UNDEFINED
 from ._copying import ThresholdTree, threshold_trees
@@ -47,6 +49,7 @@ def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
     family = "ExtraTrees" if forest._random_cuts else "RandomForest"
     result = getattr(ensemble, family + ("Classifier" if arrays.classes else "Regressor"))(arrays.n_trees)
     result.set_params(**{name: getattr(forest, name) for name in result.get_params() if name not in NOT_COPIED})
+    result.set_params(**_translated(forest))
     result.estimator_, result.estimators_ = result.estimator, []
     numbered = [np.arange(len(labels), dtype=np.float64) for labels in arrays.classes]
     copied = threshold_trees(arrays, max_added_nodes)
@@ -74,6 +77,17 @@ def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
     return result
 
 
+def _translated(forest: Any) -> dict[str, Any]:
+    """The parameters that can have values which scikit-learn would refuse, if the export were fitted again."""
+    seed, draws = forest.random_state, forest.max_samples
+    is_usable = isinstance(seed, np.random.RandomState) or (is_integer(seed) and seed < 2**32)
+    return {
+        "random_state": seed if is_usable else None,
+        "max_samples": None if isinstance(draws, str | dict) else draws,
+        "monotonic_cst": copy.copy(forest._fitted.directions),
+    }
+
+
 def _set_shapes(estimator: Any, arrays: ForestArrays, classes: list[np.ndarray]) -> None:
     estimator.n_features_in_, estimator.n_outputs_ = arrays.n_features, len(arrays.n_classes)
     estimator.is_categorical_ = None
@@ -89,7 +103,9 @@ def _with_copies(arrays: ForestArrays, index: int, tree: ThresholdTree) -> Any:
     values, impurity = arrays.tree_values(index), arrays.impurity[own]
     if arrays.is_categorical[own].any():
         rows, weights = np.ceil(tree.shared_out(rows)), tree.shared_out(weights)
-        values, impurity = _pooled(tree, weights, values[tree.source], impurity[tree.source], arrays.objective)
+        values, impurity = values[tree.source], impurity[tree.source]
+        if arrays.values_add_up:
+            values, impurity = _pooled(tree, weights, values, impurity, arrays.objective)
     return _tree(arrays, index, tree, values, impurity=impurity, n_node_samples=rows, weighted_n_node_samples=weights)
 
 
@@ -135,5 +151,6 @@ def _pooled(
     if objective.name == "entropy":
         return means, entr(means).sum(axis=(1, 2)) / (np.log(2) * n_outputs)
     # Gini impurity and squared error are both variances. Distances from the root's mean keep the digits.
-    distances = np.square(means - means[0]).sum(axis=(1, 2)) / n_outputs
+    parts = kl_div(means, means[0]) if objective.name == "poisson" else np.square(means - means[0])
+    distances = parts.sum(axis=(1, 2)) / n_outputs
     return means, np.maximum(tree.summed_up(weights * (impurity + distances)) / weights - distances, 0.0)

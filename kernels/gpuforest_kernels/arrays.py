@@ -22,6 +22,8 @@ SMALL_NODE = 32
 MAX_WEIGHT = 2**30 - 1
 # A split on a column with at most this many levels keeps its set as a bit mask, with bits for missing and unseen.
 MASK_LEVELS = 30
+# A leaf whose class shares a monotonic constraint has clipped lists them as parts of this weight.
+CLIPPED_WEIGHT = 2**29
 
 
 class CodedMatrix(NamedTuple):
@@ -104,6 +106,8 @@ class GrowthParams(NamedTuple):
     undiscounted_rows: int  # in a node of up to this many, a categorical column competes on equal terms
     min_gain: float  # impurity decrease times weight, summed over outputs
     accuracy: float
+    is_constrained: bool
+    directions: Array  # int8 (features,) if `is_constrained`: 1 where predictions must not fall, -1 where not rise
 
 
 # A tree while it grows is a table of node records: int32 (nodes, FIELDS), in any order, with siblings adjacent.
@@ -133,6 +137,8 @@ class GrownTrees(NamedTuple):
     leaf_rows: Array  # int32 (leaves,)
     leaf_weights: Array  # int32 (leaves,)
     fine_thresholds: Array  # float64, in any order: a fine split's key is its place here
+    node_values: Array  # as in `Model`
+    node_losses: Array
     input_bits: int
 
 
@@ -214,12 +220,22 @@ class Model:
     leaf_rows: Counts  # distinct in-bag rows
     leaf_weights: Counts
     leaf_spread: np.ndarray  # float32, as in `GrownTrees`, but only for leaves of more than one row
+    # Medians and clipped values do not add up from the leaves, so such a model keeps these two. Others have them empty.
+    node_values: np.ndarray  # float64 (nodes, outputs): the prediction, or the second class's share
+    node_losses: np.ndarray  # float64 (nodes,): weight times impurity, summed over outputs
     # What back ends derive from `trees`: copies on GPUs by device number, and the CPU's handle.
     resident: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy must not inherit the addresses in `resident`."""
-        return Model, (self.trees, self.leaf_rows, self.leaf_weights, self.leaf_spread)
+        return Model, (
+            self.trees,
+            self.leaf_rows,
+            self.leaf_weights,
+            self.leaf_spread,
+            self.node_values,
+            self.node_losses,
+        )
 
 
 class OutOfBag(NamedTuple):

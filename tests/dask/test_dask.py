@@ -106,6 +106,14 @@ def test_frames_with_weights_and_any_setting(parameters):
     assert_same(forest, clone(forest).fit(X, y, weights))
 
 
+@pytest.mark.parametrize("criterion", ["poisson", "absolute_error"])
+def test_other_criteria_and_constraints(criterion):
+    X, _ = customers()
+    y = X["spend"].fillna(1).clip(lower=0) + X["active"]
+    forest = make(RandomForestRegressor, criterion=criterion, monotonic_cst={"spend": 1}, oob_score=True)
+    assert_same(cluster.fit(forest, in_parts(X, 130), in_parts(y, 300)), clone(forest).fit(X, y))
+
+
 def test_partitions_may_differ_in_their_categories_and_types(tmp_path):
     X, y = customers()
     X[["spend", "city", "plan", "visits"]].assign(y=y).to_csv(tmp_path / "rows.csv", index=False)

@@ -216,7 +216,7 @@ BAD_VALUES = {
     "class_weight": ["auto", 3],
     "ccp_alpha": [-0.1],
     "max_samples": [0, 0.0, float("inf")],
-    "monotonic_cst": [[1, 0, 0, 0, 0], np.zeros(5)],
+    "monotonic_cst": [[2, 0, 0, 0, 0], np.zeros(4), 1, {0: 1}, "up", [[1, 0]] * 5, [None] * 5],
     "device": ["gpu", "cuda:", "cuda:-1", 0, None],
     "categorical_features": ["all", [99]],
     "max_surrogates": [-1, 0.5],
@@ -237,8 +237,6 @@ def test_bad_values_are_refused_by_name(kind):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"criterion": "absolute_error"}, "does not offer criterion='absolute_error'"),
-        ({"criterion": "poisson"}, "does not offer criterion='poisson'"),
         ({"bootstrap": False, "oob_score": True}, "only available if bootstrap=True"),
         ({"bootstrap": False, "max_samples": 0.5}, "max_samples needs bootstrap=True"),
         ({"n_estimators": 2**24}, "trees are over gpuforest's limit"),

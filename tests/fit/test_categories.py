@@ -240,7 +240,8 @@ def check_same_ranks(problem):
     on_gpu = importlib.import_module("gpuforest_kernels.cuda.levels").level_ranks
     ready, numbers = prepare(problem, back_end), range(3, 6)
     bags = back_end.bags(ready.sampling, ready.growth.seed, numbers)
-    ranks = on_gpu(ready.coded, back_end.xp.asarray(ready.targets.ravel()), bags, ready.growth, numbers)
+    growth = back_end.runtime.bundle_to_device(ready.growth)
+    ranks = on_gpu(ready.coded, back_end.xp.asarray(ready.targets.ravel()), bags, growth, numbers)
     np.testing.assert_array_equal(back_end.to_host(ranks), ranks_of(prepare(problem, cpu), numbers).ravel())
 
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from tests.reference.parity import EDGES, assert_same_forest, every_size_class
-from tests.reference.problems import Problem, random_problem
+from tests.reference.problems import OPTIONS, Problem, random_problem
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not options.quick:
         problems += [*EDGES.values(), Problem(300_000, ("normal",) * 8, n_trees=8, missing_share=0.01)]
         problems += [random_problem(seed, (2, 33, 300, 3000, 20_000), {}) for seed in range(150)]
+        problems += [random_problem(seed, (33, 300, 20_000), fixed) for fixed in OPTIONS.values() for seed in range(10)]
     failures = 0
     for problem in problems:
         try:

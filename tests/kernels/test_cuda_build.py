@@ -22,6 +22,7 @@ def launched(machine):
     y = X[:, 0] + X[:, 1] + random.normal(size=len(X)) > 2
     settings = {"max_depth": 7, "max_surrogates": 1, "categorical_features": [1], "oob_score": True, "random_state": 0}
     RandomForestRegressor(1, max_depth=7, device="cuda").fit(X, X[:, 0] + y).predict(X[:5])
+    RandomForestRegressor(1, criterion="absolute_error", device="cuda").fit(X[:99], y[:99])
     with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
         RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])
     for module in (test_explain, test_image, test_oob_importance, test_proximity):

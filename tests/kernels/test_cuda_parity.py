@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 from tests import ptx
 from tests.reference.parity import EDGES, assert_same_forest, every_size_class
-from tests.reference.problems import problems
+from tests.reference.problems import OPTIONS, problems, random_problem
 
 
 @pytest.fixture
@@ -38,6 +38,12 @@ def test_random_problems(gpu, problem):
 @given(problem=problems(sizes=(129, 300, 700)))
 def test_random_problems_in_every_size_class(gpu, small_classes, problem):
     assert_same_forest(problem, gpu)
+
+
+@pytest.mark.parametrize("fixed", OPTIONS.values(), ids=OPTIONS)
+def test_other_criteria_and_constraints(gpu, small_classes, fixed):
+    for seed in range(16):
+        assert_same_forest(random_problem(seed, (1, 5, 33, 70, 300), fixed), gpu)
 
 
 @pytest.mark.parametrize("order", ptx.ORDERS)

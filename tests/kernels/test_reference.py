@@ -10,7 +10,7 @@ from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.levels import level_ranks
 from tests.reference.forest import Leaf, Tree
 from tests.reference.parity import SHARED_CODES
-from tests.reference.problems import Problem, fit, problems
+from tests.reference.problems import OPTIONS, Problem, fit, problems, random_problem
 
 
 def reference_trees(problem, fitted):
@@ -45,13 +45,13 @@ def stored_split(trees, tree, word):
     return feature, default_left, None, {None if level == n_levels else level for level in levels}
 
 
-def stored_shares(trees, tree, key, weight):
+def stored_shares(trees, tree, key):
     shares = np.zeros(trees.n_classes)
     if key < trees.n_classes:
         shares[key] = 1
     else:
         pairs = listed(trees, tree, key - trees.n_classes, per_item=2, header=2)
-        shares[pairs[::2]] = pairs[1::2] / weight
+        shares[pairs[::2]] = pairs[1::2] / trees.lists[trees.list_start[tree] + key - trees.n_classes + 1]
     return shares
 
 
@@ -65,7 +65,7 @@ def check_nodes(problem, fitted, references):
             if isinstance(node, Leaf):
                 leaves.append(node)
                 if problem.n_classes:
-                    assert stored_shares(trees, number, word >> 32, node.weight).tolist() == node.value.tolist()
+                    assert stored_shares(trees, number, word >> 32).tolist() == node.value.tolist()
                 continue
             expected = node.feature, node.default_left, node.threshold, node.other_levels
             assert stored_split(trees, number, word) == expected, (number, place)
@@ -76,9 +76,15 @@ def check_nodes(problem, fitted, references):
     if not problem.n_classes:
         values = np.ldexp(trees.leaf_values, fitted.target_exponent).reshape(len(leaves), -1)
         for value, leaf in zip(values, leaves, strict=True):
-            assert (np.abs(value - leaf.value) <= 1e-15 * np.abs(value) + 1e-5 * leaf.spread).all()
+            slack = 1e-5 * leaf.spread if problem.objective == "squared_error" else 0
+            slack += 1e-8 * np.ptp(problem.y) * bool(problem.directions or problem.objective == "poisson")
+            assert (np.abs(value - leaf.value) <= 1e-15 * np.abs(value) + slack).all()
         spreads = np.ldexp(model.leaf_spread.astype(float), fitted.target_exponent)
         np.testing.assert_allclose(spreads, [leaf.spread for leaf in leaves if leaf.n_rows > 1], rtol=1e-2)
+    if len(model.node_values):
+        kept = np.ldexp(model.node_values, fitted.target_exponent).reshape(len(trees.nodes), -1)
+        expected = [node.value[-problem.n_outputs :] for tree in references for node in tree.nodes()]
+        np.testing.assert_allclose(kept, expected, rtol=1e-14, atol=1e-8 * np.ptp(problem.y))
 
 
 def check_predictions(problem, fitted, references):
@@ -109,6 +115,13 @@ def check(problem):
 @given(problems())
 def test_small_forests_equal_the_reference(problem):
     check(problem)
+
+
+@pytest.mark.parametrize("fixed", OPTIONS.values(), ids=OPTIONS)
+def test_other_criteria_and_constraints_equal_the_reference(fixed):
+    for seed in range(40):
+        check(random_problem(seed, (1, 2, 5, 17, 32, 33, 65, 129, 300), fixed))
+    check(random_problem(0, (1100,), fixed | {"max_depth": 3}))
 
 
 @settings(max_examples=30)

@@ -1,13 +1,14 @@
 """The reference tree: recursive, with every cut summed from scratch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import xlog1py
 
 from . import draws
 from .columns import Column, threshold
-from .scores import ClassSums, ValueSums, cut_scores
+from .scores import ClassSums, ValueSums, cut_scores, median, median_scores
 
 SMALL_NODE = 32
 LARGEST = float(np.finfo(np.float64).max)
@@ -17,8 +18,8 @@ LARGEST = float(np.finfo(np.float64).max)
 class Leaf:
     n_rows: int
     weight: int
-    value: np.ndarray  # the share of each class, or the mean of each output
-    spread: float = 0.0
+    value: np.ndarray  # the share of each class, or the mean or median of each output
+    spread: float = 0.0  # the mean loss, or for squared error its root
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Split:
     default_left: bool
     threshold: float | None = None
     other_levels: frozenset | None = None  # None among them stands for missing
+    value: np.ndarray | None = None
 
     def child(self, value):
         if self.other_levels is not None:
@@ -37,6 +39,10 @@ class Split:
         else:
             left = self.default_left if math.isnan(value) else value <= self.threshold
         return self.left if left else self.right
+
+
+def leaf_values(node):
+    return [node.value[-1]] if isinstance(node, Leaf) else leaf_values(node.left) + leaf_values(node.right)
 
 
 class Tree:
@@ -51,6 +57,8 @@ class Tree:
         self.min_leaf_weight = max(math.ceil(problem.min_weight_fraction_leaf * self.bag.sum()), 1)
         with np.errstate(all="ignore"):
             self.root = self._grow(np.flatnonzero(self.bag), 0, draws.tree_key(problem.seed, number, draws.ROOT))
+        if problem.directions:
+            self._clip(self.root, -np.inf, np.inf)
 
     def nodes(self):
         """In breadth-first order."""
@@ -68,9 +76,26 @@ class Tree:
 
     def _grow(self, rows, depth, key):
         found = self._find_split(rows, key) if self._may_split(rows, depth) else None
-        if found is None:
-            return self._leaf(rows)
-        feature, on_left = found
+        leaf = self._leaf(rows)
+        return leaf if found is None else replace(self._split(rows, depth, key, *found), value=leaf.value)
+
+    def _clip(self, node, lowest, highest):
+        """Keep the subtree's values, or its shares of the second class, within these bounds."""
+        value = np.clip(node.value[-1], lowest, highest)
+        if value != node.value[-1]:
+            node.value = np.array([1 - value, value][-len(node.value) :])
+        if isinstance(node, Leaf):
+            return
+        direction = self.problem.directions[node.feature] * (node.threshold != np.inf)
+        middle = np.clip([node.left.value[-1], node.right.value[-1]], lowest, highest).mean()
+        if direction:
+            lower, upper = map(leaf_values, (node.left, node.right)[::direction])
+            middle = np.clip(np.median([middle, max(lower), min(upper)]), lowest, highest)
+        middle = round(middle * 2**29) / 2**29 if self.problem.n_classes else middle
+        for child, side in ((node.left, -direction), (node.right, direction)):
+            self._clip(child, middle if side > 0 else lowest, middle if side < 0 else highest)
+
+    def _split(self, rows, depth, key, feature, on_left):
         left = self._grow(rows[on_left], depth + 1, draws.draw(key, draws.LEFT))
         right = self._grow(rows[~on_left], depth + 1, draws.draw(key, draws.RIGHT))
         heavier_left = bool(self.bag[rows[on_left]].sum() >= self.bag[rows[~on_left]].sum())
@@ -108,8 +133,15 @@ class Tree:
         if self.problem.n_classes:
             counts = np.bincount(y.ravel(), np.repeat(weights, y.shape[1]), self.problem.n_classes * y.shape[1])
             return Leaf(len(rows), weight, counts / weight)
+        if self.problem.objective == "absolute_error":
+            medians = np.array([median(values, weights) for values in y.T])
+            return Leaf(len(rows), weight, medians, np.average(np.abs(y - medians), axis=0, weights=weights).mean())
         offsets = y - y[0]
         mean = np.average(offsets, axis=0, weights=weights)
+        if self.problem.objective == "poisson":
+            rises = np.nan_to_num((offsets - mean) / (y[0] + mean))
+            parts = (y[0] + mean) * (xlog1py(1 + rises, rises) - rises)
+            return Leaf(len(rows), weight, y[0] + mean, np.average(parts, axis=0, weights=weights).mean())
         variance = np.average((offsets - mean) ** 2, axis=0, weights=weights)
         return Leaf(len(rows), weight, y[0] + mean, math.sqrt(variance.mean()))
 
@@ -123,12 +155,15 @@ class Tree:
         sums = ClassSums(y, weights) if problem.n_classes else ValueSums(y, weights, len(rows) <= SMALL_NODE)
         if not problem.n_classes and problem.regression_accuracy > 0:
             mean = sums.over(np.ones(len(rows), bool)) / weights.sum() / sums.scale
-            if np.abs(y - y.min(0) - mean).max() <= problem.regression_accuracy:
+            errors = y - self._leaf(rows).value if problem.objective == "absolute_error" else y - y.min(0) - mean
+            if np.abs(errors).max() <= problem.regression_accuracy:
                 return None
         n_wanted, n_found = 1 if len(rows) == 2 else problem.max_features, 0
         best_score, best = -1.0, None
         least = problem.min_impurity_decrease * self.bag.sum() * y.shape[1] * (1 - 2**-20)
-        least = np.float32(least if problem.entropy or not least else least * weights.sum() * sums.scale * sums.scale)
+        if least and problem.objective in ("gini", "squared_error"):
+            least = least * weights.sum() * sums.scale
+        least = np.float32(least * sums.scale)
         for n_drawn, feature in enumerate(draws.feature_order(self.ring, key)):
             if n_found == n_wanted or (n_found and n_drawn >= max(1024, 16 * problem.max_features)):
                 break
@@ -146,7 +181,8 @@ class Tree:
                 continue
             n_found += 1
             slots = self._slots(number, codes, missing, key)
-            for score, on_left in self._best_cuts(slots, missing, sums, weights, discount, least):
+            direction = problem.directions[feature] if problem.directions and np.ptp(codes[~missing]) else 0
+            for score, on_left in self._best_cuts(rows, slots, missing, sums, (discount, least, direction)):
                 if score > best_score:
                     best_score, best = score, (feature, on_left)
         return best if best_score >= least else None
@@ -159,8 +195,9 @@ class Tree:
         discount = np.float32(n_features) / (n_features + (n_bits - 1) * min(problem.max_features, n_features))
         return min(max(discount, np.float32(halfway) / size), np.float32(1))
 
-    def _best_cuts(self, slots, missing, sums, weights, discount, least):
+    def _best_cuts(self, rows, slots, missing, sums, terms):
         """The best allowed cut with missing rows on the right, then with them on the left."""
+        (discount, least, direction), weights, objective = terms, self.bag[rows], self.problem.objective
         on_left = (slots <= np.unique(slots[~missing])[:, None]) & ~missing
         left, totals = sums.over(on_left), sums.over(np.ones(len(slots), bool))
         candidates = [(on_left, left)]
@@ -170,7 +207,11 @@ class Tree:
             left_weight, left_rows = on_left @ weights, on_left.sum(1)
             allowed = np.minimum(left_weight, weights.sum() - left_weight) >= self.min_leaf_weight
             allowed &= np.minimum(left_rows, len(slots) - left_rows) >= self.problem.min_samples_leaf
-            scores = cut_scores(self.problem.entropy, left, totals, left_weight, weights.sum())
+            if objective == "absolute_error":
+                scores = median_scores(self.problem.y[rows], weights, on_left, sums.scale, direction)
+            else:
+                scores = cut_scores(objective, left, totals, left_weight, weights.sum(), sums.origins, direction)
+            allowed &= scores > -np.inf
             scores = np.where(allowed, np.maximum(scores * discount, np.minimum(scores, least)), -1)
             yield float(scores.max()), on_left[scores.argmax()]
 

@@ -36,6 +36,8 @@ def assert_same_model(ours, theirs):
     np.testing.assert_array_equal(ours.leaf_rows.unpack(), theirs.leaf_rows.unpack())
     np.testing.assert_array_equal(ours.leaf_weights.unpack(), theirs.leaf_weights.unpack())
     assert ours.leaf_spread.tobytes() == theirs.leaf_spread.tobytes()
+    assert ours.node_values.tobytes() == theirs.node_values.tobytes()
+    assert ours.node_losses.tobytes() == theirs.node_losses.tobytes()
 
 
 def out_of_bag(back_end, problem, fitted, hard):

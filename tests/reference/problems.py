@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest_kernels.arrays import CodedMatrix, GrowthParams, Model, Sampling
+from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, GrowthParams, Model, Sampling
 from gpuforest_kernels.host import plan
 from gpuforest_kernels.model.builder import ModelBuilder
+from gpuforest_kernels.model.monotonic import clip_values
 from gpuforest_kernels.objectives import OBJECTIVES
 
 EXTREMES = [-np.inf, -1e308, -1e39, -3e38, -1.0, -1e-45, -0.0, 0.0, 5e-324, 1e-45, 1.0, 3e38, 1e39, 1e308, np.inf]
@@ -45,6 +46,15 @@ WEIGHTS = {
     "spread": lambda random, n: random.lognormal(0, 3, n),
 }
 
+# What `random_problem` does not draw by itself.
+OPTIONS = {
+    "poisson": {"criterion": "poisson", "n_classes": 0},
+    "absolute error": {"criterion": "absolute_error", "n_classes": 0},
+    "constrained classes": {"constrained": True, "n_classes": 2},
+    "constrained means": {"constrained": True, "n_classes": 0},
+    "constrained medians": {"constrained": True, "criterion": "absolute_error", "n_classes": 0},
+}
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -61,7 +71,8 @@ class Problem:
     weighting: str = "none"
     drawn_share: float = 1.0  # 0 for no bootstrap
     n_trees: int = 2
-    entropy: bool = False
+    criterion: str = ""  # by default gini or squared error
+    directions: tuple[int, ...] | None = None  # monotonic constraints
     random_cuts: bool = False
     max_features: int = 2
     max_depth: int | None = None
@@ -74,6 +85,10 @@ class Problem:
     @property
     def n_draws(self):
         return int(np.ceil(self.drawn_share * self.n_rows))
+
+    @property
+    def objective(self):
+        return self.criterion or ("gini" if self.n_classes else "squared_error")
 
     @property
     def categorical(self):
@@ -112,7 +127,8 @@ class Problem:
             effects = random.permutation(ranks.max() + 1)[ranks] if categorical else ranks
             signal += np.sin(effects[:, None] / (ranks.max() + 1) * random.uniform(2, 9, self.n_outputs))
         if self.n_classes == 0:
-            return TARGETS[self.target](signal)
+            y = TARGETS[self.target](signal)
+            return np.maximum(y, 0) if self.criterion == "poisson" else y
         labels = signal.argsort(0).argsort(0) * self.n_classes // self.n_rows
         return labels + self.n_classes * np.arange(self.n_outputs)
 
@@ -150,7 +166,7 @@ def random_problem(seed, sizes, fixed):
         "target": pick(*TARGETS) if n_classes == 0 and pick(False, True) else "smooth",
         "weighting": pick("none", *WEIGHTS),
         "drawn_share": pick(0.0, 0.0, 0.5, 1.0, 1.0, 3.0),
-        "entropy": n_classes > 0 and pick(False, True),
+        "criterion": pick("gini", "entropy") if n_classes else "squared_error",
         "random_cuts": pick(False, False, False, True),
         "max_features": pick(1, 2, len(columns)),
         "max_depth": seldom(None, 1, 3, 6),
@@ -160,11 +176,14 @@ def random_problem(seed, sizes, fixed):
         "min_impurity_decrease": seldom(0.0, 0.001, 0.02),
         "regression_accuracy": seldom(0.0, 0.1, 0.7) if n_classes == 0 else 0.0,
     }
-    return Problem(**drawn | fixed)
+    drawn |= fixed
+    if drawn.pop("constrained", False):
+        drawn |= {"n_outputs": 1, "directions": tuple(pick(-1, 0, 1) * ("levels" not in name) for name in columns)}
+    return Problem(**drawn)
 
 
 def problems(sizes=(1, 2, 5, 16, 17, 32, 33, 64, 65, 129, 300), **fixed):
-    """A strategy for problems with one of these numbers of rows. `fixed` sets fields of `Problem`."""
+    """A strategy for problems with one of these numbers of rows. `fixed` sets fields of `Problem`, or `constrained`."""
     from hypothesis import strategies as st  # the GPU check uses this module where hypothesis is absent
 
     # One seed makes every choice: hypothesis would keep to the simplest options in so few examples.
@@ -187,14 +206,14 @@ def prepare(problem, back_end):
     else:
         targets, exponent = plan.scale_targets(problem.y.T)
     sampling, _ = plan.plan_sampling(problem.n_rows, problem.n_draws, problem.weights)
-    shared = ("seed", "n_outputs", "random_cuts", "max_features", "max_depth", "regression_accuracy")
+    shared = ("seed", "n_outputs", "random_cuts", "max_features", "max_depth", "regression_accuracy", "directions")
     limits = ("min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "min_impurity_decrease")
     growth = plan.plan_growth(
         sampling,
         n_features=len(problem.columns),
         n_classes=problem.n_classes * problem.n_outputs,
         target_exponent=exponent,
-        objective=OBJECTIVES["entropy" if problem.entropy else "gini" if problem.n_classes else "squared_error"],
+        objective=OBJECTIVES[problem.objective],
         **{name: getattr(problem, name) for name in shared + limits},
     )
     coded = back_end.encode(problem.X, problem.X.dtype, problem.n_levels, 1)
@@ -206,7 +225,8 @@ def fit(problem, back_end, max_surrogates=0):
     ready = prepare(problem, back_end)
     builder = ModelBuilder(problem.n_levels, np.full(problem.n_outputs, problem.n_classes))
     for grown in back_end.grow(ready.coded, ready.targets, ready.sampling, ready.growth, range(problem.n_trees), 1):
-        builder.add(grown, back_end.to_host)
+        grown = GrownTrees._make([*map(back_end.to_host, grown[:-1]), grown.input_bits])
+        builder.add(clip_values(grown, ready.growth, problem.n_levels) if problem.directions else grown)
     model = builder.build()
     if max_surrogates:
         numbers = range(problem.n_trees)

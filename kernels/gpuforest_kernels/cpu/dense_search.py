@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import NARROW_CODES, SMALL_NODE, CodedMatrix, GrowthParams
 from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
-from ..objectives.merit import level_discount, worth_splitting
+from ..objectives.merit import column_direction, level_discount, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
@@ -172,8 +172,9 @@ def search_columns(
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:
                 n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-            terms = level_discount(coded, growth, entry[FEATURE], size), least
-            best = score_cuts(work, growth, n_present, n_cuts, pick, layout, terms, best)
+            direction = column_direction(coded, growth, entry[FEATURE], entry[LOW], entry[HIGH])
+            terms = level_discount(coded, growth, entry[FEATURE], size), least, direction
+            best = score_cuts(work, growth, n_present, n_cuts, pick, (layout, codes), terms, best)
     merit, candidate, slot = winning_cut(best)
     if not worth_splitting(merit, least):
         return -1, 0, work.codes

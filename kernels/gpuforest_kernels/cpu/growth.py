@@ -24,6 +24,7 @@ from ..arrays import (
 from ..jit.compiling import by_types, kernel
 from ..jit.lanes import offset, pointers
 from ..jit.threads import in_threads, spans
+from ..model.summary import with_node_values_in_leaves
 from ..objectives.merit import least_score, may_split
 from ..rules import inlined
 from ..rules.draws import LEFT, RIGHT, ROOT, draw, tree_key
@@ -36,6 +37,7 @@ from .by_row import ByRow, copy_by_row
 from .dense_search import search_columns
 from .finish import finish_tree, set_thresholds
 from .levels import level_ranks
+from .medians import measure_node, order_children, order_root, write_medians
 from .search import part_rows
 from .sparse_coding import SparseCodedMatrix
 from .sparse_search import SparseSource, new_sparse_source, search_entries
@@ -82,6 +84,7 @@ def fill_root(
             size += bag[row] > 0
             weight += bag[row]
     start_node(work, 0, 0, size, weight, 0)
+    order_root(work, growth, bag, n_rows)
     shuffle_features(coded, growth.seed, tree, work.order, 0)
     for place in range(coded.walk_length):
         work.constant_until[work.order[place]] = 0
@@ -106,7 +109,7 @@ def split_node(
     at = start + (depth & 1) * work.capacity
     n_present, pure, settled, scale = sum_node(work, growth, at, size, weight)
     record[TEST] |= choose(pure, PURE, 0)
-    if settled:
+    if settled or measure_node(work, growth, node, at, scale):
         return False
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
@@ -117,9 +120,9 @@ def split_node(
 
     entry, missing_left = offset(work.picks, (candidate >> 1) * PICK_FIELDS), candidate & 1 == 1
     cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
-    n_left, left_weight, last_left, first_right = part_rows(
-        work, growth, at, start + (~depth & 1) * work.capacity, size, codes, cut
-    )
+    to = start + (~depth & 1) * work.capacity
+    n_left, left_weight, last_left, first_right = part_rows(work, growth, at, to, size, codes, cut)
+    order_children(work, growth, at, to, size, n_left, codes)
     record[CHILD], record[TEST] = child, split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left)
     if coded.n_ranks > 0:
         record[TEST] |= unseen_side(key, left_weight, weight)
@@ -145,7 +148,7 @@ def _grow_trees(
     workspace: Workspace,
     matrix: CodedMatrix,
     source: ByRow | SparseSource,
-    growth: GrowthParams,
+    parameters: GrowthParams,
     in_bag: np.ndarray,
     targets: np.ndarray,
     ranks: np.ndarray,
@@ -155,7 +158,7 @@ def _grow_trees(
 ) -> int:
     """Fill `grown`, and return the number of its fine thresholds, or -1 if the lists need more room."""
     n_fine = 0
-    work, coded, out = pointers(workspace), pointers(matrix), pointers(grown)
+    work, coded, growth, out = pointers(workspace), pointers(matrix), pointers(parameters), pointers(grown)
     for index in range(len(grown.n_nodes)):
         fill_root(work, coded, growth, pointers(in_bag[index]), pointers(targets), in_bag.shape[1], first_tree + index)
         tree_ranks = offset(pointers(ranks), index * coded.n_ranks)
@@ -176,6 +179,7 @@ def _grow_trees(
         n_listed = finish_tree(work, coded, growth, tree_ranks, out, n_nodes, list_limit)
         if n_listed < 0:
             return -1
+        write_medians(work, growth, out, n_nodes)
         out.n_nodes[index], out.n_listed[index] = n_nodes, n_listed
         n_leaves = (n_nodes + 1) // 2
         list_limit -= n_listed
@@ -189,6 +193,8 @@ def _grow_trees(
             offset(out.leaf_rows, n_leaves),
             offset(out.leaf_weights, n_leaves),
             out.fine_thresholds,
+            offset(out.node_values, n_nodes * growth.n_outputs),
+            offset(out.node_losses, n_nodes),
             out.input_bits,
         )
     return n_fine
@@ -206,6 +212,8 @@ def _sized(grown: GrownTrees, growth: GrowthParams, n_fine: int) -> GrownTrees:
         leaf_rows=grown.leaf_rows[:n_leaves],
         leaf_weights=grown.leaf_weights[:n_leaves],
         fine_thresholds=grown.fine_thresholds[:n_fine],
+        node_values=grown.node_values[: n_nodes * growth.n_outputs],
+        node_losses=grown.node_losses[:n_nodes],
     )
 
 
@@ -226,10 +234,13 @@ def grow(
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
     listed_per_leaf = 2 + 2 * min(growth.n_channels, growth.n_outputs * -(-sampling.n_rows // most_leaves))
+    is_sorted = growth.objective.sorts_targets
+    by_target = np.argsort(targets if is_sorted else targets[:, :0]).astype(np.int32)
 
     def grow_span(span: tuple[int, int]) -> GrownTrees:
         if not hasattr(own, "workspace"):
-            own.workspace, own.listed_per_leaf = new_workspace(coded, growth, targets, cancelled), listed_per_leaf
+            own.workspace = new_workspace(coded, growth, targets, by_target, cancelled)
+            own.listed_per_leaf = listed_per_leaf
             own.source = new_sparse_source(entries, growth) if entries else by_row
         numbers = trees[span[0] : span[1]]
         in_bag = bags(sampling, growth.seed, numbers)
@@ -248,13 +259,15 @@ def grow(
                 leaf_rows=np.empty(n_leaves, np.int32),
                 leaf_weights=np.empty(n_leaves, np.int32),
                 fine_thresholds=np.empty(n_leaves),
+                node_values=np.empty(is_sorted * 2 * n_leaves * growth.n_outputs),
+                node_losses=np.empty(is_sorted * 2 * n_leaves),
                 input_bits=growth.input_bits,
             )
             n_fine = _grow_trees(
                 own.workspace, coded, own.source, growth, in_bag, targets, ranks, numbers.start, grown, list_limit
             )
             if n_fine >= 0:
-                return _sized(grown, growth, n_fine)
+                return with_node_values_in_leaves(_sized(grown, growth, n_fine))
             own.listed_per_leaf *= 8
 
     tasks = spans(len(trees), TASK_CELLS // (sampling.n_rows * growth.max_features), n_threads)

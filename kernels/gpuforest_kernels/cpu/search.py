@@ -19,13 +19,14 @@ from ..jit.lanes import (
     store,
     unrolled_no_further,
 )
-from ..objectives.base import channel_score
-from ..objectives.merit import NO_CUT, Terms, beats, cut_merit
+from ..objectives.base import ZERO, by_order, channel_score
+from ..objectives.merit import NO_CUT, Terms, beats, cut_merit, keep_direction
 from ..rules import inlined
 from ..rules.codes import has_own_values, lowest_value
 from ..rules.primitives import choose, to_int64
 from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
 from ..rules.splits import NO_CODE
+from .medians import order_slots, scan_scores
 from .moves import scatter
 from .sums import cumulate, drain, node_targets
 from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, TILE, Workspace
@@ -113,6 +114,26 @@ def move_missing_left(work: Workspace, growth: GrowthParams, n_present: int, n_c
             store(left, entry, load(left, entry) + missing)
 
 
+def _sum_scores(
+    work: Workspace, growth: GrowthParams, n_present: int, entry: int, left_weight: Any, direction: float
+) -> Any:
+    score, index, weight = as_lanes(0, np.float32), 0, work.totals[growth.n_channels]
+    while index < n_present:
+        channel = work.present[index]
+        left = load(work.left, channel * LEFT_STRIDE + entry)
+        score += channel_score(growth.objective, left, work.totals[channel], left_weight, weight, work.origins[channel])
+        index = unrolled_no_further(index + 1)
+    if direction != ZERO:
+        channel = growth.n_channels - 1
+        left = load(work.left, channel * LEFT_STRIDE + entry)
+        score = keep_direction(score, direction, left, work.totals[channel], left_weight, weight)
+    return score
+
+
+# The scores of sixteen entries of `left`.
+cut_scores = by_order(_sum_scores, scan_scores)
+
+
 @inlined
 def keep_better_cuts(
     work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, candidate: int, terms: Terms, best: Any
@@ -122,14 +143,7 @@ def keep_better_cuts(
     weight, size = work.totals[growth.n_channels], work.totals[growth.n_channels + 1]
     for entry in range(0, n_cuts, WIDTH):
         left_weight = load(work.left, growth.n_channels * LEFT_STRIDE + entry)
-        score, index = as_lanes(0, np.float32), 0
-        while index < n_present:
-            channel = work.present[index]
-            left = load(work.left, channel * LEFT_STRIDE + entry)
-            score += channel_score(
-                growth.objective, left, work.totals[channel], left_weight, weight, work.origins[channel]
-            )
-            index = unrolled_no_further(index + 1)
+        score = cut_scores(work, growth, n_present, entry, left_weight, terms[2])
         left_rows = load(work.left, (growth.n_channels + 1) * LEFT_STRIDE + entry)
         merit, cuts = cut_merit(growth, score, left_weight, weight, left_rows, size, terms), load(work.cuts, entry)
         better = beats((merit, candidate, cuts), (merits, candidates, slots))
@@ -145,13 +159,18 @@ def no_cuts() -> Any:
 
 @inlined
 def score_cuts(
-    work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, pick: int, layout: Any, terms: Terms, best: Any
+    work: Workspace, growth: GrowthParams, n_present: int, n_cuts: int, pick: int, column: Any, terms: Terms, best: Any
 ) -> Any:
-    """Score the cuts in `left` as the candidates 2 * pick (missing rows right) and 2 * pick + 1 (left)."""
+    """Score the cuts in `left` as the candidates 2 * pick (missing rows right) and 2 * pick + 1 (left).
+
+    `column` is the feature's layout, and the node's codes of it if the objective sorts its targets.
+    """
+    layout, codes = column
     _, _, missing_code, missing_slot = layout
     for side in range(2 if missing_code >= 0 else 1):
         if side:
             move_missing_left(work, growth, n_present, n_cuts, missing_slot)
+        order_slots(work, growth, codes, layout, side == 1)
         best = keep_better_cuts(work, growth, n_present, n_cuts, 2 * pick + side, terms, best)
     return best
 
@@ -171,6 +190,7 @@ def part_rows(
     """Copy the node's rows to position `to`, left ones first, each side still in row order.
 
     Returns the left side's size and weight, its highest present code, and the right side's lowest or NO_CODE.
+    The codes are replaced by 1 for each row that went left, and 0 for the others.
     """
     limit, missing_code, missing_left = cut
     counts = weights = highest = as_lanes(0, np.int32)

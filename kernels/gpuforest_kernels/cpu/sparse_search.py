@@ -10,7 +10,8 @@ import numpy as np
 
 from ..arrays import SMALL_NODE, Array, CodedMatrix, GrowthParams
 from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
-from ..objectives.merit import ONE, worth_splitting
+from ..objectives.base import ONE, if_sorted
+from ..objectives.merit import column_direction, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, count_below, feature_of, low_column
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
@@ -221,6 +222,15 @@ def sum_entries(
     return n_slots
 
 
+@if_sorted
+def spread_codes(work: Workspace, source: SparseSource, growth: GrowthParams, size: int, count: int) -> None:
+    """Put the code of each of the node's rows in `cells`. Zero's follows those of the entries."""
+    for position in range(0, size, WIDTH):
+        store(source.cells, position, work.codes[count])
+    for i in range(count):
+        source.cells[source.positions[i]] = work.codes[i]
+
+
 def search_entries(
     work: Workspace, coded: CodedMatrix, source: SparseSource, growth: GrowthParams, ranks: Any, node: Any
 ) -> tuple[int, int, Any]:
@@ -267,7 +277,9 @@ def search_entries(
         entry[FEATURE], entry[LOW], entry[HIGH] = column, low, high
         layout = lay_out_slots(coded, growth, key, size, entry, work.codes, n_codes)
         n_cuts = sum_entries(work, source, growth, at, size, n_present, count, layout)
-        best = score_cuts(work, growth, n_present, n_cuts, n_found, layout, (ONE, least), best)
+        spread_codes(work, source, growth, size, count)
+        terms = ONE, least, column_direction(coded, growth, column, entry[LOW], entry[HIGH])
+        best = score_cuts(work, growth, n_present, n_cuts, n_found, (layout, source.cells), terms, best)
         n_found += 1
     merit, candidate, slot = winning_cut(best)
     if work.cancelled[0] or not worth_splitting(merit, least):

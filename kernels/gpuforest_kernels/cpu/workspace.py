@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import FIELDS, MAX_CODES, MAX_SLOTS, Array, CodedMatrix, GrowthParams
 from ..jit.lanes import WIDTH
+from ..objectives.absolute_error import SortedRows
 
 # Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
 COPIES = 4
@@ -21,6 +22,34 @@ ROUND_CODES = 8192
 # `describe_split`.
 FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE, SHARED = range(8)
 PICK_FIELDS = 8
+
+
+class Medians(NamedTuple):
+    """What absolute error adds. For other objectives these are empty."""
+
+    by_target: Array  # int32 (outputs, rows): all the rows in the order of their targets, shared by all threads
+    orders: Array  # int32 (outputs, 2, capacity): in each node's range, its rows' positions in that order
+    moves: Array  # int32 (capacity,): by position, the position in the child
+    start: Array  # int64 (1,): the first position of the node that the next two are for
+    sorted: SortedRows  # each (outputs, capacity)
+    slots: Array  # int32 (outputs, capacity): the slots of those rows
+    values: Array  # float64 (nodes, outputs), by record
+    losses: Array  # float64 (nodes,)
+
+
+def new_medians(by_target: np.ndarray) -> Medians:
+    n_outputs, n_rows = by_target.shape
+    capacity = n_rows + 2 * WIDTH
+    return Medians(
+        by_target=by_target.ravel(),
+        orders=np.empty(n_outputs * 2 * capacity, np.int32),
+        moves=np.empty(capacity, np.int32),
+        start=np.zeros(1, np.int64),
+        sorted=SortedRows(*(np.empty(n_outputs * capacity, kind) for kind in ("f8", "i4", "i4", "f4"))),
+        slots=np.zeros(n_outputs * capacity, np.int32),
+        values=np.empty(2 * n_rows * n_outputs),
+        losses=np.empty(2 * n_rows),
+    )
 
 
 class Workspace(NamedTuple):
@@ -50,10 +79,13 @@ class Workspace(NamedTuple):
     queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
     draws: Array  # int64 (splits, 2): each split's key, and `shared << 32 | low << 16 | high`
     level_marks: Array  # int64: a bit for each level, all zero between uses
+    medians: Medians
     cancelled: Array  # uint8 (1,), shared by all threads
 
 
-def new_workspace(coded: CodedMatrix, growth: GrowthParams, targets: np.ndarray, cancelled: np.ndarray) -> Workspace:
+def new_workspace(
+    coded: CodedMatrix, growth: GrowthParams, targets: np.ndarray, by_target: np.ndarray, cancelled: np.ndarray
+) -> Workspace:
     n_outputs, n_rows = targets.shape
     regression = not growth.objective.is_classifier()
     capacity = n_rows + 2 * WIDTH
@@ -89,5 +121,6 @@ def new_workspace(coded: CodedMatrix, growth: GrowthParams, targets: np.ndarray,
         queue=np.empty(2 * n_rows + 2, np.int32),
         draws=np.empty(2 * n_rows, np.int64),
         level_marks=np.zeros(MAX_CODES // 64 + 1, np.int64),
+        medians=new_medians(by_target),
         cancelled=cancelled,
     )

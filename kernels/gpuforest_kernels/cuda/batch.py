@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import FIELDS, ODD_DEPTH, PURE, SIZE, START, TEST, WEIGHT, Array, CodedMatrix, GrowthParams
-from ..objectives.base import is_classifier
-from ..objectives.merit import ONE, Terms, level_discount
+from ..objectives.base import ONE, ZERO, is_classifier
+from ..objectives.merit import Terms, column_direction, level_discount
 from ..rules.codes import stored_low_bits
 from ..rules.primitives import choose, float64_from_bits, float_bits
 from .compiler import device
 
 # True in the kernels of a plain batch, the commonest kind: one output, which is a number or one of two classes, with
-# no categories and no least number of rows in a leaf. Their inner loops test for none of these.
+# no categories, no constraints and no least number of rows in a leaf. Their inner loops test for none of these.
 PLAIN = False
 
 
@@ -71,7 +71,7 @@ AS_STORED, LOW_BITS = -1, -2
 
 def is_plain(coded: CodedMatrix, growth: GrowthParams) -> bool:
     shape = growth.n_outputs, growth.n_channels, growth.min_leaf_rows, coded.n_ranks
-    return shape == (1, 2 if growth.objective.is_classifier() else 1, 1, 0)
+    return shape == (1, 2 if growth.objective.is_classifier() else 1, 1, 0) and not growth.is_constrained
 
 
 @device
@@ -148,8 +148,15 @@ def code_at(coded: CodedMatrix, batch: Batch, column: int, lookup: int, entry: i
 
 
 @device
-def terms_of(coded: CodedMatrix, growth: GrowthParams, column: int, size: int, least: float) -> Terms:
-    return (ONE if PLAIN else level_discount(coded, growth, column, size)), least
+def terms_of(coded: CodedMatrix, growth: GrowthParams, column: int, codes: Any, size: int, least: float) -> Terms:
+    """`codes` starts with the node's lowest and highest present one."""
+    if PLAIN:
+        return ONE, least, ZERO
+    return (
+        level_discount(coded, growth, column, size),
+        least,
+        column_direction(coded, growth, column, codes[0], codes[1]),
+    )
 
 
 @device

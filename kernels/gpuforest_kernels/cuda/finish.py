@@ -243,6 +243,8 @@ def _new_trees(growth: GrowthParams, n_trees: int, total: int, fine_thresholds: 
         leaf_rows=cupy.empty(n_leaves, np.int32),
         leaf_weights=cupy.empty(n_leaves, np.int32),
         fine_thresholds=fine_thresholds,
+        node_values=cupy.empty(0, np.float64),
+        node_losses=cupy.empty(0, np.float64),
     )
 
 

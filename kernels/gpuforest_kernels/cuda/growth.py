@@ -6,13 +6,13 @@ import cupy
 import numpy as np
 
 from ..arrays import FIELDS, NARROW_CODES, SMALL_NODE, Array, CodedMatrix, GrownTrees, GrowthParams, Sampling
-from . import large, medium, small
+from . import large, medians, medium, small
 from .bagging import bags
 from .batch import CHUNKS, LARGE, N_CLASSES, N_COUNTS, N_THREAD_CLASSES, NODES, Batch, Level, is_binary, is_plain
 from .finish import finish_trees, name_finishing_kernels
 from .levels import level_ranks
 from .medium import BlockShape
-from .queues import close_level, new_level, queue_roots
+from .queues import level_below, new_level, queue_roots
 from .runtime import bundle_to_device, compiling_ahead, free_bytes, kernel
 from .threads import block_number, thread_number
 
@@ -74,6 +74,7 @@ def bytes_per_tree(coded: CodedMatrix, sampling: Sampling, growth: GrowthParams)
     """An upper estimate: the row buffers, the node records, and the most that growing or finishing adds to them."""
     n_rows, n_nodes = _capacities(sampling, growth)
     held = n_rows * 16 * (1 + growth.n_outputs) + n_nodes * (8 + 4 * FIELDS) + 4 * coded.walk_length + 2 * coded.n_ranks
+    held += growth.objective.sorts_targets * n_rows * growth.n_outputs * medians.BYTES_PER_ROW
     growing = (
         9 * sampling.n_rows
         + n_rows * (HISTOGRAM_BYTES_PER_ROW + 2 * large.count_staged(growth))
@@ -100,9 +101,7 @@ def _split_level(
             medium.split_nodes(*job, size_class, counts[size_class], shape)
     for size_class, most_rows in enumerate(THREAD_ROWS):
         small.split_nodes(*job, size_class, counts[size_class], most_rows)
-    below = new_level(level.depth + 1, level.first + counts[NODES], 2 * sum(counts[:N_CLASSES]), *sizes)
-    close_level.over(counts[NODES], *job, below, cupy.cumsum(level.is_split, dtype=np.int32), counts[NODES])
-    return below
+    return level_below(*job, counts, sizes)
 
 
 def _grow_batch(
@@ -147,6 +146,9 @@ def _grow_batch(
         fill_roots(len(trees) * blocks_per_tree, growth, batch, bag, ends, targets, n_rows, blocks_per_tree)
         queue_roots.over(len(trees), coded, growth, batch, level, *roots, trees.start)
 
+    if growth.objective.sorts_targets:
+        plant(bag, ends)
+        return medians.grow_levels(coded, growth, batch, level, sizes, targets, bag)
     if (variant := (cupy.cuda.Device().id, type(growth.objective), batch.is_plain)) not in _compiled:
         with compiling_ahead(n_threads):
             _split_level(coded, growth, batch, level, [1] * N_COUNTS, sizes)
@@ -164,7 +166,7 @@ def grow(
     coded: CodedMatrix, targets: np.ndarray, sampling: Sampling, growth: GrowthParams, trees: range, n_threads: int
 ) -> Iterator[GrownTrees]:
     """Grow the trees with these numbers, and yield them in order, a batch at a time."""
-    targets, sampling = cupy.asarray(targets), bundle_to_device(sampling)
+    targets, sampling, growth = cupy.asarray(targets), bundle_to_device(sampling), bundle_to_device(growth)
     by_row = _by_row(coded, sampling.n_rows)
     needed = bytes_per_tree(coded, sampling, growth)
     most = max(min(int(MEMORY_SHARE * free_bytes()) // needed, MOST_BATCH_ROWS // sampling.n_rows), 1)

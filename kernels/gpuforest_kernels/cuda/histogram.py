@@ -15,8 +15,8 @@ import numpy as np
 from numba_cuda_mlir import cuda
 
 from ..arrays import MAX_SLOTS, CodedMatrix, GrowthParams
-from ..objectives.base import channel_score, is_classifier, row_statistic
-from ..objectives.merit import Cut, cut_merit
+from ..objectives.base import ZERO, channel_score, is_classifier, row_statistic
+from ..objectives.merit import Cut, cut_merit, keep_direction
 from ..objectives.regression import weight_bits, within_accuracy
 from ..rules.primitives import choose, float32_from_bits, float_bits
 from ..rules.slots import slot_of
@@ -216,6 +216,9 @@ def _score_side(
                 score += channel_score(objective, low, low_total, left_weight, weight, np.float32(0))
             if is_binary(growth) or high_total > 0:
                 score += channel_score(objective, high, high_total, left_weight, weight, np.float32(0))
+        if terms[2] != ZERO:
+            _, left, _, total = _left_sums(memory[1], planes, cut, mask)
+            score = keep_direction(score, terms[2], left, total, left_weight, weight)
         if end_plane < count_planes(growth):
             memory[0][kept] = float_bits(score)
         else:

@@ -266,7 +266,7 @@ def score_large(coded: CodedMatrix, growth: GrowthParams, batch: Batch, level: L
                 exchange_tile(growth, memory, tile, role, nodes.sums, pick, False)
             cumulate(memory[1], by_warp, n_used)
             if role[1] < role[2]:
-                terms = terms_of(coded, growth, column, size, least)
+                terms = terms_of(coded, growth, column, codes, size, least)
                 scoring = 2 * (first + role[0]), terms, room[0]
                 own = score_tile(growth, memory, tile, node, role, layout, scoring, own)
             settled, first_plane = settled and is_settled(growth, memory[1], tile, node), tile[1]

@@ -152,7 +152,7 @@ def split_medium(
                 add_rows(coded, growth, batch, memory[0], tile, node, source, layout)
             cumulate(memory[1], by_warp, n_used)
             if varies:
-                terms = terms_of(coded, growth, column, size, least)
+                terms = terms_of(coded, growth, column, codes, size, least)
                 scoring = 2 * (n_drawn + role[0]), terms, room[0]
                 own = score_tile(growth, memory, tile, node, role, layout, scoring, own)
                 settled = settled and is_settled(growth, memory[1], tile, node)

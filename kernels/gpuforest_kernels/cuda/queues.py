@@ -183,3 +183,18 @@ def close_level(
     settle_claims(below, claims)
     enqueue(batch, below, claims, child, left_claim)
     enqueue(batch, below, claims, child + 1, right_claim)
+
+
+def level_below(
+    coded: CodedMatrix,
+    growth: GrowthParams,
+    batch: Batch,
+    level: Level,
+    counts: list[int],
+    sizes: tuple[Array, int, int],
+) -> Level:
+    """Once the level's nodes are split. `counts` is its counters, and `sizes` the last arguments of `new_level`."""
+    below = new_level(level.depth + 1, level.first + counts[NODES], 2 * sum(counts[:N_CLASSES]), *sizes)
+    n_splits = cupy.cumsum(level.is_split, dtype=np.int32)
+    close_level.over(counts[NODES], coded, growth, batch, level, below, n_splits, counts[NODES])
+    return below

@@ -10,8 +10,8 @@ import numpy as np
 from numba_cuda_mlir import cuda
 
 from ..arrays import CodedMatrix, GrowthParams
-from ..objectives.base import channel_score, is_classifier, node_scale, row_statistic
-from ..objectives.merit import NO_CUT, ONE, Terms, cut_merit, least_score, worth_splitting
+from ..objectives.base import ONE, ZERO, channel_score, is_classifier, node_scale, row_statistic
+from ..objectives.merit import NO_CUT, Terms, cut_merit, keep_direction, least_score, worth_splitting
 from ..objectives.regression import within_accuracy
 from ..rules.codes import NO_COLUMN, low_column
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
@@ -120,7 +120,7 @@ def row_at(lists: Any, place: int, size: int, n_first: int) -> int:
 
 
 @device
-def add_scores(growth: GrowthParams, lists: Any, node: Any, n_first: int, channel: Any) -> None:
+def add_scores(growth: GrowthParams, lists: Any, node: Any, n_first: int, channel: Any, direction: float) -> None:
     """Add the parts of one output's channels to SCORES, in the order of their classes."""
     (_, size, weight, _), (label, total, origin, _) = node, channel
     while label != NO_CLASS:
@@ -142,6 +142,8 @@ def add_scores(growth: GrowthParams, lists: Any, node: Any, n_first: int, channe
             else:
                 left = np.int32(left + target)
             part = channel_score(growth.objective, left, total, left_weight, weight, origin)
+            if direction != ZERO and (label == 1 or not is_classifier(growth.objective)):
+                part = keep_direction(part, direction, left, total, left_weight, weight)
             put(lists, SCORES, place, float_bits(float32_from_bits(get(lists, SCORES, place)) + part))
             place += 1
         if is_binary(growth) and label == 0:
@@ -237,7 +239,7 @@ def split_small(
             n_present -= 1
         low, high = np.int64(get(lists, ITEMS, 0)) >> ROW_BITS, np.int64(get(lists, ITEMS, n_present - 1)) >> ROW_BITS
         layout = slot_layout(coded, growth, key, size, column, low, high, n_present < size)
-        terms = terms_of(coded, growth, column, size, least)
+        terms = terms_of(coded, growth, column, (low, high), size, least)
         for side in range(choose(n_present < size, 2, 1)):
             n_first = side * (size - n_present)
             for index in range(size):
@@ -245,7 +247,7 @@ def split_small(
             for output in range(count_outputs(growth)):
                 if count_outputs(growth) > 1:
                     channel = list_targets(growth, batch, lists, output, node)
-                add_scores(growth, lists, node, n_first, channel)
+                add_scores(growth, lists, node, n_first, channel, terms[2])
             merit, index = best_place(growth, lists, node, n_first, n_present, layout, terms)
             # A thread meets its cuts in the order in which they win ties.
             if merit > best:

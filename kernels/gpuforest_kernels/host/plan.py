@@ -145,8 +145,9 @@ def plan_growth(
     min_impurity_decrease: float,
     regression_accuracy: float,
     max_leaf_nodes: int | None = None,
+    directions: np.ndarray | None = None,
 ) -> GrowthParams:
-    """`n_classes` counts through all outputs, and is 0 for regression."""
+    """`n_classes` counts through all outputs, and is 0 for regression. `directions` are monotonic constraints."""
     weight = root_weight(sampling)
     with np.errstate(over="ignore"):
         min_gain = float(
@@ -173,4 +174,6 @@ def plan_growth(
         undiscounted_rows=halfway_rows(sampling, min_split_rows, smallest_share),
         min_gain=min_gain,
         accuracy=accuracy,
+        is_constrained=directions is not None,
+        directions=np.array([0] if directions is None else directions, np.int8),
     )

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import NamedTuple
 
@@ -180,4 +181,4 @@ def search_surrogates(
         surrogate_list_start=np.cumsum(np.concatenate([np.zeros(1, np.int64), *n_listed])),
         max_surrogates=n_kept,
     )
-    return Model(trees, model.leaf_rows, model.leaf_weights, model.leaf_spread)
+    return replace(model, trees=trees)

@@ -93,9 +93,10 @@ class ModelBuilder:
         self._append(lists=to_host(grown.lists), n_listed=grown.n_listed)
         self._append(n_surrogate_entries=np.zeros(len(grown.n_nodes), np.int64))
         self._add_leaves(to_host(grown.leaf_values), rows, weights, to_host(spread))
+        self._append(node_values=to_host(grown.node_values), node_losses=to_host(grown.node_losses))
 
     def add_model(self, model: Model) -> None:
-        """Add all the trees of a model with the same features, classes and scale of targets."""
+        """Add all the trees of a model with the same features, classes, objective, constraints and scale of targets."""
         trees = model.trees
         if len(trees.fine_features):
             nodes, index, keys = self._fine_splits(trees.nodes)
@@ -107,6 +108,7 @@ class ModelBuilder:
         self._append(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
         self._append(lists=trees.lists, n_listed=np.diff(trees.list_start))
         self._add_leaves(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
+        self._append(node_values=model.node_values, node_losses=model.node_losses)
 
     def build(self) -> Model:
         """The model, which takes over the builder's arrays."""
@@ -134,7 +136,7 @@ class ModelBuilder:
             max_surrogates=surrogates.shape[1],
         )
         rows, weights = Counts(arrays["rows"], arrays["many_rows"]), Counts(arrays["weights"], arrays["heavy_weights"])
-        return Model(trees, rows, weights, arrays["spread"])
+        return Model(trees, rows, weights, arrays["spread"], arrays["node_values"], arrays["node_losses"])
 
     def _joined_surrogates(self, n_splits: int) -> np.ndarray:
         """Every split's words, padded to the most that any added model has."""

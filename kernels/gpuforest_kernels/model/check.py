@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..arrays import ESCAPE, MASK_LEVELS, MAX_CODES, MAX_WEIGHT, Counts, Model, Trees, input_bits
+from ..arrays import CLIPPED_WEIGHT, ESCAPE, MASK_LEVELS, MAX_CODES, MAX_WEIGHT, Counts, Model, Trees, input_bits
 from ..jit.compiling import kernel
 from ..rules import inlined
 from ..rules.node_word import flag_in, input_in, is_leaf, key_in, split_word
-from ..rules.splits import MINUS_ZERO_KEY
+from ..rules.splits import HIGHEST_KEY, LOWEST_KEY, MINUS_ZERO_KEY
 from .builder import bundle_trees
 from .slicing import batches, leaf_starts, select, unpack
 from .surrogate_check import check_surrogates
@@ -33,9 +33,8 @@ LEAF_ARRAYS = {
     "large_leaf_weights": np.int32,
     "leaf_spread": np.float32,
 }
-
-# The keys of the two infinities. Those beyond stand for no number.
-LOWEST_KEY, HIGHEST_KEY = 0x007FFFFF, 0xFF800000
+# Only a model that keeps them has these.
+NODE_ARRAYS = ("node_values", "node_losses")
 
 SOUND, BAD_SHAPE, BAD_SPLIT, BAD_LEAF, BAD_LIST, TOO_HEAVY = range(6)
 FAULTS = {
@@ -78,23 +77,25 @@ def _level_list_end(lists: np.ndarray, first: int, n_levels: int) -> int:
 
 
 @inlined
-def _mixture_end(lists: np.ndarray, first: int, class_start: np.ndarray, weight: int) -> int:
-    """Where the list of classes at `first` ends, or -1 unless each output has classes that share the leaf's weight."""
-    if first + 2 > len(lists) or not 0 < lists[first] <= (len(lists) - first - 2) // 2 or lists[first + 1] != weight:
+def _mixture_end(lists: np.ndarray, first: int, class_start: np.ndarray, weight: int, may_be_clipped: bool) -> int:
+    """Where the list of classes at `first` ends, or -1 unless each output has classes that share its weight."""
+    if first + 2 > len(lists) or not 0 < lists[first] <= (len(lists) - first - 2) // 2:
+        return -1
+    if lists[first + 1] != weight and not (may_be_clipped and lists[first + 1] == CLIPPED_WEIGHT):
         return -1
     place, end, previous = first + 2, first + 2 + 2 * np.int64(lists[first]), -1
     for output in range(len(class_start) - 1):
         total = 0
         while place < end and previous < lists[place] < class_start[output + 1] and lists[place + 1] > 0:
             previous, total, place = lists[place], total + lists[place + 1], place + 2
-        if total != weight:
+        if total != lists[first + 1]:
             return -1
         previous = class_start[output + 1] - 1
     return end if place == end else -1
 
 
 @inlined
-def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.ndarray) -> int:
+def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.ndarray, may_be_clipped: bool) -> int:
     n_leaves = n_listed = total_weight = 0
     for node in range(len(nodes)):
         word, child = np.int64(nodes[node]), 2 * (node - n_leaves) + 1
@@ -109,7 +110,7 @@ def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.
             elif key >= trees.n_classes or trees.n_outputs > 1:
                 if key != trees.n_classes + n_listed:
                     return BAD_LEAF
-                n_listed = _mixture_end(lists, n_listed, trees.class_start, weights[n_leaves])
+                n_listed = _mixture_end(lists, n_listed, trees.class_start, weights[n_leaves], may_be_clipped)
             total_weight += weights[n_leaves]
             n_leaves += 1
         elif word != split_word(trees, key, child - node, flag_in(trees, word), index) or child + 1 >= len(nodes):
@@ -132,11 +133,11 @@ def _tree_fault(trees: Trees, nodes: np.ndarray, lists: np.ndarray, weights: np.
 
 
 @kernel
-def _first_fault(trees: Trees, weights: np.ndarray) -> int:
+def _first_fault(trees: Trees, weights: np.ndarray, may_be_clipped: bool) -> int:
     for tree in range(trees.n_trees):
         first, end = trees.node_start[tree], trees.node_start[tree + 1]
         lists = trees.lists[trees.list_start[tree] : trees.list_start[tree + 1]]
-        fault = _tree_fault(trees, trees.nodes[first:end], lists, weights[(first + tree) // 2 :])
+        fault = _tree_fault(trees, trees.nodes[first:end], lists, weights[(first + tree) // 2 :], may_be_clipped)
         if fault != SOUND:
             return fault
     return SOUND
@@ -187,16 +188,28 @@ def _check_leaves(model: Model) -> None:
     require(spread.min(initial=0) >= 0 and spread.max(initial=0) <= 2, "a leaf's spread is out of range")
 
 
+def _check_nodes(model: Model) -> None:
+    trees, values, losses = model.trees, model.node_values, model.node_losses
+    n_nodes = (
+        len(trees.nodes) if len(losses) and (trees.n_classes, trees.n_outputs) in {(2, 1), (0, trees.n_outputs)} else 0
+    )
+    require((len(losses), len(values)) == (n_nodes, n_nodes * trees.n_outputs), "the nodes' values do not match them")
+    require(values.min(initial=0) >= -1 and values.max(initial=0) <= 1, "a node's value is out of range")
+    require(losses.min(initial=0) >= 0 and losses.max(initial=0) < np.inf, "a node's loss is out of range")
+
+
 def model_arrays(model: Model) -> dict[str, np.ndarray]:
     """All that a model consists of, by name."""
     leaves = (*model.leaf_rows, *model.leaf_weights, model.leaf_spread)
     arrays = {name: getattr(model.trees, name) for name in TREE_ARRAYS} | dict(zip(LEAF_ARRAYS, leaves, strict=True))
+    arrays |= {name: getattr(model, name) for name in NODE_ARRAYS if len(model.node_losses)}
     return arrays | {"max_surrogates": np.array([model.trees.max_surrogates], np.int64)}
 
 
 def checked_model(arrays: dict[str, np.ndarray]) -> Model:
     """The model that `model_arrays` took apart, or a ValueError that names the first fault."""
-    dtypes = TREE_ARRAYS | LEAF_ARRAYS | {"max_surrogates": np.int64}
+    dtypes = TREE_ARRAYS | LEAF_ARRAYS | dict.fromkeys(NODE_ARRAYS, np.float64) | {"max_surrogates": np.int64}
+    arrays = dict.fromkeys(NODE_ARRAYS, np.zeros(0)) | arrays
     require(arrays.keys() == dtypes.keys(), "the trees' arrays are not the expected ones")
     for name, dtype in dtypes.items():
         require(is_vector(arrays[name], dtype), f"{name} is not a vector of {np.dtype(dtype)}")
@@ -205,15 +218,18 @@ def checked_model(arrays: dict[str, np.ndarray]) -> Model:
     arrays = {name: np.require(array, requirements=("C", "A", "W", "E")) for name, array in arrays.items()}
     trees = bundle_trees(**{name: arrays[name] for name in TREE_ARRAYS}, max_surrogates=arrays["max_surrogates"].item())
     rows, large_rows, weights, large_weights, spread = (arrays[name] for name in LEAF_ARRAYS)
-    model = Model(trees, Counts(rows, large_rows), Counts(weights, large_weights), spread)
+    model = Model(
+        trees, Counts(rows, large_rows), Counts(weights, large_weights), spread, *(arrays[name] for name in NODE_ARRAYS)
+    )
     _check_columns(trees)
     _check_sizes(trees)
     _check_leaves(model)
+    _check_nodes(model)
     check_surrogates(trees)
     for first, end in batches(trees):
         part = select(model, first, end)
         grown = unpack(part)
         require((grown.leaf_rows <= grown.leaf_weights).all(), "a leaf has more rows than weight")
-        fault = _first_fault(part.trees, grown.leaf_weights)
+        fault = _first_fault(part.trees, grown.leaf_weights, len(part.node_losses) > 0)
         require(fault == SOUND, FAULTS.get(fault, ""))
     return model

@@ -159,6 +159,7 @@ def prune(
 
     n_leaves = np.count_nonzero(fates == LEAF)
     room = len(grown.lists) + (0 if regression else 2 * n_leaves + 2 * int(summary.n_present[fates == LEAF].sum()))
+    stays = fates[: len(grown.node_losses)] != DROPPED
     pruned = GrownTrees(
         nodes=np.empty(np.count_nonzero(fates), np.uint64),
         n_nodes=np.empty_like(grown.n_nodes),
@@ -169,6 +170,8 @@ def prune(
         leaf_rows=np.empty(n_leaves, np.int32),
         leaf_weights=np.empty(n_leaves, np.int32),
         fine_thresholds=grown.fine_thresholds,
+        node_values=grown.node_values.reshape(-1, task.n_outputs)[stays].ravel(),
+        node_losses=grown.node_losses[stays],
         input_bits=grown.input_bits,
     )
     places = np.full(len(fates), -1)

@@ -1,5 +1,6 @@
 """A few trees of a model at a time, as views of its arrays."""
 
+from dataclasses import replace
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
@@ -62,6 +63,21 @@ def select(model: Model, first: int, end: int) -> Model:
         Counts(model.leaf_rows.small[first_leaf:end_leaf], model.leaf_rows.large[large_rows]),
         Counts(model.leaf_weights.small[first_leaf:end_leaf], model.leaf_weights.large[large_weights]),
         model.leaf_spread[spreads],
+        model.node_values[node_start[0] * trees.n_outputs : node_start[-1] * trees.n_outputs],
+        model.node_losses[node_start[0] : node_start[-1]],
+    )
+
+
+def rescaled(model: Model, shift: int, degree: int) -> Model:
+    """The model for targets that are 2**shift times as large. `degree` is its objective's."""
+    if shift == 0:
+        return model
+    return replace(
+        model,
+        trees=model.trees._replace(leaf_values=np.ldexp(model.trees.leaf_values, shift)),
+        leaf_spread=np.ldexp(model.leaf_spread, shift),
+        node_values=np.ldexp(model.node_values, shift),
+        node_losses=np.ldexp(model.node_losses, degree * shift),
     )
 
 
@@ -87,5 +103,7 @@ def unpack(model: Model) -> GrownTrees:
         leaf_rows=rows,
         leaf_weights=model.leaf_weights.unpack(),
         fine_thresholds=trees.fine_thresholds,
+        node_values=model.node_values,
+        node_losses=model.node_losses,
         input_bits=trees.input_bits,
     )

@@ -1,4 +1,4 @@
-"""What every node held in training, worked out from the leaves, which alone keep statistics."""
+"""What every node held in training, worked out from the leaves, which in most models alone keep statistics."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from ..rules.node_word import is_leaf, key_in
 from ..rules.primitives import choose
 
 NO_CLASS = 2**31 - 1
+# Where losses are kept, a smaller share of one than this is no gain.
+ROUNDING = 1e-13
 
 
 class Task(NamedTuple):
@@ -32,7 +34,7 @@ class Summary(NamedTuple):
     # step takes the difference of two large sums, and a split that changes nothing gains exactly 0.
     gains: Array  # float64 (nodes,)
     losses: Array  # float64 (nodes,)
-    means: Array  # float64 (nodes, outputs), for regression
+    means: Array  # float64 (nodes, outputs), for regression, or else `Model.node_values`
     n_present: Array  # int32 (nodes,), for classification: the classes that the node has
 
 
@@ -122,9 +124,15 @@ def _value_node(task: Task, grown: GrownTrees, out: Summary, node: int, source: 
     return ends
 
 
+def _kept_node(task: Task, grown: GrownTrees, out: Summary, node: int, source: int, queue: _Queue, ends: Any) -> Any:
+    return ends
+
+
 # Sums up a leaf from the leaf number `source`, or a split from its left child `source`. It takes and returns the
 # queue's head and tail, and where the tree's lists start.
-_sum_up_node = by_statistics({Statistics.CLASS_WEIGHTS: _class_node, Statistics.TARGET_SUMS: _value_node})
+_sum_up_node = by_statistics(
+    {Statistics.CLASS_WEIGHTS: _class_node, Statistics.TARGET_SUMS: _value_node, Statistics.SORTED_TARGETS: _kept_node}
+)
 
 
 @kernel
@@ -145,6 +153,11 @@ def _add_up(
                 child -= 2
                 out.rows[node] = out.rows[child] + out.rows[child + 1]
                 out.weights[node] = out.weights[child] + out.weights[child + 1]
+            if len(batch.node_losses):
+                if not at_leaf:
+                    gain = out.losses[node] - out.losses[child] - out.losses[child + 1]
+                    out.gains[node] = choose(gain > ROUNDING * out.losses[node], gain, 0.0)
+                continue
             ends = _sum_up_node(task, grown, out, node, choose(at_leaf, leaf, child), queue, ends)
             if not at_leaf:
                 out.losses[node] = out.losses[child] + out.losses[child + 1] + out.gains[node]
@@ -163,15 +176,16 @@ def summarise(
     """Sum up the nodes of a batch.
 
     Given `places`, each node whose place is not negative also has its classes written there in `mixtures`, as a leaf
-    has in `Trees.lists`. The `n_present` of an earlier call tells how much room each needs.
+    has in `Trees.lists`. The `n_present` of an earlier call tells how much room each needs. Neither is for
+    trees that keep their node values.
     """
-    n_nodes = len(grown.nodes)
+    n_nodes, is_kept = len(grown.nodes), len(grown.node_losses) > 0
     summary = Summary(
         rows=np.empty(n_nodes, np.int32),
         weights=np.empty(n_nodes, np.int32),
         gains=np.empty(n_nodes),
-        losses=np.empty(n_nodes),
-        means=np.empty(0 if task.n_classes else n_nodes * task.n_outputs),
+        losses=grown.node_losses if is_kept else np.empty(n_nodes),
+        means=grown.node_values if is_kept else np.empty(0 if task.n_classes else n_nodes * task.n_outputs),
         n_present=np.empty(n_nodes if task.n_classes else 0, np.int32),
     )
     most_waiting = int((grown.n_nodes + grown.n_listed).max()) // 2 + 1 + task.n_classes if task.n_classes else 0
@@ -179,3 +193,12 @@ def summarise(
     queue = _Queue(np.empty(size, np.int32), np.empty(size, np.int32), size - 1)
     _add_up(grown, task, summary, queue, places, mixtures)
     return summary
+
+
+def with_node_values_in_leaves(grown: GrownTrees) -> GrownTrees:
+    """Regression trees on either device, whose leaves take the values and losses that are kept for their nodes."""
+    if not len(grown.node_losses):
+        return grown
+    leaves, values = is_leaf(grown.nodes.view(np.int64)), grown.node_values.reshape(len(grown.nodes), -1)
+    spread = grown.node_losses[leaves] / grown.leaf_weights / values.shape[1]
+    return grown._replace(leaf_values=values[leaves].ravel(), leaf_spread=spread.astype(np.float32))

@@ -11,9 +11,16 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from ..jit.compiling import by_types, compile_as
 from ..rules import METHODS
 from ..rules.primitives import Number
+
+ZERO = np.float32(0)
+ONE = np.float32(1)
+# The score of a cut that must not be taken.
+FORBIDDEN = np.float32(-np.inf)
 
 
 class Statistics(Enum):
@@ -21,6 +28,7 @@ class Statistics(Enum):
 
     CLASS_WEIGHTS = auto()  # its weight, to its class's channel
     TARGET_SUMS = auto()  # its `row_statistic`, to each output's channel
+    SORTED_TARGETS = auto()  # only its weight, by the loops for TARGET_SUMS. A scan in target order scores the cuts
 
 
 class _Empty(NamedTuple):
@@ -45,8 +53,19 @@ class Objective(_Empty):
     def __hash__(self) -> int:
         return hash(type(self))
 
+    @property
+    def sorts_targets(self) -> bool:
+        return self.statistics is Statistics.SORTED_TARGETS
+
     def is_classifier(self) -> bool:
         raise NotImplementedError
+
+    def check_targets(self, targets: np.ndarray) -> None:
+        """Raise a ValueError if the loss is not defined for these."""
+
+    def forbids_cuts(self) -> bool:
+        """Whether a score can be FORBIDDEN."""
+        return False
 
     def node_scale(self, widest: float, weight: int) -> float:
         """What a node's targets are multiplied by before they are summed.
@@ -91,12 +110,22 @@ def by_statistics(versions: dict[Statistics, Callable[..., Any]]) -> Callable[..
 
     def pick(*kinds: Any) -> Callable[..., Any]:
         bundle = next(kind for kind in kinds if getattr(kind, "fields", [""])[0] == "objective")
-        return versions[bundle[0].instance_class.statistics]
+        return versions.get(bundle[0].instance_class.statistics, versions[Statistics.TARGET_SUMS])
 
     return by_types(pick)
 
 
+def by_order(for_sums: Callable[..., Any], for_sorted: Callable[..., Any]) -> Callable[..., Any]:
+    return by_statistics(dict.fromkeys(Statistics, for_sums) | {Statistics.SORTED_TARGETS: for_sorted})
+
+
+def if_sorted(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A CPU function that does nothing, and returns False, unless the objective sorts its targets."""
+    return by_order(lambda *_: False, step)
+
+
 is_classifier = compiled_method(Objective.is_classifier)
+forbids_cuts = compiled_method(Objective.forbids_cuts)
 node_scale = compiled_method(Objective.node_scale)
 row_statistic = compiled_method(Objective.row_statistic)
 channel_score = compiled_method(Objective.channel_score)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import CodedMatrix, GrowthParams
 from ..rules import rule
+from ..rules.codes import feature_of
 from ..rules.primitives import (
     Number,
     bit_length,
@@ -11,15 +12,14 @@ from ..rules.primitives import (
     float_bits,
     to_float32,
 )
-from .base import cut_score, score_of_gain
+from .base import FORBIDDEN, ONE, ZERO, cut_score, forbids_cuts, score_of_gain
+from .squared_error import contrast
 
 NO_CUT = -1
-# A column's `level_discount` and its node's `least_score`.
-Terms = tuple[float, float]
+# A column's `level_discount`, its node's `least_score`, and its `column_direction`.
+Terms = tuple[float, float, float]
 # A merit, a candidate and a slot. A node's k-th varying feature is candidate 2k, or 2k + 1 with missing rows left.
 Cut = tuple[Number, Number, Number]
-ZERO = np.float32(0)
-ONE = np.float32(1)
 
 
 @rule
@@ -52,17 +52,38 @@ def level_discount(coded: CodedMatrix, growth: GrowthParams, column: int, size: 
 
 
 @rule
+def column_direction(coded: CodedMatrix, growth: GrowthParams, column: int, low: int, high: int) -> float:
+    """1 if the value must not fall across a cut, -1 if it must not rise, or 0.
+
+    If the node's present codes, `low..high`, are all one, a cut only sets the missing rows apart.
+    """
+    if not growth.is_constrained or low == high:
+        return ZERO
+    return np.float32(growth.directions[feature_of(coded, column)])
+
+
+@rule
+def keep_direction(
+    score: Number, direction: float, left: Number, total: int, left_weight: Number, weight: int
+) -> Number:
+    """The score, or FORBIDDEN if the mean of this channel, the output or the second class, moves the wrong way."""
+    return choose(contrast(left, total, left_weight, weight) * direction > ZERO, FORBIDDEN, score)
+
+
+@rule
 def cut_merit(
     growth: GrowthParams, score: Number, left_weight: Number, weight: int, left_rows: Number, size: int, terms: Terms
 ) -> Number:
-    """The finished score as an integer that sorts the same way, or NO_CUT if a side is too small."""
-    right_weight, (discount, least) = weight - left_weight, terms
+    """The finished score as an integer that sorts the same way, or NO_CUT if it is forbidden or a side is too small."""
+    right_weight, (discount, least, direction) = weight - left_weight, terms
+    allowed = (left_weight >= growth.min_leaf_weight) & (right_weight >= growth.min_leaf_weight)
+    if forbids_cuts(growth.objective) or direction != ZERO:
+        allowed = allowed & (score > FORBIDDEN)
     score = cut_score(growth.objective, score, left_weight, right_weight)
     if discount < ONE:
         # A cut that gains enough stays above those that do not.
         enough = choose(score < least, score, least)
         score = choose(score * discount > enough, score * discount, enough)
-    allowed = (left_weight >= growth.min_leaf_weight) & (right_weight >= growth.min_leaf_weight)
     if growth.min_leaf_rows > 1:
         allowed = allowed & (left_rows >= growth.min_leaf_rows) & (size - left_rows >= growth.min_leaf_rows)
     return choose(allowed, float_bits(choose(score > ZERO, score, ZERO)), NO_CUT)

@@ -10,11 +10,17 @@ from .regression import Regression
 
 
 @rule
+def contrast(left: Number, total: int, left_weight: Number, weight: int) -> Number:
+    """How far the left side's mean is above the right side's, times their two weights."""
+    on_left, on_right = to_float32(left), to_float32(total - left)
+    return product(on_left, to_float32(weight - left_weight)) - product(on_right, to_float32(left_weight))
+
+
+@rule
 def squared_contrast(left: Number, total: int, left_weight: Number, weight: int) -> Number:
     """The fall in squared error, times the three weights. This form has no large common term to cancel."""
-    on_left, on_right = to_float32(left), to_float32(total - left)
-    contrast = product(on_left, to_float32(weight - left_weight)) - product(on_right, to_float32(left_weight))
-    return product(contrast, contrast)
+    difference = contrast(left, total, left_weight, weight)
+    return product(difference, difference)
 
 
 class SquaredError(Regression):

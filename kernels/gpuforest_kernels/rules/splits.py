@@ -33,6 +33,8 @@ NO_CODE = 65535
 ABSENCE_RATIO = 8
 # No threshold takes this key: it would send zero right, though zero is not above the value it stands for.
 MINUS_ZERO_KEY = 0x7FFFFFFF
+# The keys of the two infinities. Those beyond stand for no number.
+LOWEST_KEY, HIGHEST_KEY = 0x007FFFFF, 0xFF800000
 
 
 @rule
