@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .columns import KIND_OF_DTYPE, Column, level_keys
-from .filling import Filling, as_cells
+from .filled_cells import Filling, as_cells
 from .frames import column_of_series, decoded
 from .levels import Levels
 

@@ -1,13 +1,11 @@
 """A classification report as tables that stay readable with many classes and long labels."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._display import Table, format_number, shorten_all
-
-if TYPE_CHECKING:
-    from ._classification import ClassificationReport
+from ._counting import Cells
 
 MOST_CLASSES = 40
 MOST_MISTAKES = 10
@@ -18,9 +16,21 @@ COMFORTABLE_WIDTH = 100
 CORNER = "true \\ predicted"
 
 
-def classification_tables(
-    report: "ClassificationReport", scores: dict[str, Any], averages: dict[str, dict[str, Any]]
-) -> list[Table]:
+class Counted(Protocol):
+    """What the tables show of a `ClassificationReport`."""
+
+    labels: np.ndarray
+    support: np.ndarray
+    total: float
+    accuracy: float
+    _cells: Cells
+    _lists_all: bool
+
+    @property
+    def confusion(self) -> np.ndarray: ...
+
+
+def classification_tables(report: Counted, scores: dict[str, Any], averages: dict[str, dict[str, Any]]) -> list[Table]:
     """`scores` has a column of ratios under each heading, and each of `averages` a number."""
     counted = "rows" if isinstance(report.total, int) else "weight"
     rate = f"{report.accuracy:.2%}" if report.total else format_number(report.accuracy)
@@ -40,7 +50,7 @@ def _width(table: Table) -> int:
     return max(map(len, table.text().splitlines()))
 
 
-def _matrix(report: "ClassificationReport") -> Table | None:
+def _matrix(report: Counted) -> Table | None:
     if len(report.labels) > MOST_CLASSES:
         return None
     counts = [list(map(_count, row)) for row in report.confusion.tolist()]
@@ -56,7 +66,7 @@ def _matrix(report: "ClassificationReport") -> Table | None:
     return table if _width(table) <= WIDEST_MATRIX else None
 
 
-def _mistakes(report: "ClassificationReport", counted: str) -> Table:
+def _mistakes(report: Counted, counted: str) -> Table:
     true, predicted, counts = report._cells
     wrong = np.flatnonzero(true != predicted)
     worst = wrong[np.argsort(-counts[wrong], kind="stable")[:MOST_MISTAKES]]
@@ -69,7 +79,7 @@ def _mistakes(report: "ClassificationReport", counted: str) -> Table:
     )
 
 
-def _classes(report: "ClassificationReport", scores: dict[str, Any], averages: dict[str, dict[str, Any]]) -> Table:
+def _classes(report: Counted, scores: dict[str, Any], averages: dict[str, dict[str, Any]]) -> Table:
     shown = np.sort(np.argsort(-report.support, kind="stable")[:MOST_CLASSES])
     rows = [
         [name, *(format_number(column[i]) for column in scores.values()), _count(report.support[i])]

@@ -365,7 +365,7 @@ def test_the_workers_limit_decides_by_default(monkeypatch):
 
 
 def test_a_gpu_limits_the_rows_too():
-    roomy = _memory.Room(host_bytes=10**12, gpu_bytes=None, n_tasks=1, n_threads=1)
+    roomy = _memory.Capacity(host_bytes=10**12, gpu_bytes=None, n_tasks=1, n_threads=1)
     assert _memory.most_draws([roomy], 10**8, 28, 1) is None
     assert 10**6 < _memory.most_draws([roomy, roomy._replace(gpu_bytes=10**9)], 10**8, 28, 1) < 10**9 / 56
 

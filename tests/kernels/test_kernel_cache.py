@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpuforest_kernels.host.plan import given_bag
-from gpuforest_kernels.jit import cache
+from gpuforest_kernels.toolchain import cache
 
 # The bootstrap has one of the quickest kernels to compile.
 DRAW = """

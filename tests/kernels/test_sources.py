@@ -5,7 +5,7 @@ import importlib.util
 
 import pytest
 
-from gpuforest_kernels.jit import sources
+from gpuforest_kernels.toolchain import sources
 
 FILES = [path for path in sources.ROOT.rglob("*.py") if path.name != "__init__.py"]
 

@@ -16,11 +16,11 @@ import numpy as np
 from numba_cuda_mlir.cuda import libdevice
 from tqdm.auto import tqdm
 
-from ..jit import cache as files
-from ..jit.sources import fingerprint
 from ..objectives import Objective
 from ..objectives.squared_error import SquaredError
 from ..rules import METHODS, RULES, Function, primitives
+from ..toolchain import cache as files
+from ..toolchain.sources import fingerprint
 from .mlir_compat import compile_kernel, device_function, from_dtype, nvvm_is_available, toolkit_version, types
 
 # A kernel's parameter: a pointer's dtype, a scalar's Python type, or a bundle's class followed by its fields' kinds.

@@ -59,7 +59,7 @@ def _walk_features(n_codes: np.ndarray) -> np.ndarray:
 def assemble(xp: ModuleType, wide: Array, low: Array, bins: Bins, categorical: np.ndarray) -> CodedMatrix:
     """Bundle the codes with their bins, as arrays of the module `xp`."""
     n_ranks, wide = np.where(categorical, bins.n_codes, 0).astype(np.int64), xp.asarray(wide)
-    low_codes, ring = (1 << bins.low_bits)[: None if bins.low_bits.any() else 0], _walk_features(bins.n_codes)
+    low_codes, order = (1 << bins.low_bits)[: None if bins.low_bits.any() else 0], _walk_features(bins.n_codes)
     values, in_float32 = xp.asarray(bins.values), bins.values.dtype == np.float32
     level_start = np.where(categorical, np.cumsum(n_ranks) - n_ranks, -1)
     return CodedMatrix(
@@ -79,6 +79,6 @@ def assemble(xp: ModuleType, wide: Array, low: Array, bins: Bins, categorical: n
         value_start=xp.asarray(bins.value_starts()),
         level_start=xp.asarray(np.append(level_start, np.full(len(low_codes), -1))),
         n_ranks=int(n_ranks.sum()),
-        walk_features=xp.asarray(ring),
-        walk_length=len(ring),
+        walk_features=xp.asarray(order),
+        walk_length=len(order),
     )

@@ -1,1 +1,1 @@
-"""Compiling for the CPU with Numba, caching what is compiled, and running it on threads."""
+"""Compiling for the CPU with Numba, and running kernels on threads."""

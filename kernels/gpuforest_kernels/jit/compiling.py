@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
+from ..toolchain.cache import say_once
+from ..toolchain.numba_compat import INLINED, cached_dispatcher
+from ..toolchain.sources import fingerprint
 from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
-from .cache import say_once
-from .numba_compat import INLINED, cached_dispatcher
-from .sources import fingerprint
 
 
 def _announce_compiling() -> None:

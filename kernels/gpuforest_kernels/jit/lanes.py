@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ..rules import primitives
-from .numba_compat import false_bit, for_range_slice, get_or_insert_function
+from ..toolchain.numba_compat import false_bit, for_range_slice, get_or_insert_function
 
 WIDTH = 16
 INT32 = ir.IntType(32)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from numba.extending import register_jitable
 
-from ..jit.numba_compat import INLINED
+from ..toolchain.numba_compat import INLINED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
