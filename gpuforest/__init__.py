@@ -10,6 +10,7 @@ from ._estimators.boruta import BorutaSelector
 from ._estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
 from ._estimators.imputer import ProximityImputer
 from ._estimators.proximity import Proximity
+from ._estimators.quantile_regressors import ExtraTreesQuantileRegressor, RandomForestQuantileRegressor
 from ._estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
 from ._estimators.tree import Tree
 from ._estimators.unsupervised import UnsupervisedForest
@@ -26,6 +27,7 @@ __all__ = [
     "Description",
     "Explanation",
     "ExtraTreesClassifier",
+    "ExtraTreesQuantileRegressor",
     "ExtraTreesRegressor",
     "Importance",
     "PartialDependence",
@@ -34,6 +36,7 @@ __all__ = [
     "ProximityImputer",
     "ProximityMatrix",
     "RandomForestClassifier",
+    "RandomForestQuantileRegressor",
     "RandomForestRegressor",
     "Sweep",
     "Tree",

@@ -7,6 +7,7 @@ from gpuforest_kernels.model.check import require
 
 from ._estimators.base import BaseForest
 from ._estimators.classifiers import ExtraTreesClassifier, RandomForestClassifier
+from ._estimators.quantile_regressors import ExtraTreesQuantileRegressor, RandomForestQuantileRegressor
 from ._estimators.regressors import ExtraTreesRegressor, RandomForestRegressor
 from ._storage.files import read_estimator, reading
 from .image import ImageForestClassifier
@@ -19,6 +20,8 @@ ESTIMATORS: dict[str, type[BaseForest]] = {
         RandomForestRegressor,
         ExtraTreesClassifier,
         ExtraTreesRegressor,
+        RandomForestQuantileRegressor,
+        ExtraTreesQuantileRegressor,
         ImageForestClassifier,
     )
 }

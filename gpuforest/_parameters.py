@@ -52,6 +52,12 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, (float, np.floating))
 
 
+def _is_scorer_name(value: Any) -> bool:
+    from sklearn.metrics import get_scorer_names
+
+    return isinstance(value, str) and value in get_scorer_names()
+
+
 def _plain(number: Any) -> Any:
     """A NumPy scalar would cast whatever it is compared with to its own narrow type."""
     return number.item() if isinstance(number, np.generic) else number
@@ -86,7 +92,9 @@ _SHARED_RULES = {
     "max_leaf_nodes": _NONE | _integer(2),
     "min_impurity_decrease": _AMOUNT,
     "bootstrap": _FLAG,
-    "oob_score": _FLAG | Rule("a callable", callable),
+    "oob_score": _FLAG
+    | Rule("a callable", callable)
+    | Rule("a name in sklearn.metrics.get_scorer_names()", _is_scorer_name),
     "n_jobs": _NONE | Rule("an integer other than 0", lambda value: is_integer(value) and value != 0),
     "random_state": _NONE
     | Rule("an integer from 0 to 2**63 - 1", lambda value: is_integer(value) and 0 <= int(value) < 2**63)
@@ -113,12 +121,32 @@ CLASSIFIER_RULES = {
     | _one_of("balanced")
     | Rule("a dict of such numbers", lambda value: isinstance(value, dict) and all(map(_DRAWS.allows, value.values()))),
     "voting": _one_of("soft", "hard"),
+    "calibrate": _FLAG,
 }
 REGRESSOR_RULES = {
     **_SHARED_RULES,
     "criterion": _one_of(*(name for name, objective in CRITERIA.items() if not objective.is_classifier())),
     "regression_accuracy": _AMOUNT,
 }
+QUANTILE_RULES = {
+    **REGRESSOR_RULES,
+    "default_quantiles": Rule(
+        '"mean" or one or more numbers from 0 to 1', lambda value: is_mean(value) or are_levels(value)
+    ),
+    "max_samples_leaf": Rule("None (a leaf keeps all its targets, so leave it out)", _NONE.allows),
+    "monotonic_cst": Rule("None (the quantiles would not be monotonic)", _NONE.allows),
+}
+
+
+def is_mean(quantiles: Any) -> bool:
+    """quantile-forest spells it in these three ways."""
+    return quantiles is None or (isinstance(quantiles, str | list) and quantiles in ("mean", ["mean"]))
+
+
+def are_levels(quantiles: Any) -> bool:
+    """Whether these are one or more numbers from 0 to 1."""
+    levels = np.asarray(quantiles, object)
+    return levels.ndim <= 1 and levels.size > 0 and all(map(_number("", 1).allows, levels.flat))
 
 
 def check_parameter(rules: dict[str, Rule], name: str, value: Any) -> None:
@@ -142,6 +170,8 @@ def check_parameters(rules: dict[str, Rule], values: dict[str, Any]) -> None:
             raise ValueError("max_samples needs bootstrap=True: without a bootstrap every tree takes every row.")
         if values["oob_score"] or values.get("oob_error_goal") is not None:
             raise ValueError("Out of bag estimation is only available if bootstrap=True.")
+        if values.get("calibrate"):
+            raise ValueError("calibrate learns from the out-of-bag votes, so it needs bootstrap=True.")
 
 
 def is_hard(voting: Any) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from benchmarks.features import importance, proximity, reports
+from benchmarks.features import importance, proximity, reports, uncertainty
 from gpuforest import RandomForestClassifier
 
 
@@ -28,3 +28,11 @@ def test_the_benchmark_of_proximities_runs_and_its_peers_give_the_same_matrix(ca
     forest = RandomForestClassifier(8, random_state=0, device="cpu").fit(X, X[:, 0] > X[:, 1])
     for peer in (proximity.by_numpy_plainly, proximity.by_numpy, proximity.by_scipy):
         assert_array_equal(peer(forest, X), forest.proximity(X))
+
+
+def test_the_benchmark_of_uncertainty_runs(data_folder, capsys):
+    uncertainty.main(
+        ["--quick", "--no-peer", "--parts", "quantiles", "intervals", "calibration", "groups", "agreement"]
+    )
+    printed = capsys.readouterr().out
+    assert all(row in printed for row in ("gpuforest", "growing noise", "letter", "drawing days", "equal"))

@@ -2,7 +2,7 @@
 
 import os
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._evaluation.reports import oob_report
 from .._execution import RunOptions
-from .._model import FittedForest, OobResults
+from .._model import ClassLabels, FittedForest, OobResults
 from .._model.checks import check_forest
 from .._model.state import from_state, to_state
 from .._parameters import Rule, check_present
@@ -125,7 +125,7 @@ class BaseClassifier(ClassifierMixin, BaseForest):
         """With `oob_score`: class shares from the trees that left each row out, or NaN if none did."""
         fitted = self._fitted
         oob = oob_of(fitted, "oob_decision_function_")
-        return fitted.cached("oob shares", lambda: oob.shares_by_output(fitted.trees.class_start))
+        return fitted.cached("oob shares", lambda: oob.probabilities(cast(ClassLabels, fitted.targets)))
 
 
 def oob_of(fitted: FittedForest, attribute: str) -> OobResults:

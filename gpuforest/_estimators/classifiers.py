@@ -1,10 +1,13 @@
 """The classifiers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from .._evaluation.reports import classification_reports, probabilities
+from .._model import ClassLabels, FittedForest
 from .._parameters import CLASSIFIER_RULES, is_hard
-from .._predict.predicting import LABELS, LOG_SHARES, SHARES, mean_votes
+from .._predict.predicting import LABELS, LOG_SHARES, SHARES, Output, mean_votes
 from .base import BaseClassifier
 from .docstrings import documented
 from .forest import Forest
@@ -23,7 +26,7 @@ class ForestClassifier(BaseClassifier, Forest):
     score = Forest.score
 
     def predict(self, X: Any, *, out: Any = None) -> Any:
-        """The class with the largest share of the votes, the first of equals.
+        """The class with the highest `predict_proba`, the first of equals.
 
         Parameters
         ----------
@@ -39,7 +42,7 @@ class ForestClassifier(BaseClassifier, Forest):
         return mean_votes(self._fitted, X, self._options(), self._is_hard(), LABELS, out)
 
     def predict_proba(self, X: Any, *, out: Any = None) -> Any:
-        """Each class's share of the votes, in the order of `classes_`.
+        """Each class's share of the votes, or with `calibrate` its probability, in the order of `classes_`.
 
         Parameters
         ----------
@@ -69,10 +72,32 @@ class ForestClassifier(BaseClassifier, Forest):
         """
         return mean_votes(self._fitted, X, self._options(), self._is_hard(), LOG_SHARES, out)
 
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """For each row, the likeliest classes. The forest must have been fitted with `calibrate`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        coverage : float, default=0.9
+            The share of rows whose set should hold their true class, as measured out of bag. No set is empty, so
+            the coverage is never below the accuracy.
+
+        Returns
+        -------
+        bool array of shape (n_samples, n_classes), or a list with one for each output
+            On the GPU if `X` is.
+        """
+        sets = Output(partial(ClassLabels.label_sets, coverage=coverage))
+        return mean_votes(self._fitted, X, self._options(), self._is_hard(), sets)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _report(self, fitted: FittedForest, X: Any, y: Any, sample_weight: Any) -> Any:
+        shares = probabilities(fitted, X, self._options(), self._is_hard())
+        return classification_reports(fitted.targets, y, shares, sample_weight)
 
     def _is_hard(self) -> bool:
         return is_hard(self.voting)
@@ -97,7 +122,7 @@ class RandomForestClassifier(ForestClassifier):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
+        oob_score: bool | str | Callable[..., float] = False,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -111,6 +136,7 @@ class RandomForestClassifier(ForestClassifier):
         max_surrogates: int = 0,
         oob_error_goal: float | None = None,
         voting: str = "soft",
+        calibrate: bool = False,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -136,6 +162,7 @@ class RandomForestClassifier(ForestClassifier):
         self.max_surrogates = max_surrogates
         self.oob_error_goal = oob_error_goal
         self.voting = voting
+        self.calibrate = calibrate
 
 
 @documented(ATTRIBUTES)
@@ -157,7 +184,7 @@ class ExtraTreesClassifier(ForestClassifier):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = False,
-        oob_score: bool | Callable[..., float] = False,
+        oob_score: bool | str | Callable[..., float] = False,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -171,6 +198,7 @@ class ExtraTreesClassifier(ForestClassifier):
         max_surrogates: int = 0,
         oob_error_goal: float | None = None,
         voting: str = "soft",
+        calibrate: bool = False,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -196,3 +224,4 @@ class ExtraTreesClassifier(ForestClassifier):
         self.max_surrogates = max_surrogates
         self.oob_error_goal = oob_error_goal
         self.voting = voting
+        self.calibrate = calibrate

@@ -9,6 +9,8 @@ Estimator = TypeVar("Estimator", bound=type)
 # Each parameter's type and meaning. Its default comes from the signature.
 PARAMETERS = {
     "n_estimators": ("int", "The number of trees."),
+    "default_quantiles": ('float, sequence of floats or "mean"', "What `predict` gives if it is not told."),
+    "max_samples_leaf": ("None", "As in quantile-forest, None means that a leaf keeps all its targets."),
     "criterion": (
         "str",
         'What a split lowers: "gini", "entropy" or "log_loss"; in regression "squared_error", "absolute_error" or '
@@ -22,7 +24,10 @@ PARAMETERS = {
     "max_leaf_nodes": ("int or None", "The most leaves in a tree. The splits that gain most are kept."),
     "min_impurity_decrease": ("float", "The least that a split must gain, weighted by its node's share of the tree."),
     "bootstrap": ("bool", "Whether each tree draws its rows with replacement, or takes them all."),
-    "oob_score": ("bool or callable", "Score the rows that trees left out, by `oob_score(y_true, y_pred)` if given."),
+    "oob_score": (
+        "bool, str or callable",
+        'Score the rows that trees left out, by a scorer such as "roc_auc" or a metric if one is given.',
+    ),
     "n_jobs": ("int or None", "CPU threads. None uses every core, or a worker's share inside joblib."),
     "random_state": ("int, RandomState, Generator or None", "One seed gives one forest, on any device."),
     "verbose": ("int", "Above 0, show a progress bar."),
@@ -51,6 +56,7 @@ PARAMETERS = {
     "oob_error_goal": ("float or None", "Stop at the first tree that takes the out-of-bag error below this."),
     "max_iter": ("int", "Rounds of fitting a forest and filling the gaps again."),
     "voting": ('"soft" or "hard"', "Whether a tree gives its leaf's class shares, or one vote."),
+    "calibrate": ("bool", "Whether to turn shares of the votes into probabilities that fit the out-of-bag rows."),
     "regression_accuracy": ("float", "A node whose targets all lie this close to its prediction is a leaf."),
 }
 

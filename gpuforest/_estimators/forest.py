@@ -12,7 +12,7 @@ from .._analysis.impurity_importance import feature_importances
 from .._analysis.oob_importance import Importance, oob_importance
 from .._analysis.proximity import between
 from .._evaluation.description import Description, describe
-from .._evaluation.reports import evaluate, score
+from .._evaluation.reports import regression_reports, score
 from .._execution import RunOptions
 from .._fit.fitting import fit_forest
 from .._fit.parameters import FitParameters
@@ -29,9 +29,12 @@ from .tree import Tree
 class Forest(MultiOutputMixin, BaseForest):
     _random_cuts: ClassVar[bool]
 
+    # With metadata routing, groups that are meant for a splitter must not need a word about the forest.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
+
     warm_start: bool
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -42,13 +45,16 @@ class Forest(MultiOutputMixin, BaseForest):
             Class labels or numbers, with none missing.
         sample_weight : array-like of shape (n_samples,), optional
             Biases the bootstrap, or without one weighs the rows. Rows of zero weight are dropped.
+        groups : array-like of shape (n_samples,), optional
+            Labels of rows that belong together, such as one patient's. A tree draws or leaves out a group whole, so
+            out-of-bag results hold for new groups.
 
         Returns
         -------
         self
         """
-        trainer = LocalTrainer(self._fit_parameters(), TrainingData(X, y, sample_weight))
-        self._fitted = fit_forest(trainer, self._earlier())
+        data, earlier = TrainingData(X, y, sample_weight, groups), self._earlier()
+        self._fitted = self._completed(fit_forest(LocalTrainer(self._fit_parameters(), data), earlier), earlier, data)
         return self
 
     def apply(self, X: Any) -> Any:
@@ -108,7 +114,7 @@ class Forest(MultiOutputMixin, BaseForest):
         -------
         metrics.ClassificationReport or metrics.RegressionReport, or a list with one for each output
         """
-        return evaluate(self._fitted, y, self.predict(X), sample_weight)
+        return self._report(self._fitted, X, y, sample_weight)
 
     def describe(self) -> Description:
         """A short summary of the fitted forest.
@@ -267,6 +273,13 @@ class Forest(MultiOutputMixin, BaseForest):
     def _earlier(self) -> FittedForest | None:
         """The forest that a warm start adds to."""
         return self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _completed(self, fitted: FittedForest, earlier: Any, data: TrainingData) -> FittedForest:
+        """The forest with whatever else this estimator learns from the data."""
+        return fitted
+
+    def _report(self, fitted: FittedForest, X: Any, y: Any, sample_weight: Any) -> Any:
+        return regression_reports(y, self.predict(X), sample_weight)
 
     def _is_hard(self) -> bool:
         """Whether each tree gives one vote."""

@@ -30,6 +30,7 @@ SHOWN_IF_SET = {
     "class_weight": None,
     "max_surrogates": 0,
     "voting": "soft",
+    "calibrate": False,
     "oob_error_goal": None,
 }
 
@@ -58,7 +59,11 @@ def describe(fitted: FittedForest, title: str, parameters: dict[str, Any], optio
     tables = [Table([], _facts(fitted, sample.model) + _settings(parameters), title)]
     tables.append(Table(["top features", "importance"], _top_features(sample, options), note=note))
     if fitted.oob is not None and fitted.oob.error_curve is not None:
-        tables.append(Table([], _out_of_bag(fitted.oob, fitted.oob.error_curve[-1], fitted.is_classifier)))
+        error = fitted.oob.error_curve[-1]
+        if getattr(fitted.targets, "calibrations", None) and fitted.oob.summary:
+            true, predicted, counts = fitted.oob.summary.values.T  # The curve is that of the plain votes.
+            error = np.average(true != predicted, weights=counts)
+        tables.append(Table([], _out_of_bag(fitted.oob, error, fitted.is_classifier)))
     return Description([table for table in tables if table.rows])
 
 

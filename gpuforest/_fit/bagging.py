@@ -1,13 +1,11 @@
 """How sample weights, class weights and groups shape each tree's bag of rows."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from gpuforest_kernels import cpu
 from gpuforest_kernels.arrays import MAX_WEIGHT
-from gpuforest_kernels.host import plan
 
 from .._inputs.row_data import checked_weights, read_sample_weight
 from .._inputs.targets import Targets
@@ -20,6 +18,12 @@ FEWEST_CLASS_DRAWS = 32
 HIGHEST_RATE = 2.0
 # Rows that are capped are missing from some trees, and the others are thinned by up to this share to make up for it.
 MOST_THINNING = 0.2
+# However the weight is spread, a tree makes at least this share of the draws that were asked for.
+FEWEST_DRAWS_SHARE = 0.4
+# Rows lighter than this share of the heaviest count as that heavy, so that no ratio of weights overflows.
+LIGHTEST = 1e-250
+# A group that is due one draw gets more than this many in fewer than one of 10**36 trees.
+MOST_LIKELY_COUNT = 32
 TINY = np.finfo(float).tiny
 
 
@@ -60,19 +64,47 @@ def plan_bagging(
     return bagging._replace(keep=None if keep.all() else keep)
 
 
-def draw_groups(groups: np.ndarray, seed: int, trees: range, bootstrap: bool) -> np.ndarray:
-    """int32 (trees, rows): how often each tree drew each row's group. Groups are numbered from 0."""
-    n_groups = int(groups.max()) + 1
-    sampling, _ = plan.plan_sampling(n_groups, n_groups if bootstrap else 0, None)
-    return cpu.bags(sampling, seed, trees)[:, groups]
+def by_group(bagging: Bagging, groups: np.ndarray) -> Bagging:
+    """A bootstrap of whole groups in which each row has the same mean weight as in `bagging`.
+
+    A group is drawn at the mean rate of its rows, and multipliers make up for the difference. `groups` has a number
+    for every row, also for those that are not kept.
+    """
+    groups = np.unique(groups if bagging.keep is None else groups[bagging.keep], return_inverse=True)[1]
+    groups, sizes, n_rows = groups.astype(np.int32), np.bincount(groups), len(groups)
+    rates = np.ones(n_rows) if bagging.weights is None else bagging.weights / bagging.weights.max()
+    # The counts of a huge group could overflow, unless they are scaled as multiplied ones are.
+    may_overflow = bagging.n_draws + MOST_LIKELY_COUNT * sizes.max() * max(bagging.n_draws / n_rows, 1) > MAX_WEIGHT
+    if bagging.multipliers is None and rates.min() == 1 and not may_overflow:
+        return Bagging(bagging.keep, max(round(len(sizes) * bagging.n_draws / n_rows), 1), groups=groups)
+    rates = np.maximum(rates * (bagging.n_draws / rates.sum()), TINY)
+    group_rates = np.bincount(groups, rates) / sizes
+    multipliers = _multiplied(bagging, rates / group_rates[groups]).multipliers
+    balanced = bagging.classes if bagging.class_draws is None else None
+    n_draws = max(round(group_rates.sum()), 1)
+    return Bagging(bagging.keep, n_draws, group_rates[groups], None, multipliers, balanced, groups=groups)
 
 
-def _capped(draws: np.ndarray, usual: Any = None) -> Bagging:
-    """A bootstrap that gives each row these mean draws, or if they are too many fewer that count for more."""
-    draws = np.maximum(draws, TINY)
-    cap = HIGHEST_RATE * np.maximum(draws.mean() if usual is None else usual, 1)
+def _capped(draws: np.ndarray) -> Bagging:
+    """A bootstrap that gives each row these mean draws, or if some are too many others that make up for it."""
+    cap = HIGHEST_RATE * max(draws.mean(), 1)
     excess = np.maximum(draws - cap, 0).sum() / draws.sum()
-    rates = np.minimum(draws * (1 - min(excess, MOST_THINNING)), cap)
+    return _at_rates(draws, 1 - min(excess, MOST_THINNING), cap, np.zeros(len(draws), np.intp))
+
+
+def _at_rates(draws: np.ndarray, scale: float, cap: float, strata: np.ndarray) -> Bagging:
+    """Rows are drawn `scale` times as often as `draws` asks, up to `cap`. Multipliers give them back their weight.
+
+    A few capped rows can hold nearly all the weight. The others are then drawn more often, so that no stratum starves.
+    """
+    draws = np.maximum(draws, LIGHTEST * draws.max())
+    due = np.minimum(FEWEST_DRAWS_SHARE * np.bincount(strata, draws), np.bincount(strata) * (cap / HIGHEST_RATE))
+    scales, n_capped = np.full(len(due), scale), -1
+    while (capped := draws * scales[strata] >= cap).sum() > n_capped:
+        n_capped, free = capped.sum(), np.bincount(strata, draws * ~capped)
+        wanted = np.divide(due - cap * np.bincount(strata, capped), free, out=np.zeros(len(due)), where=free > 0)
+        scales = np.maximum(scales, wanted)
+    rates = np.minimum(draws * scales[strata], cap)
     multipliers = None if (rates == draws).all() else draws / rates
     return Bagging(None, max(round(rates.sum()), 1), rates, multipliers=multipliers)
 
@@ -110,7 +142,12 @@ def _draw_by_class(targets: Targets, shares: np.ndarray, class_weight: Any, aske
     strata, natural = _strata(targets), shares * (len(shares) / shares.sum())
     sizes = np.bincount(strata)
     if isinstance(asked, str):
-        draws = natural * np.minimum(_balancing_rates(targets, natural, shares), HIGHEST_RATE)
+        # A class is as large as the draws that it would get, which a few heavy rows raise only so far.
+        capped = _capped(natural)
+        rates = natural if capped.multipliers is None else cast(np.ndarray, capped.weights)
+        rates = rates / rates.mean()
+        balanced = rates * np.minimum(_balancing_rates(targets, rates, rates), HIGHEST_RATE)
+        draws = natural * (np.bincount(strata, balanced) / np.bincount(strata, natural))[strata]
     elif len(targets.classes) > 1:
         raise ValueError('max_samples can be a dict only if y has one output. "balanced" takes several.')
     else:
@@ -120,7 +157,7 @@ def _draw_by_class(targets: Targets, shares: np.ndarray, class_weight: Any, aske
         check_limit("draws a tree", int(wanted.sum()))
         draws = shares * (wanted / np.bincount(strata, shares))[strata]
     draws *= min(most_draws / draws.sum(), 1)
-    bagging = _capped(draws, (np.bincount(strata, draws) / sizes)[strata])
+    bagging = _at_rates(draws, 1.0, HIGHEST_RATE, strata)
     if class_weight is not None:
         bagging = _multiplied(bagging, _class_factors(class_weight, targets, draws))
     if len(targets.classes) > 1:

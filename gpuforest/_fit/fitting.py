@@ -14,8 +14,9 @@ from .._model.joining import growth_conflict
 from .._parameters import draw_seed
 from .._progress import progress_bar
 from .constraints import read_directions
-from .growing import VOTED_SHARE, Goal, ModelSpec, grow_to_goal
-from .out_of_bag import out_of_bag_results
+from .growing import Goal, ModelSpec, grow_to_goal
+from .oob_scoring import try_scorer
+from .out_of_bag import with_out_of_bag
 from .parameters import FitParameters
 from .problem import Problem
 from .trainers import Trainer
@@ -27,6 +28,7 @@ def fit_forest(trainer: Trainer, earlier: FittedForest | None) -> FittedForest:
     numbers = new_tree_numbers(parameters, earlier)
     with stage("input"):
         problem, schema = trainer.read(earlier)
+    try_scorer(parameters.oob_score, problem.target_info)
     before, exponent = () if earlier is None else earlier.bootstraps, problem.target_info.exponent
     seed = before[-1].seed if before else draw_seed(parameters.random_state)
     bootstrap = Bootstrap(seed, numbers, problem.n_rows, problem.target_checksum, problem.bagging)
@@ -63,9 +65,7 @@ def fit_forest(trainer: Trainer, earlier: FittedForest | None) -> FittedForest:
             with stage("oob"):
                 # No tree drew a row of zero weight, so its ordinary prediction is out of bag.
                 whole = [] if problem.keep is None else trainer.mean_votes(fitted)
-                due = 1 if parameters.oob_error_goal is None else VOTED_SHARE
-                oob = out_of_bag_results(fitted, problem, trainer.accumulator(), parameters.oob_score, whole, due)
-            fitted = replace(fitted, oob=oob)
+                fitted = with_out_of_bag(fitted, problem, trainer.accumulator(), parameters, whole)
     if not numbers:
         warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
     return fitted
@@ -86,8 +86,9 @@ def new_tree_numbers(parameters: FitParameters, earlier: FittedForest | None) ->
 def _check_same_draws(before: tuple[Bootstrap, ...], new: Bootstrap) -> None:
     if len(before) > 1 or before[0].trees.start or not new.continues(before[0]):
         raise ValueError(
-            "With warm_start, oob_score needs the same rows, y, weights, bootstrap and max_samples in every fit, "
-            "because only then is it known which rows the earlier trees left out. So does oob_error_goal."
+            "With warm_start, oob_score needs the same rows, y, weights, groups, bootstrap and max_samples in every "
+            "fit, because only then is it known which rows the earlier trees left out. So do calibrate and "
+            "oob_error_goal."
         )
 
 

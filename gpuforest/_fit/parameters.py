@@ -27,7 +27,7 @@ class FitParameters:
     min_samples_leaf: float
     max_features: str | float | None
     bootstrap: bool
-    oob_score: bool | Callable[..., float]
+    oob_score: bool | str | Callable[..., float]
     random_state: Any
     min_weight_fraction_leaf: float = 0.0
     max_leaf_nodes: int | None = None
@@ -40,6 +40,7 @@ class FitParameters:
     max_surrogates: int = 0
     oob_error_goal: float | None = None
     voting: str = "soft"
+    calibrate: bool = False
     regression_accuracy: float = 0.0
 
     @classmethod
@@ -58,7 +59,7 @@ class FitParameters:
 
     @property
     def wants_out_of_bag(self) -> bool:
-        return bool(self.oob_score) or self.oob_error_goal is not None
+        return bool(self.oob_score or self.calibrate) or self.oob_error_goal is not None
 
     def of_a_tree(self, directions: np.ndarray | None) -> dict[str, Any]:
         """As `FittedForest.tree_parameters` keeps them."""

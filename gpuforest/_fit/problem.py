@@ -8,11 +8,12 @@ from gpuforest_kernels.arrays import GrowthParams, Sampling
 from gpuforest_kernels.host import plan
 
 from .._execution import Execution
+from .._inputs.row_data import read_groups, read_sample_weight
 from .._inputs.targets import Targets
 from .._inputs.warm_start import refuse_warm_start
 from .._model import Bagging, ClassLabels, FittedForest, TargetRange
 from .._model.bootstraps import target_checksum
-from .bagging import plan_bagging
+from .bagging import by_group, plan_bagging
 from .parameters import FitParameters
 
 
@@ -24,6 +25,7 @@ class Problem(NamedTuple):
     n_rows: int  # those of zero weight included
     target_checksum: int
     counted_rows: int  # what a fractional min_samples_split or min_samples_leaf is a fraction of
+    sample_weight: np.ndarray | None  # of the kept rows
 
     @property
     def keep(self) -> np.ndarray | None:
@@ -50,15 +52,16 @@ def pose_problem(
     earlier: FittedForest | None,
     targets: Targets,
     sample_weight: Any,
+    groups: Any,
     most_draws: int | None = None,
 ) -> Problem:
     """`earlier` is the forest of a warm start. With `most_draws`, every tree draws its rows, and no more."""
-    asked = targets, sample_weight, parameters.class_weight, parameters.bootstrap, parameters.max_samples
-    bagging = plan_bagging(*asked)
+    bagging = _plan_bags(parameters, targets, sample_weight, groups)
     kept = targets.values if bagging.keep is None else np.ascontiguousarray(targets.values[:, bagging.keep])
     counted_rows = kept.shape[1]
     if most_draws is not None:
-        n_asked, bagging = bagging.n_draws or counted_rows, plan_bagging(*asked, most_draws)
+        n_asked = bagging.n_draws or counted_rows
+        bagging = _plan_bags(parameters, targets, sample_weight, groups, most_draws)
         counted_rows = min(max(counted_rows * bagging.n_draws // n_asked, 1), counted_rows)
     if earlier is not None:
         _check_same_targets(earlier, targets)
@@ -69,9 +72,26 @@ def pose_problem(
         parameters.objective.check_targets(kept)
         kept, info = _scale_targets(kept, earlier)
     sampling, _ = bagging.sampling(kept.shape[1])
-    return Problem(
-        kept, info, bagging, sampling, targets.values.shape[1], target_checksum(targets.values), counted_rows
+    n_rows = targets.values.shape[1]
+    weights = None if sample_weight is None else read_sample_weight(sample_weight, n_rows)
+    weights = weights if weights is None or bagging.keep is None else weights[bagging.keep]
+    return Problem(kept, info, bagging, sampling, n_rows, target_checksum(targets.values), counted_rows, weights)
+
+
+def _plan_bags(
+    parameters: FitParameters, targets: Targets, sample_weight: Any, groups: Any, most_draws: int | None = None
+) -> Bagging:
+    bagging = plan_bagging(
+        targets, sample_weight, parameters.class_weight, parameters.bootstrap, parameters.max_samples, most_draws
     )
+    if groups is None:
+        return bagging
+    if not parameters.bootstrap:
+        raise ValueError("groups needs bootstrap=True: without a bootstrap every tree takes every group.")
+    bagging = by_group(bagging, read_groups(groups, targets.values.shape[1]))
+    if not np.any(bagging.groups):
+        raise ValueError("groups must put the rows in at least two groups, so that a tree can leave one out.")
+    return bagging
 
 
 def _check_same_targets(earlier: FittedForest, targets: Targets) -> None:

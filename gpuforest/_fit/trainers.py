@@ -26,6 +26,7 @@ class TrainingData(NamedTuple):
     X: Any
     y: Any
     sample_weight: Any = None
+    groups: Any = None
 
 
 class Trainer(ABC):
@@ -75,7 +76,7 @@ class LocalTrainer(Trainer):
     def read(self, earlier: FittedForest | None) -> tuple[Problem, Schema]:
         parameters, data = self.parameters, self._data
         targets = read_targets(data.y, parameters.objective.is_classifier())
-        self._problem = problem = pose_problem(parameters, earlier, targets, data.sample_weight)
+        self._problem = problem = pose_problem(parameters, earlier, targets, data.sample_weight, data.groups)
         old_schema = None if earlier is None else earlier.schema
         schema, self._matrix = learn(data.X, parameters.categorical_features, problem.keep, old_schema)
         check_row_count(self._matrix.values.shape[0], problem.sampling.n_rows)

@@ -27,7 +27,7 @@ SPARSE_BELOW = 8
 BLOCK_CELLS, GPU_BLOCK_CELLS = 1 << 21, 1 << 25
 
 
-def _dense_copy(votes: Votes) -> np.ndarray:
+def dense_copy(votes: Votes) -> np.ndarray:
     return votes.toarray() if issparse(votes) else np.array(votes, order="C")
 
 
@@ -95,7 +95,7 @@ def vote_in_blocks(
         if before is None:
             running = no_votes(xp, end - first, width)
         else:
-            running = OutOfBag._make(xp.asarray(_dense_copy(part)) for part in before)
+            running = OutOfBag._make(xp.asarray(dense_copy(part)) for part in before)
         byte, bit = divmod(first_bit + first, 8)
         bits = in_bag[:, byte : -(-(first_bit + end) // 8)]
 

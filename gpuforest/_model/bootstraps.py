@@ -23,10 +23,22 @@ class Bagging(NamedTuple):
     # Each row's class, numbered from 0. With `class_draws` they are the strata, and otherwise each tree balances them.
     classes: np.ndarray | None = None
     class_draws: np.ndarray | None = None
+    # Each row's group, numbered from 0. `n_draws` then counts groups, and a row's entry in `weights` is its group's.
+    groups: np.ndarray | None = None
+
+    def row_draws(self) -> int:
+        """The rows that a tree draws, with repeats. With groups that varies, and this is the mean."""
+        if self.groups is None:
+            return self.n_draws
+        plain = self.n_draws * len(self.groups) / (int(self.groups.max()) + 1)
+        return round(plain if self.weights is None else self.weights.sum())
 
     def sampling(self, n_rows: int) -> tuple[Sampling, float]:
         """For so many kept rows. Also gives the user's weight that one unit of a tree's integer weights stands for."""
-        sampling, unit = plan.plan_sampling(n_rows, self.n_draws, self.weights, self.chances)
+        if self.groups is None:
+            sampling, unit = plan.plan_sampling(n_rows, self.n_draws, self.weights, self.chances)
+        else:
+            sampling, unit = plan.by_group(self.groups, self.n_draws, self.weights), 1.0
         weights, balanced = np.ones(n_rows) if self.weights is None else self.weights, self.classes
         if self.classes is not None and self.class_draws is not None:
             sampling, balanced = plan.by_class(sampling, weights, self.classes, self.class_draws), None

@@ -9,15 +9,19 @@ from gpuforest_kernels.arrays import MAX_WEIGHT, Trees
 from gpuforest_kernels.model.check import is_vector, require
 
 from .._parameters import LIMITS
+from ..metrics._ranking import Ranking
 from ..metrics._regression import N_MEASURES, R2
 from .bootstraps import Bagging, Bootstrap
+from .calibration import HIGHEST_POWER, LOWEST_LOG_FACTOR, LOWEST_OFFSET, Calibration
+from .coverage import STEPS
 from .forest import FittedForest
 from .out_of_bag import OobResults
-from .targets import TargetRange
+from .targets import ClassLabels, TargetRange
 
 # The exponents of the smallest and the largest float64.
 LOWEST_EXPONENT, HIGHEST_EXPONENT = -1073, 1024
 BAD_BOOTSTRAP = "its record of the bootstraps is not valid"
+BAD_CALIBRATION = "its calibration is not valid"
 BAD_OOB = "its out-of-bag results do not match its trees"
 
 
@@ -34,6 +38,8 @@ def check_forest(fitted: FittedForest, classifies: bool) -> None:
         require(isinstance(targets.classes, list), "its labels do not match its outputs")
         shapes = [labels.shape if isinstance(labels, np.ndarray) else None for labels in targets.classes]
         require(shapes == [(count,) for count in np.diff(trees.class_start)], "its labels do not match its trees")
+        if targets.calibrations is not None:
+            _check_calibrations(targets, trees)
     if fitted.oob is not None:
         _check_out_of_bag(fitted.oob, trees)
 
@@ -63,6 +69,31 @@ def _check_range(targets: TargetRange, trees: Trees) -> None:
     require(np.isfinite([lowest, highest]).all() and (lowest <= highest).all(), "its range of targets is not valid")
 
 
+def are_numbers(array: Any, length: int, lowest: float, highest: float) -> bool:
+    return (
+        is_vector(array, np.float64) and len(array) == length and bool(((lowest <= array) & (array <= highest)).all())
+    )
+
+
+def has_fields(record: Any, kind: type) -> bool:
+    """`kind` is a TypedDict."""
+    return isinstance(record, dict) and record.keys() == kind.__annotations__.keys()
+
+
+def _check_calibrations(targets: ClassLabels, trees: Trees) -> None:
+    calibrations = targets.calibrations
+    require(isinstance(calibrations, list) and len(calibrations) == trees.n_outputs, BAD_CALIBRATION)
+    for each, labels in zip(calibrations or [], targets.classes, strict=True):
+        is_sound = (
+            has_fields(each, Calibration)
+            and are_numbers(each["offsets"], 3, LOWEST_OFFSET, 1)
+            and are_numbers(each["powers"], 3, 0, HIGHEST_POWER)
+            and are_numbers(each["log_factors"], len(labels), LOWEST_LOG_FACTOR, 0)
+            and are_numbers(each["set_errors"], STEPS, 0, 1)
+        )
+        require(is_sound, BAD_CALIBRATION)
+
+
 def _check_bootstrap(bootstrap: Bootstrap) -> None:
     check_seed(bootstrap.seed)
     require(0 <= bootstrap.trees.start < bootstrap.trees.stop <= LIMITS["trees"], BAD_BOOTSTRAP)
@@ -77,11 +108,18 @@ def _is_sound(bagging: Bagging, n_rows: int) -> bool:
     def by_row(array: np.ndarray, dtype: type) -> bool:
         return is_vector(array, dtype) and len(array) == n_rows
 
-    keep, n_draws, weights, chances, multipliers, classes, class_draws = bagging
+    def numbers_from_zero(array: np.ndarray) -> bool:
+        return bool(by_row(array, np.int32) and 0 == array.min() <= array.max() < n_rows and np.bincount(array).all())
+
+    keep, n_draws, weights, chances, multipliers, classes, class_draws, groups = bagging
     if not _is_between(n_draws, 0, MAX_WEIGHT):
         return False
+    if groups is not None and not (n_draws and class_draws is None and numbers_from_zero(groups)):
+        return False
     if weights is None:
-        return all(array is None for array in (keep, chances, multipliers, classes, class_draws))
+        return (keep is None or groups is not None) and all(
+            array is None for array in (chances, multipliers, classes, class_draws)
+        )
     if not (by_row(weights, np.float64) and weights.min() >= 0 and 0 < weights.max() < np.inf):
         return False
     if not n_draws:
@@ -95,7 +133,7 @@ def _is_sound(bagging: Bagging, n_rows: int) -> bool:
         return False
     if classes is None:
         return class_draws is None
-    if not (by_row(classes, np.int32) and 0 == classes.min() <= classes.max() < n_rows and np.bincount(classes).all()):
+    if not numbers_from_zero(classes):
         return False
     return class_draws is None or (
         is_vector(class_draws, np.int64)
@@ -113,6 +151,24 @@ def _check_out_of_bag(oob: OobResults, trees: Trees) -> None:
         n_rows, values = oob.summary
         require(_is_between(n_rows, 0, means.shape[0]) and isinstance(values, np.ndarray), BAD_OOB)
         require((_are_cells if trees.n_classes else _are_measures)(values, n_rows, trees), BAD_OOB)
+    if oob.rankings is not None:
+        require(isinstance(oob.rankings, list) and len(oob.rankings) == trees.n_outputs, BAD_OOB)
+        require(all(map(_is_ranking, oob.rankings, np.diff(trees.class_start))), BAD_OOB)
+
+
+def _is_ranking(ranking: Ranking, n_classes: int) -> bool:
+    if not (has_fields(ranking, Ranking) and type(ranking["log_loss"]) is type(ranking["brier"]) is float):
+        return False
+    points, starts, by_class = ranking["points"], ranking["starts"], (ranking["auc"], ranking["average_precision"])
+    return bool(
+        all(is_vector(each, np.float64) and len(each) == n_classes for each in by_class)
+        and isinstance(points, np.ndarray)
+        and (points.dtype, points.shape[1:]) == (np.float64, (4,))
+        and is_vector(starts, np.int64)
+        and len(starts) == n_classes + 1
+        and (starts[0], starts[-1]) == (0, len(points))
+        and (starts[:-1] < starts[1:]).all()
+    )
 
 
 def _are_cells(cells: np.ndarray, n_rows: int, trees: Trees) -> bool:

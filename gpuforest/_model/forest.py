@@ -67,14 +67,17 @@ class FittedForest:
             return np.ldexp(losses, self.objective.degree * self.targets.exponent)
 
     def select(self, first: int, end: int) -> Self:
-        """The forest of these trees alone, which has no out-of-bag results."""
+        """The forest of these trees alone, which has no out-of-bag results, and so no calibration."""
         bootstraps, place = [], 0
         for bootstrap in self.bootstraps:
             if numbers := bootstrap.trees[max(first - place, 0) : max(end - place, 0)]:
                 bootstraps.append(replace(bootstrap, trees=numbers))
             place += len(bootstrap.trees)
         model, parameters = select(self.model, first, end), self.tree_parameters[first:end]
-        return replace(self, model=model, bootstraps=tuple(bootstraps), tree_parameters=parameters, oob=None)
+        targets = ClassLabels(self.targets.classes) if self.is_classifier else self.targets
+        return replace(
+            self, model=model, targets=targets, bootstraps=tuple(bootstraps), tree_parameters=parameters, oob=None
+        )
 
     def without_rows(self) -> Self:
         """All that a prediction needs, and nothing that is kept by row."""

@@ -80,6 +80,6 @@ def _column_conflict(one: Schema, other: Schema) -> str | None:
 
 def _joined_targets(targets: list[ClassLabels | TargetRange]) -> ClassLabels | TargetRange:
     if not (ranges := [each for each in targets if isinstance(each, TargetRange)]):
-        return targets[0]
+        return ClassLabels(targets[0].classes)  # A calibration holds only for the trees that it was learned on.
     lowest, highest = np.min([each.lowest for each in ranges], 0), np.max([each.highest for each in ranges], 0)
     return TargetRange(max(each.exponent for each in ranges), lowest, highest)

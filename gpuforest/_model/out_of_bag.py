@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..metrics._ranking import Ranking
+from .targets import ClassLabels
+
 
 class ReportSummary(NamedTuple):
     """What `oob_report_` needs in place of y."""
@@ -19,22 +22,32 @@ class ReportSummary(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class OobResults:
     score: float
-    # float64 (rows, classes or outputs): class shares, or numbers in the user's units. A row with no vote is NaN.
+    # float64 (rows, classes or outputs): shares of the votes, or numbers in the user's units. NaN if there is no vote.
     # Shares that are mostly zero are a CSR array, in which such a row has no entry.
     means: np.ndarray | csr_array
     error_curve: np.ndarray | None  # float64 (trees,). An image forest has none
     summary: ReportSummary | None  # Model format 1 had none
+    rankings: list[Ranking] | None = None  # a classifier's, by output, if any row had a vote. Formats 1 and 2 had none
 
-    def shares_by_output(self, class_start: np.ndarray) -> np.ndarray:
-        """Dense. Several outputs go on a third axis, as in scikit-learn, and are padded with zeros."""
+    def probabilities(self, targets: ClassLabels) -> np.ndarray:
+        """A classifier's `oob_decision_function_`."""
         shares = self.means
         if not isinstance(shares, np.ndarray):
             shares, unvoted = shares.toarray(), np.diff(shares.indptr) == 0
             shares[unvoted] = np.nan
-        if len(class_start) == 2:
-            return shares
-        stacked = np.zeros((len(shares), np.diff(class_start).max(), len(class_start) - 1))
-        for output, part in enumerate(np.split(shares, class_start[1:-1], axis=1)):
-            stacked[:, : part.shape[1], output] = part
-        stacked[np.isnan(shares[:, 0])] = np.nan
-        return stacked
+        if targets.calibrations:
+            unvoted = np.isnan(shares[:, 0])
+            shares = targets.probabilities(np.nan_to_num(shares), np)
+            shares[unvoted] = np.nan
+        return stack_outputs(shares, targets)
+
+
+def stack_outputs(shares: np.ndarray, targets: ClassLabels) -> np.ndarray:
+    """Several outputs go on a third axis, as in scikit-learn, and are padded with zeros."""
+    if len(targets.classes) == 1:
+        return shares
+    stacked = np.zeros((len(shares), max(map(len, targets.classes)), len(targets.classes)))
+    for output, (start, end) in enumerate(targets.spans):
+        stacked[:, : end - start, output] = shares[:, start:end]
+    stacked[np.isnan(shares[:, 0])] = np.nan
+    return stacked

@@ -13,10 +13,14 @@ import numpy as np
 
 from gpuforest_kernels.arrays import Array
 
+from .calibration import Calibration, PowerMap, set_errors
+from .coverage import error_at
+
 
 @dataclass(frozen=True, eq=False)
 class ClassLabels:
     classes: list[np.ndarray]  # each output's, sorted
+    calibrations: list[Calibration] | None = None  # each output's
     exponent: ClassVar[int] = 0
 
     @cached_property
@@ -31,12 +35,36 @@ class ClassLabels:
         pairs = [(output, label) for output, labels in enumerate(self.classes) for label in labels.tolist()]
         return np.fromiter(pairs, object, len(pairs))
 
+    @cached_property
+    def _maps(self) -> list[PowerMap]:
+        return list(map(PowerMap, self.calibrations or []))
+
+    def probabilities(self, means: Array, xp: ModuleType) -> Array:
+        """The means, calibrated in place if the forest is."""
+        for power_map, (start, end) in zip(self._maps, self.spans, strict=False):
+            power_map.apply(means[:, start:end], xp)
+        return means
+
+    def by_output(self, columns: Array) -> Any:
+        return columns if len(self.classes) == 1 else [columns[:, start:end].copy() for start, end in self.spans]
+
     def shares(self, means: Array, xp: ModuleType) -> Any:
         """As `predict_proba` gives them."""
-        return means if len(self.classes) == 1 else [means[:, start:end].copy() for start, end in self.spans]
+        return self.by_output(self.probabilities(means, xp))
+
+    def label_sets(self, means: Array, xp: ModuleType, coverage: float) -> Any:
+        """As `predict_set` gives them."""
+        if self.calibrations is None:
+            raise ValueError("predict_set needs a forest that was fitted with calibrate=True.")
+        probabilities, chosen = self.probabilities(means, xp), xp.empty(means.shape, bool)
+        for calibration, (start, end) in zip(self.calibrations, self.spans, strict=True):
+            most = error_at(calibration["set_errors"], coverage)
+            chosen[:, start:end] = set_errors(probabilities[:, start:end], xp) <= most
+        return self.by_output(chosen)
 
     def predictions(self, means: Array, xp: ModuleType) -> Array:
         """The leading labels. Those that CuPy cannot hold as they are come on the host."""
+        means = self.probabilities(means, xp)
         if len(self.classes) == 1:
             labels, winners = self.classes[0], means.argmax(axis=1)
         else:

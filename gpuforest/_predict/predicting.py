@@ -36,7 +36,7 @@ class Output(NamedTuple):
 
 def _log_shares(targets: ClassLabels, means: Array, xp: ModuleType) -> Any:
     with np.errstate(divide="ignore"):
-        return targets.shares(xp.log(means), xp)
+        return targets.by_output(xp.log(targets.probabilities(means, xp)))
 
 
 LABELS = Output(ClassLabels.predictions)

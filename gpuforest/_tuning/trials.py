@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from .._estimators.forest import Forest
+from .._fit.oob_scoring import OobPredictor
 from .._inputs import to_host
 from .._inputs.targets import number_labels
 from ..metrics._vectors import is_gpu_array
@@ -117,42 +116,12 @@ def _out_of_bag(X: Any, y: Any, groups: Any, params: dict[str, Any], scorer: Any
 
 def _score_votes(forest: Any, y: Any, scorer: Any) -> float:
     """On the rows that `oob_score_` counts: those that some tree left out, and whose weight is not zero."""
-    votes = _OutOfBagVotes(forest)
+    if is_classifier(forest):
+        votes = OobPredictor(forest.classes_, forest.oob_decision_function_)
+    else:
+        votes = OobPredictor(None, forest.oob_prediction_)
     counted = ~np.isnan(votes.means.reshape(len(votes.means), -1)[:, 0])
     if isinstance(forest, Forest) and (weighed := forest._fitted.bootstraps[0].bagging.keep) is not None:
         counted &= weighed
     rows = np.flatnonzero(counted)
     return scorer(votes, rows, to_host(y)[rows]) if len(rows) else np.nan
-
-
-class _OutOfBagVotes(BaseEstimator):
-    """Stands in for a forest before a scorer: given row numbers, it answers with their out-of-bag predictions."""
-
-    def __init__(self, forest: Any) -> None:
-        self.forest = forest
-
-    def __sklearn_tags__(self) -> Any:
-        return get_tags(self.forest)
-
-    @property
-    def classes_(self) -> Any:
-        return self.forest.classes_
-
-    @property
-    def means(self) -> np.ndarray:
-        return self.forest.oob_decision_function_ if is_classifier(self) else self.forest.oob_prediction_
-
-    def predict(self, rows: np.ndarray) -> np.ndarray:
-        if not is_classifier(self):
-            return self.means[rows]
-        winners = self.means[rows].argmax(axis=1)
-        if winners.ndim == 1:
-            return self.classes_[winners]
-        return np.stack([labels[column] for labels, column in zip(self.classes_, winners.T, strict=True)], axis=1)
-
-    @available_if(is_classifier)
-    def predict_proba(self, rows: np.ndarray) -> Any:
-        shares = self.means[rows]
-        if shares.ndim == 2:
-            return shares
-        return [shares[:, : len(labels), output] for output, labels in enumerate(self.classes_)]

@@ -65,16 +65,16 @@ class ClusterTrainer(Trainer):
         header, targets = data.header, read_targets(data.y, parameters.objective.is_classifier())
         chosen = chosen_features(parameters.categorical_features, header.names, header.n_features)
         check_row_count(data.n_rows, targets.values.shape[1])
-        problem = pose_problem(parameters, earlier, targets, data.sample_weight)
+        problem = pose_problem(parameters, earlier, targets, data.sample_weight, data.groups)
         n_trees = len(new_tree_numbers(parameters, earlier))
         work = growth_work(problem.sampling, n_trees, count_features(parameters.max_features, header.n_features))
         self._capacities = find_capacities(tasks, options.device, options.n_jobs, work, self._memory)
         self.n_threads = sum(capacity.n_threads for capacity in self._capacities)
         self._work = work / self.n_threads
         most = most_draws(self._capacities, problem.sampling.n_rows, header.n_features, len(problem.targets))
-        if most is not None and not 0 < problem.sampling.n_draws <= most:
-            problem = pose_problem(parameters, earlier, targets, data.sample_weight, most)
-            self.forced_draws = problem.sampling.n_draws
+        if most is not None and not 0 < problem.bagging.row_draws() <= most:
+            problem = pose_problem(parameters, earlier, targets, data.sample_weight, data.groups, most)
+            self.forced_draws = problem.bagging.row_draws()
         self._problem, self._sampled, self._kept = problem, most is not None, data.partitions(problem.keep)
         old_schema = None if earlier is None else earlier.schema
         self._columns = Columns(tasks, self._kept, header, ReadOptions(header.names, chosen, self._sampled), old_schema)

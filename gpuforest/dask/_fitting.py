@@ -28,6 +28,7 @@ def fit(
     sample_weight: Any = None,
     client: Client | None = None,
     *,
+    groups: Any = None,
     worker_memory: int | str | None = None,
 ) -> Estimator:
     """Fit a forest on a cluster. If this fails or is interrupted, the estimator stays as it was.
@@ -44,6 +45,8 @@ def fit(
         Matched with `X` by position, however it is partitioned. After a shuffle, sort or merge, take both from
         the same frame: inputs whose rows may be in different orders are refused.
     sample_weight : Dask collection or array-like of shape (n_samples,), optional
+    groups : Dask collection or array-like of shape (n_samples,), optional
+        Labels of rows that belong together. A group may span partitions.
     client : distributed.Client, optional
         By default the current one.
     worker_memory : int or str, optional
@@ -62,7 +65,7 @@ def fit(
         raise ValueError("gpuforest.dask.fit needs a cluster. Start one with distributed.Client(), or pass client=.")
     earlier = forest._earlier()
     with closing(Tasks(client)) as tasks:
-        cluster = ClusterTrainer(tasks, forest._fit_parameters(), TrainingData(X, y, sample_weight), memory)
+        cluster = ClusterTrainer(tasks, forest._fit_parameters(), TrainingData(X, y, sample_weight, groups), memory)
         forest._fitted = fit_forest(cluster, earlier)
     n_before = 0 if earlier is None else earlier.n_trees
     if cluster.forced_draws and len(seen := rows_per_tree(forest)[n_before:]):

@@ -141,9 +141,9 @@ def _compute(tasks: Tasks, inputs: list[Any]) -> Run:
 class Partitions:
     """It computes the inputs, and holds on to those partitions of X that have rows."""
 
-    def __init__(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         self._tasks = tasks
-        tables, infos, vectors, _ = _compute(tasks, [X, y, sample_weight])
+        tables, infos, vectors, _ = _compute(tasks, [X, y, sample_weight, groups])
         if not tables:
             tables = [tasks.put(table) for table, _ in cut_table(X, tasks.n_threads())]
             infos = tasks.gather([tasks.submit(_inspect_partition, table, False) for table in tables])
@@ -157,8 +157,8 @@ class Partitions:
         self.header: Header = headers[0]
         if any(header != self.header for header in headers):
             raise ValueError("The partitions of X do not all have the same columns in the same order.")
-        self.y, self.sample_weight = (
-            _join_vectors(vectors.pop(0)) if is_dask_collection(data) else data for data in (y, sample_weight)
+        self.y, self.sample_weight, self.groups = (
+            _join_vectors(vectors.pop(0)) if is_dask_collection(data) else data for data in (y, sample_weight, groups)
         )
 
     def partitions(self, keep: np.ndarray | None) -> list[Partition]:

@@ -12,6 +12,7 @@ from distributed import Client
 
 from .._estimators.classifiers import ForestClassifier
 from .._estimators.forest import Forest
+from .._estimators.quantile_regressors import ForestQuantileRegressor
 from .._execution import RunOptions, count_threads
 from .._inputs.matrix import check_shape
 from .._model import FittedForest
@@ -75,6 +76,11 @@ def predict_proba(forest: ForestClassifier, X: Any, client: Client | None = None
 def check_is_forest(forest: Any) -> None:
     if not isinstance(forest, Forest):
         raise TypeError(f"Expected one of gpuforest's four forests. Got {type(forest).__name__}.")
+    if isinstance(forest, ForestQuantileRegressor):
+        raise TypeError(
+            "gpuforest.dask does not take quantile forests. Fit one on a single machine, and give its predict to "
+            "map_partitions or map_blocks."
+        )
 
 
 class WorkerForest:

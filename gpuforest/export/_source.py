@@ -10,6 +10,8 @@ from .._estimators.forest import Forest
 from .._inputs import Schema
 from .._inputs.matrix import FLOAT32, FLOAT64
 from .._inputs.names import column_label
+from .._model import ClassLabels
+from .._model.quantile_forest import QuantileForest
 from .._trees.forest import ForestArrays, describe_forest
 from ._maps import write_maps
 
@@ -41,6 +43,16 @@ def read_forest(forest: Any, target: str, dtype: Any) -> Source:
     if dtype not in (np.float32, np.float64, "float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, got {dtype!r}.")
     fitted, hard, dtype = forest._fitted, forest._is_hard(), np.dtype(dtype)
+    if isinstance(fitted, QuantileForest):
+        raise ValueError(
+            f"{target} cannot express quantiles. For the mean, export the plain regressor: with the same random_state "
+            "it has the same trees."
+        )
+    if isinstance(fitted.targets, ClassLabels) and fitted.targets.calibrations:
+        raise ValueError(
+            f"{target} would give shares of the votes, not the calibrated probabilities. Fit with calibrate=False and "
+            "the same random_state, which gives the same trees."
+        )
     if fitted.trees.surrogates.any():
         raise ValueError(
             f"{target} cannot express surrogate splits: it sends every row that misses a split's feature the same "

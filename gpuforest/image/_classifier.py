@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._estimators.base import BaseClassifier
-from .._evaluation.reports import evaluate
+from .._evaluation.reports import classification_reports
 from .._fit.parameters import FitParameters
 from .._parameters import check_parameter, is_hard
 from .._predict.outputs import check_labels_fit, check_out
@@ -174,7 +174,8 @@ class ImageForestClassifier(BaseClassifier):
         -------
         metrics.ClassificationReport
         """
-        return evaluate(self._fitted, y, self.predict(X), sample_weight)
+        fitted = self._fitted
+        return classification_reports(fitted.targets, y, self._shares(fitted, X), sample_weight)
 
     def class_map(self, image: Any, out: np.ndarray | None = None) -> np.ndarray:
         """The class of the patch around each pixel of one image, which is read a tile at a time.

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.pixels import draw_tests
 
-from .._fit.bagging import draw_groups
-from .._fit.out_of_bag import confusion_summary, warn_of_unvoted
+from .._fit.bagging import by_group
+from .._fit.out_of_bag import summarise_classes, warn_of_unvoted
 from .._fit.parameters import FitParameters
 from .._inputs import to_host
 from .._inputs.row_data import read_groups
 from .._inputs.targets import Targets, read_targets
-from .._model import ClassLabels, OobResults
+from .._model import Bagging, ClassLabels, OobResults
 from .._parameters import draw_seed
 from ._growing import grow_forest
 from ._model import FittedImageForest, schema_of_tests
@@ -29,7 +30,8 @@ def fit_images(parameters: FitParameters, patches: PatchParameters, X: Any, y: A
     seed, groups = draw_seed(parameters.random_state), read_groups(groups, len(pictures), "images")
     if parameters.oob_score and not groups.any():
         raise ValueError("oob_score needs at least two images, in different groups, so that one can be left out.")
-    bags = draw_groups(groups, seed, range(n_trees), parameters.bootstrap)
+    bagging = by_group(Bagging(None, len(groups)), groups) if parameters.bootstrap else Bagging(None, 0)
+    bags = cpu.bags(bagging.sampling(len(groups))[0], seed, range(n_trees))
     tests = draw_tests(seed, n_trees, n_tests, kinds_of(patches.tests), size)
     model, device = grow_forest(parameters, patches, pictures, labels, bags, tests, seed)
     fitted = FittedImageForest(
@@ -47,7 +49,9 @@ def fit_images(parameters: FitParameters, patches: PatchParameters, X: Any, y: A
     if not parameters.oob_score:
         return fitted
     voting = Voting(parameters.options, parameters.hard, patches.predict_patches)
-    return replace(fitted, oob=_out_of_bag(image_shares(fitted, voting, pictures, bags.T == 0), labels))
+    return replace(
+        fitted, oob=_out_of_bag(image_shares(fitted, voting, pictures, bags.T == 0), labels, ClassLabels(classes))
+    )
 
 
 def _read_labels(y: Any, n_images: int) -> Targets:
@@ -56,9 +60,10 @@ def _read_labels(y: Any, n_images: int) -> Targets:
     return read_targets(y, classify=True)
 
 
-def _out_of_bag(shares: np.ndarray, labels: np.ndarray) -> OobResults:
+def _out_of_bag(shares: np.ndarray, labels: np.ndarray, targets: ClassLabels) -> OobResults:
     voted = ~np.isnan(shares[:, 0])
     warn_of_unvoted(voted, "images")
-    true, predicted = labels[voted], shares[voted].argmax(axis=1)
+    true = labels[voted, None]
+    predicted, summary, rankings = summarise_classes(targets, shares[voted], true)
     score = float(np.mean(true == predicted)) if voted.any() else float("nan")
-    return OobResults(score, shares, None, confusion_summary(true, predicted, shares.shape[1]))
+    return OobResults(score, shares, None, summary, rankings)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,8 @@ from .._inputs.targets import merge_labels
 from .._storage.pickles import Stored
 from ._counting import Cells, count_labels, read_labels
 from ._layout import classification_tables
+from ._probabilities import RankingMeasures, compare_probabilities, read_probabilities
+from ._ranking import Ranking, checked_beta, f_weights
 from ._vectors import reading
 
 BETAS = (1, 2, 0.5)
@@ -21,8 +22,8 @@ BETAS = (1, 2, 0.5)
 MOST_MATRIX_CLASSES = 10_000
 
 
-class ClassificationReport(Displayed):
-    """How well labels were predicted. Make one with `from_labels` or `from_confusion`.
+class ClassificationReport(RankingMeasures, Displayed):
+    """How well labels were predicted. Make one with `from_labels`, `from_probabilities` or `from_confusion`.
 
     A ratio with nothing under it is NaN, and prints as a dash. All arrays are on the host, and read-only.
 
@@ -44,7 +45,9 @@ class ClassificationReport(Displayed):
         The F-scores that are printed.
     """
 
-    def __init__(self, labels: np.ndarray, cells: Cells, betas: Iterable[float] = BETAS) -> None:
+    def __init__(
+        self, labels: np.ndarray, cells: Cells, betas: Iterable[float] = BETAS, ranking: Ranking | None = None
+    ) -> None:
         """Classes that `cells` numbers beyond `labels` count in the ratios, and are not listed."""
         n_classes, right = len(labels), cells.true == cells.predicted
         with np.errstate(over="ignore"):
@@ -57,7 +60,8 @@ class ClassificationReport(Displayed):
             np.add.at(sums, np.minimum(classes, n_classes), counts)
             return _read_only(sums[:-1])
 
-        self.labels, self.betas = _read_only(labels.copy()), tuple(map(_checked_beta, betas))
+        self.labels, self.betas = _read_only(labels.copy()), tuple(map(checked_beta, betas))
+        self._ranking = ranking
         self.total = cells.counts.sum().item()
         self.accuracy = cells.counts[right].sum().item() / self.total if self.total else math.nan
         self.support = by_class(cells.true, cells.counts)
@@ -98,6 +102,33 @@ class ClassificationReport(Displayed):
         numbers[chosen_places] = np.arange(len(chosen))
         numbers = numbers[found_places]
         return cls(chosen, Cells(numbers[cells.true], numbers[cells.predicted], cells.counts), betas)
+
+    @classmethod
+    def from_probabilities(
+        cls, y_true: Any, y_proba: Any, sample_weight: Any = None, *, labels: Any = None, betas: Iterable[float] = BETAS
+    ) -> Self:
+        """Compare probabilities with the true labels. A row's predicted label is its likeliest.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+        y_proba : array-like of shape (n_samples, n_classes), or (n_samples,) for the second of two classes
+        sample_weight : array-like of shape (n_samples,), optional
+        labels : array-like of shape (n_classes,), optional
+            The class of each column, such as a model's `classes_`. By default those in `y_true`, sorted.
+        betas : sequence of float, default=(1, 2, 0.5)
+            The F-scores to print.
+
+        Returns
+        -------
+        ClassificationReport
+            It lists the classes in sorted order.
+        """
+        columns = read_labels(y_true, "y_true")[0] if labels is None else _distinct_labels(labels)
+        found, cells, ranking = compare_probabilities(
+            y_true, read_probabilities(y_proba, len(columns)), columns, sample_weight
+        )
+        return cls(found, cells, betas, ranking)
 
     @classmethod
     def from_confusion(cls, matrix: Any, labels: Any = None, *, betas: Iterable[float] = BETAS) -> Self:
@@ -163,8 +194,7 @@ class ClassificationReport(Displayed):
         -------
         array of shape (n_classes,)
         """
-        beta = _checked_beta(beta)
-        of_true, of_predicted = (beta * beta, 1.0) if beta <= 1 else (1.0, 1 / beta / beta)
+        of_true, of_predicted = f_weights(beta)
         with np.errstate(invalid="ignore"):
             return (of_true + of_predicted) * self._right / (of_true * self.support + of_predicted * self._predicted)
 
@@ -191,7 +221,7 @@ class ClassificationReport(Displayed):
     def _tables(self) -> list[Table]:
         averages = {"macro average": self.macro, "weighted average": self.weighted}
         by_average = {name: _scores(average, self.betas) for name, average in averages.items()}
-        return classification_tables(self, _scores(self, self.betas), by_average)
+        return classification_tables(self, _scores(self, self.betas), by_average, self._ranking_rows())
 
     def _to_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return attributes | {"_cells": tuple(self._cells)}
@@ -244,12 +274,6 @@ def _scores(source: ClassificationReport | Averages, betas: tuple[float, ...]) -
 def _read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
-
-
-def _checked_beta(beta: Any) -> float:
-    if not (isinstance(beta, Real) and float(beta) >= 0):
-        raise ValueError(f"beta must be a number of at least 0, not {beta!r}.")
-    return float(beta)
 
 
 def _distinct_labels(labels: Any) -> np.ndarray:

@@ -40,13 +40,13 @@ def count_pairs(true: Array, predicted: Array, n_classes: int, weights: Array | 
     return Cells(places // n_classes, places % n_classes, to_host(counts[filled]))
 
 
-def count_labels(y_true: Any, y_pred: Any, sample_weight: Any, *others: np.ndarray) -> tuple[np.ndarray, Cells]:
-    """The labels of both vectors and of `others`, in order, and the cells, which number them so."""
+def count_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[np.ndarray, Cells]:
+    """The labels of both vectors, in order, and the cells, which number them so."""
     (true_labels, true), (predicted_labels, predicted) = read_labels(y_true, "y_true"), read_labels(y_pred, "y_pred")
     check_lengths(true, predicted)
     weights = read_weights(sample_weight, len(true))
     with reading("y_true and y_pred together"):
-        labels, (true_places, predicted_places, *_) = merge_labels(true_labels, predicted_labels, *others)
+        labels, (true_places, predicted_places) = merge_labels(true_labels, predicted_labels)
     with beside(true, predicted, weights) as xp:
         weights = None if weights is None else xp.asarray(weights)
         n_classes = max(len(true_labels), len(predicted_labels))

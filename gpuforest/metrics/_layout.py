@@ -30,13 +30,15 @@ class Counted(Protocol):
     def confusion(self) -> np.ndarray: ...
 
 
-def classification_tables(report: Counted, scores: dict[str, Any], averages: dict[str, dict[str, Any]]) -> list[Table]:
-    """`scores` has a column of ratios under each heading, and each of `averages` a number."""
+def classification_tables(
+    report: Counted, scores: dict[str, Any], averages: dict[str, dict[str, Any]], measures: list[list[str]]
+) -> list[Table]:
+    """`scores` has a column of ratios under each heading, and each of `averages` a number. `measures` are more rows."""
     counted = "rows" if isinstance(report.total, int) else "weight"
     rate = f"{report.accuracy:.2%}" if report.total else format_number(report.accuracy)
     overall = Table(
         [],
-        [["recognition rate", rate], [counted, _count(report.total)]],
+        [["recognition rate", rate], *measures, [counted, _count(report.total)]],
         note="" if report._lists_all else "These and the ratios above include rows of classes that are not listed.",
     )
     return [_matrix(report) or _mistakes(report, counted), _classes(report, scores, averages), overall]

@@ -11,16 +11,20 @@ from ._dependence import partial_dependence
 from ._embedding import embedding
 from ._importance import importance
 from ._oob_curve import oob_curve
+from ._probabilities import calibration, precision_recall, roc
 from ._shap import shap_row, shap_summary
 from ._sweep import sweep
 from ._tree import tree
 
 __all__ = [
+    "calibration",
     "confusion",
     "embedding",
     "importance",
     "oob_curve",
     "partial_dependence",
+    "precision_recall",
+    "roc",
     "shap_row",
     "shap_summary",
     "sweep",

@@ -78,6 +78,11 @@ class Sampling(NamedTuple):
     multipliers: Array  # float64 (rows,): whole numbers, so that their sums are exact in any order
     n_classes: int  # 1 if only the sum matters
     classes: Array  # int32 (rows,)
+    # If there are groups, a tree draws those, and each row takes its group's count. `bounds` and `guide` are then the
+    # groups', and `n_draws` is only the most distinct rows that a bag can hold.
+    n_groups: int
+    group_draws: int
+    groups: Array  # int32 (rows,)
 
 
 class WordLayout(Protocol):

@@ -16,6 +16,7 @@ from .host.bins import Bins
 from .rules.importance import Rises
 from .rules.pixels import Images, Patches
 from .rules.proximity import LeafIds, Lists, Pairs
+from .rules.quantiles import Brackets, LeafIndex
 from .rules.shap import ShapTrees
 
 
@@ -163,6 +164,11 @@ class Backend(Protocol):
         /,
     ) -> Iterator[tuple[int, int, float, np.ndarray]]:
         """Yield `first, end, share, sums`: for some rows and a share of the trees, float64 (rows, cells) to add up."""
+
+    def quantile_brackets(
+        self, index: LeafIndex, leaves: Array, levels: np.ndarray, centred: bool, n_threads: int, /
+    ) -> Brackets:
+        """The quantiles at these levels, for rows that end in `leaves`: int32 (rows, trees), each a node or SKIPPED."""
 
 
 class GpuBackend(Backend, Protocol):

@@ -19,7 +19,7 @@ def leaves_of(tree, name):
 def test_names_and_defaults_are_those_of_scikit_learn(kind):
     ours, theirs = kind().get_params(), getattr(sklearn.ensemble, kind.__name__)().get_params()
     added = {"device": "auto", "categorical_features": "from_dtype", "max_surrogates": 0, "oob_error_goal": None}
-    added |= {"voting": "soft"} if "class_weight" in theirs else {"regression_accuracy": 0.0}
+    added |= {"voting": "soft", "calibrate": False} if "class_weight" in theirs else {"regression_accuracy": 0.0}
     assert ours == theirs | added
     assert all(f"\n{name} : " in kind.__doc__ for name in inspect.signature(kind).parameters)
 
@@ -208,7 +208,7 @@ BAD_VALUES = {
     "max_leaf_nodes": [1, -1],
     "min_impurity_decrease": [-1, float("nan"), float("inf")],
     "bootstrap": ["no", None],
-    "oob_score": ["accuracy"],
+    "oob_score": ["acuracy"],
     "n_jobs": [0, 1.5],
     "random_state": [-1, 2**64, "seed"],
     "verbose": [-1, "yes"],
@@ -221,6 +221,7 @@ BAD_VALUES = {
     "categorical_features": ["all", [99]],
     "max_surrogates": [-1, 0.5],
     "voting": ["majority"],
+    "calibrate": ["sigmoid"],
     "regression_accuracy": [-1.0],
 }
 

@@ -18,6 +18,7 @@ from gpuforest.metrics import ClassificationReport, RegressionReport
 from tests.models.make import MODELS
 from tests.storage.test_model_files import Annotated
 from tests.storage.test_model_files_fuzz import described, seal
+from tests.support.problems import outputs
 from tests.support.tree_tables import KINDS, fit_kind, mixed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -32,22 +33,22 @@ def listed(reports):
 
 
 def plain_reports(forest, y, predicted, weights=None):
-    pairs = zip(y.reshape(len(y), -1).T, predicted.reshape(len(y), -1).T, strict=True)
-    make = ClassificationReport.from_labels if hasattr(forest, "classes_") else RegressionReport.from_values
-    return [make(*pair, weights) for pair in pairs]
+    """`predicted` has a classifier's probabilities, by output."""
+    truths = y.reshape(len(y), -1).T
+    if not hasattr(forest, "classes_"):
+        pairs = zip(truths, predicted.reshape(len(y), -1).T, strict=True)
+        return [RegressionReport.from_values(*pair, weights) for pair in pairs]
+    return [
+        ClassificationReport.from_probabilities(truth, shares[:, : len(labels)], weights, labels=labels)
+        for truth, shares, labels in zip(truths, listed(predicted), listed(forest.classes_), strict=True)
+    ]
 
 
 def plain_oob_reports(forest, y, kept=True):
-    if not hasattr(forest, "classes_"):
-        predicted = forest.oob_prediction_
-        voted = ~np.isnan(predicted.reshape(len(y), -1)[:, 0])
-    else:
-        shares = np.atleast_3d(forest.oob_decision_function_)
-        predicted = np.column_stack(
-            [labels[shares[..., i].argmax(1)] for i, labels in enumerate(listed(forest.classes_))]
-        )
-        voted = ~np.isnan(shares[:, 0, 0])
-    return plain_reports(forest, y[voted & kept], predicted[voted & kept])
+    classifies = hasattr(forest, "classes_")
+    means = np.atleast_3d(forest.oob_decision_function_) if classifies else forest.oob_prediction_
+    counted = ~np.isnan(means.reshape(len(y), -1)[:, 0]) & kept
+    return plain_reports(forest, y[counted], list(np.moveaxis(means[counted], 2, 0)) if classifies else means[counted])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -56,7 +57,7 @@ def test_evaluate_reports_on_the_predictions(kind):
     weights = np.arange(len(y)) % 3
     reports = forest.evaluate(frame, pd.DataFrame(y), weights)
     assert isinstance(reports, list) == (y.ndim == 2)
-    assert str(listed(reports)) == str(plain_reports(forest, y, forest.predict(frame), weights))
+    assert str(listed(reports)) == str(plain_reports(forest, y, outputs(forest, frame), weights))
     if y.ndim == 1:
         score = reports.accuracy if hasattr(forest, "classes_") else reports.r2
         assert score == pytest.approx(forest.score(frame, y, weights))
@@ -139,7 +140,10 @@ def test_the_summary_does_not_grow_as_classes_squared():
 def test_kept_files_give_their_report_or_say_why_not(name, tmp_path):
     y = KINDS[MODELS[name][0]][1](mixed_table(150)[1])
     forest = load(KEPT / f"{name}-2.forest")
-    assert str(listed(forest.oob_report_)) == str(plain_oob_reports(forest, y))
+    for found, expected in zip(listed(forest.oob_report_), plain_oob_reports(forest, y), strict=True):
+        # Format 2 has none of the measures of probabilities, which are printed after the recognition rate.
+        assert str(found).partition("recognition")[0] == str(expected).partition("recognition")[0]
+        assert not hasattr(found, "auc")
     load(KEPT / f"{name}-1.forest").save(tmp_path / "again")
     older = load(tmp_path / "again")
     assert older.oob_error_goal is None and "trees" in str(older.describe())

@@ -72,7 +72,7 @@ def test_balanced_samples_thin_trees_that_have_no_bootstrap(device, tmp_path):
         ([400, 400, 2], "balanced", [32, 32, 4]),
         ([9990, 10], "balanced", [100, 20]),
         ([10, 10], "balanced", [10, 10]),
-        ([1000, 1000], {0: 7, 1: 3000}, [7, 3000]),
+        ([1000, 1000], {0: 7, 1: 2000}, [7, 2000]),
         ([1000, 500, 30], {1: 0.5}, [1000, 250, 30]),
     ],
 )
@@ -240,3 +240,24 @@ def test_a_warm_start_with_other_weights_leaves_the_earlier_trees_theirs():
     forest = make(RandomForestRegressor, n_estimators=1, bootstrap=False, warm_start=True).fit(X, y, weights)
     forest.set_params(n_estimators=2).fit(X, y)
     assert_allclose([tree.tree_.weighted_n_node_samples[0] for tree in forest], [weights.sum(), len(y)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_rows", [40, 1000])
+def test_a_small_class_that_is_due_many_draws_keeps_its_votes_and_its_weight(n_rows):
+    X, y = table(n_rows=n_rows)[0], np.arange(n_rows) < 16
+    forest = make(RandomForestClassifier, n_estimators=100, max_samples={0: 200, 1: 200}, oob_score=True).fit(X, y)
+    assert not np.isnan(forest.oob_decision_function_).any()
+    assert_allclose(forest[0].tree_.value[0, 0], 0.5, rtol=0.02)
+    assert (~y[forest.estimators_samples_[0]]).sum() == min(200, 2 * (n_rows - 16))
+
+
+@pytest.mark.parametrize("max_samples", [None, "balanced", {0: 100}])
+@pytest.mark.parametrize("heavy", [[1e7], [1e300], [1e12, 1e9, 1e6, 1e3]])
+def test_a_few_huge_weights_do_not_starve_the_bags(heavy, max_samples):
+    X, y = table(n_rows=1000)
+    weights = np.append(heavy, np.ones(500 - len(heavy)))
+    forest = make(RandomForestClassifier, n_estimators=100, max_samples=max_samples, oob_score=True)
+    forest.fit(X[:500], y[:500], weights)
+    assert min(len(set(rows)) for rows in forest.estimators_samples_) > 50
+    assert not np.isnan(forest.oob_decision_function_).any()
+    assert forest.score(X[500:], y[500:]) > 0.75

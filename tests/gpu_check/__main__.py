@@ -40,6 +40,7 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
     explain += (
         ["1", "--training-rows", "40", "--tables", "tiny", "--parts", "shap", "dependence"] if rehearse else ["100"]
     )
+    uncertainty = [*python, "benchmarks.features.uncertainty", *on_gpu, "--no-peer", "--parts", "agreement"]
     nsight = ["--clock-control", "none", "--kernel-name", "regex:split_|_large|walk_", "--launch-count", "200"]
     nsight += ["--set", "detailed", "--force-overwrite", "--export", str(folder / "nsight")]
 
@@ -60,6 +61,7 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
         Step("importance", 45, [*importance, *(["--quick"] if rehearse else [])]),
         Step("proximity", 90, [*proximity, *(["--rows", "400", "--trees", "2"] if rehearse else [])]),
         Step("explain", 120, explain),
+        Step("uncertainty", 60, [*uncertainty, *(["--quick"] if rehearse else ["quantiles"])]),
         Step("memcheck", 90, sanitized("memcheck")),
         Step("racecheck", 180, sanitized("racecheck")),
         Step("baselines", 300, [*suite, "--libraries", "cuml", "scikit-learn", "--time-limit", "55"]),

@@ -7,6 +7,7 @@ import pytest
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from tests.analysis import test_explain, test_oob_importance, test_proximity
+from tests.estimators import test_quantiles
 from tests.gpu_check.kernels import resources
 from tests.image import test_image
 from tests.reference.parity import assert_same_forest, every_size_class
@@ -25,7 +26,7 @@ def launched(machine):
     RandomForestRegressor(1, criterion="absolute_error", device="cuda").fit(X[:99], y[:99])
     with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
         RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])
-    for module in (test_explain, test_image, test_oob_importance, test_proximity):
+    for module in (test_explain, test_image, test_oob_importance, test_proximity, test_quantiles):
         module.launch_every_kernel()
     assert [kernel.function.__name__ for kernel in runtime.KERNELS if not kernel.loaded] == []
     return [(kernel, next(iter(kernel.loaded))[1:3]) for kernel in runtime.KERNELS]

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn import metrics
+from sklearn import ensemble, metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, ShuffleSplit
@@ -275,7 +275,7 @@ def test_the_progress_bar_counts_fits(capsys):
         (forest(), {}, {"repeats": 0}, "repeats"),
         (forest(), {}, {"scoring": ["accuracy", "f1"]}, "one scorer"),
         (forest(), {}, {"scoring": "acuracy"}, "not a valid scoring"),
-        (forest(), {}, {"groups": np.arange(90)}, "rows, not groups"),
+        (ensemble.RandomForestClassifier(), {}, {"groups": np.arange(90)}, "rows, not groups"),
         (forest(), {}, {"cv": iter([])}, "no splits"),
         (forest(), {}, {"cv": "bag"}, "cv"),
         (ExtraTreesClassifier(), {}, {}, "bootstrap=True"),

@@ -9,6 +9,7 @@ from .coding import encode, recode
 from .growth import grow
 from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
+from .quantiles import quantile_brackets
 from .shap import shap_sums
 from .surrogates import add_surrogates
 
@@ -21,6 +22,7 @@ __all__ = [
     "permutation_rises",
     "pixels",
     "proximity",
+    "quantile_brackets",
     "recode",
     "shap_sums",
     "to_host",

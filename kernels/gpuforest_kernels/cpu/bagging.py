@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Sampling
-from ..host.plan import reweigh
+from ..host.plan import drawn_units, row_weights
 from ..jit.compiling import kernel
 from ..jit.lanes import pointers
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
@@ -22,6 +22,7 @@ def _fill_bags(bundle: Sampling, seed: int, first_tree: int, out: np.ndarray) ->
 
 def bags(sampling: Sampling, seed: int, trees: range) -> np.ndarray:
     """int32 (trees, rows): each row's weight in each tree, which in a plain bootstrap is how often it was drawn."""
-    out = np.empty((len(trees), sampling.n_rows), np.int32)
-    _fill_bags(sampling, seed, trees.start, out)
-    return reweigh(np, sampling, out)
+    units = drawn_units(sampling)
+    out = np.empty((len(trees), units.n_rows), np.int32)
+    _fill_bags(units, seed, trees.start, out)
+    return row_weights(np, sampling, out)

@@ -7,6 +7,7 @@ from ..host.plan import reweigh
 from ..jit.compiling import kernel
 from ..jit.lanes import pointers
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key
+from .bagging import bags
 
 
 @kernel
@@ -27,6 +28,9 @@ def _mark_draws(sampling: Sampling, seed: int, first_tree: int, bits: np.ndarray
 
 def counted_draws(sampling: Sampling, seed: int, tree: int) -> tuple[np.ndarray, np.ndarray]:
     """int32: the rows that a tree drew, ascending, and their weights."""
+    if sampling.n_groups:  # Finding the drawn groups' rows takes a pass over all rows anyway.
+        bag = bags(sampling, seed, range(tree, tree + 1))[0]
+        return np.flatnonzero(bag).astype(np.int32), bag[bag > 0]
     draws = np.empty(sampling.n_draws, np.int32)
     _fill_draws(sampling, seed, tree, draws)
     rows, counts = np.unique(draws, return_counts=True)
@@ -35,6 +39,9 @@ def counted_draws(sampling: Sampling, seed: int, tree: int) -> tuple[np.ndarray,
 
 def bag_bits(sampling: Sampling, seed: int, trees: range) -> np.ndarray:
     """uint8 (trees, rows / 8): a bit for each row that a tree drew, lowest first."""
+    if sampling.n_groups:
+        in_bag = (bags(sampling, seed, range(tree, tree + 1))[0] > 0 for tree in trees)
+        return np.stack([np.packbits(each, bitorder="little") for each in in_bag])
     bits = np.zeros((len(trees), -(-sampling.n_rows // 8)), np.uint8)
     _mark_draws(sampling, seed, trees.start, bits)
     return bits

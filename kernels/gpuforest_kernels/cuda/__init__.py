@@ -10,6 +10,7 @@ from .coding import encode, recode
 from .growth import grow
 from .importance import permutation_rises
 from .predict import leaves, vote_out_of_bag, votes
+from .quantiles import quantile_brackets
 from .runtime import free_bytes, problem, use_device
 from .shap import shap_sums
 from .surrogates import add_surrogates
@@ -28,6 +29,7 @@ __all__ = [
     "pixels",
     "problem",
     "proximity",
+    "quantile_brackets",
     "recode",
     "shap_sums",
     "to_host",

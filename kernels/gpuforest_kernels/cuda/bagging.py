@@ -5,7 +5,7 @@ import numpy as np
 from numba_cuda_mlir import cuda
 
 from ..arrays import Array, Sampling
-from ..host.plan import reweigh
+from ..host.plan import drawn_units, row_weights
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key, undrawn_weight
 from .runtime import bundle_to_device, kernel
 from .threads import atomically, block_number, thread_number
@@ -30,8 +30,9 @@ def draw_bags(sampling: Sampling, seed: int, first_tree: int, blocks_per_tree: i
 
 def bags(sampling: Sampling, seed: int, trees: range) -> Array:
     """As `Backend.bags`."""
-    out = cupy.zeros((len(trees), sampling.n_rows), np.int32)
     sampling = bundle_to_device(sampling)
-    blocks_per_tree = -(-(sampling.n_draws or sampling.n_rows) // SPAN)
-    draw_bags(len(trees) * blocks_per_tree, sampling, seed, trees.start, blocks_per_tree, out)
-    return reweigh(cupy, sampling, out)
+    units = drawn_units(sampling)
+    out = cupy.zeros((len(trees), units.n_rows), np.int32)
+    blocks_per_tree = -(-(units.n_draws or units.n_rows) // SPAN)
+    draw_bags(len(trees) * blocks_per_tree, units, seed, trees.start, blocks_per_tree, out)
+    return row_weights(cupy, sampling, out)

@@ -29,6 +29,7 @@ def plan_sampling(
         *(n_rows, n_draws, False, narrow, wide, narrow, 0, False),
         *(0, narrow, wide, wide),
         *(0, np.zeros(1), 1, narrow),
+        *(0, 0, narrow),
     )
     if chances is not None:
         plain = plain._replace(thinned=True, bounds=(chances * 2.0**62).astype(np.int64))
@@ -65,6 +66,33 @@ def by_class(sampling: Sampling, weights: np.ndarray, classes: np.ndarray, class
     )
 
 
+def by_group(groups: np.ndarray, n_draws: int, weights: np.ndarray | None) -> Sampling:
+    """A bootstrap of so many groups, which are numbered from 0. The mean `weights` of their rows bias the draws."""
+    sizes = np.bincount(groups)
+    sampling, _ = plan_sampling(len(sizes), n_draws, None if weights is None else np.bincount(groups, weights) / sizes)
+    most_rows = int(np.sort(sizes)[-n_draws:].sum())
+    return sampling._replace(
+        n_rows=len(groups), n_draws=most_rows, n_groups=len(sizes), group_draws=n_draws, groups=groups
+    )
+
+
+def drawn_units(sampling: Sampling) -> Sampling:
+    """The sampling of what is drawn: the groups if there are any, and otherwise the rows."""
+    if not sampling.n_groups:
+        return sampling
+    return sampling._replace(n_rows=sampling.n_groups, n_draws=sampling.group_draws, n_groups=0)
+
+
+def most_weight(sampling: Sampling) -> int:
+    """The most that the counts of a bootstrap can add up to."""
+    return sampling.group_draws * int(np.bincount(sampling.groups).max()) if sampling.n_groups else sampling.n_draws
+
+
+def row_weights(xp: ModuleType, sampling: Sampling, counts: Array) -> Array:
+    """int32 (trees, rows), from the counts of the `drawn_units`."""
+    return reweigh(xp, sampling, counts.take(sampling.groups, axis=1) if sampling.n_groups else counts)
+
+
 def multiplied(
     sampling: Sampling, multipliers: np.ndarray, classes: np.ndarray | None, mean_weight: float
 ) -> tuple[Sampling, float]:
@@ -76,7 +104,7 @@ def multiplied(
     units = RESOLUTION * n_classes * mean_weight / min(multipliers.min(), 1)
     total = int(min(units, MAX_WEIGHT - min(sampling.n_rows, sampling.n_draws)))
     # Sums of these stay under 2**53, whatever is drawn.
-    whole = np.ceil(multipliers / multipliers.max() * (2**52 // sampling.n_draws))
+    whole = np.ceil(multipliers / multipliers.max() * max(2**52 // most_weight(sampling), 1))
     sampling = sampling._replace(total_weight=max(total, 1), multipliers=whole, n_classes=n_classes)
     return sampling._replace(classes=sampling.classes if classes is None else classes), mean_weight / max(total, 1)
 
@@ -106,9 +134,11 @@ def _whole_multiples(weights: np.ndarray, unit: float) -> bool:
 
 
 def root_weight(sampling: Sampling) -> float:
-    """A tree's weight, or if rows are kept by chance its mean."""
+    """A tree's weight, or its mean if that varies."""
     if sampling.total_weight:
         return sampling.total_weight
+    if sampling.n_groups:  # Groups that are drawn at unequal rates have multipliers.
+        return sampling.n_rows * sampling.group_draws / sampling.n_groups
     if sampling.thinned:
         return float((sampling.bounds * 2.0**-62 * (sampling.weights if sampling.weighted else 1)).sum())
     return sampling.n_draws or (int(sampling.weights.sum()) if sampling.weighted else sampling.n_rows)
