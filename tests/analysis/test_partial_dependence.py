@@ -77,6 +77,13 @@ def test_levels_and_dates_are_the_users_own():
     assert "20 of 100 values" in repr(forest.partial_dependence(frame, "since"))
 
 
+def test_a_grid_of_times_keeps_its_zone():
+    frame = pd.DataFrame({"at": pd.date_range("2020-01-01", periods=9, freq="h", tz="Asia/Tokyo")})
+    forest = make(RandomForestRegressor).fit(frame, np.arange(9))
+    for grid in (frame["at"], pd.DatetimeIndex(frame["at"]), list(frame["at"])):
+        assert_allclose(forest.partial_dependence(frame, "at", grid).average[0], forest.predict(frame))
+
+
 def test_a_gpu_agrees(cuda, monkeypatch):
     X, y = awkward(RandomForestClassifier, 0)
     forest = make(RandomForestClassifier, n_estimators=2, categorical_features=[2, 3]).fit(X, y)

@@ -1,5 +1,6 @@
 """Partial dependence: the mean prediction when one or two features are set to each value of a grid."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from gpuforest_kernels.jit.threads import spans
 
 from ..._display import Displayed, Table, format_number, shorten_all
 from ..._execution import Execution, RunOptions, deliver
-from ..._inputs import Matrix, Schema, to_host
+from ..._inputs import Matrix, Schema, as_objects, to_host
 from ..._inputs.containers import column_at, open_table
 from ..._inputs.matrix import FLOAT64, UNSEEN
 from ..._inputs.names import column_label
@@ -26,8 +27,6 @@ from .reading import BLOCK_CELLS, feature_needing_surrogates, features_with_surr
 # As in scikit-learn.
 GRID_POINTS, GRID_QUANTILES = 100, (0.05, 0.95)
 SHOWN_POINTS, SHOWN_SECOND_POINTS = 20, 6
-# A walk for the whole grid takes the CPU about as long as this many predictions.
-PREDICTIONS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +36,7 @@ class PartialDependence(Displayed):
     Attributes
     ----------
     grid : list of arrays
-        The values of each feature: numbers, times or levels.
+        The values of each feature: numbers, times or levels. Times that had a zone are in UTC.
     average : array of shape (n_outputs, len(grid[0])) or (n_outputs, len(grid[0]), len(grid[1]))
         The mean prediction of the rows.
     individual : array of shape (n_outputs, n_samples, len(grid[0])[, len(grid[1])]), or None
@@ -92,12 +91,13 @@ def partial_dependence(
     shape = n_rows if individual else 1, trees.n_classes or trees.n_outputs, *map(len, numbers)
     require_memory(16 * np.prod(shape, dtype=float), "This partial dependence", "Use fewer rows or a smaller grid.")
 
-    execution = options.choose(PREDICTIONS * n_rows * trees.n_trees, matrix.gpu)
     # A surrogate makes one split depend on the row and the grid together.
     follows_surrogates = feature_needing_surrogates(fitted, matrix) is not None or any(
         feature in features_with_surrogates(fitted) and np.isnan(values).any()
         for feature, values in zip(chosen, numbers, strict=True)
     )
+    # A GPU predicts every combination, so it gains only where the CPU would have to as well.
+    execution = options.choose(follows_surrogates * n_rows * trees.n_trees * math.prod(shape[2:]), matrix.gpu)
     totals = np.zeros(shape)
     with execution.entered(), execution.progress(n_rows, "row", "Varying") as advance:
         values, dtype, _ = execution.take(matrix)
@@ -186,7 +186,9 @@ def _make_grid(schema: Schema, matrix: Matrix, feature: int, request: Any) -> tu
         if np.ndim(request) != 1 or not len(request):
             raise ValueError(f"The grid of {label} must be a number of points or a list of values, not {request!r}.")
         values = to_host(request)
-        numbers = schema.numbers(feature, column_at(open_table(values[:, None]).cells(None), 0)).astype(FLOAT64)
+        # An array of times has lost their zone, and the objects of a series or an index have not.
+        cells = as_objects(list(request)) if hasattr(request, "dt") or hasattr(request, "tz") else values
+        numbers = schema.numbers(feature, column_at(open_table(cells[:, None]).cells(None), 0)).astype(FLOAT64)
         if schema.n_levels[feature] and (is_new := numbers == UNSEEN).any():
             raise ValueError(f"The grid has {format_cell(values[is_new][0])!r}, which is not a level of {label}.")
         return values.copy(), numbers

@@ -27,7 +27,8 @@ class Explanation(Displayed):
     base_values : array of shape (n_samples,) or (n_samples, n_outputs)
         The prediction when no feature is known, which is the same for every row.
     data : array of shape (n_samples, n_features)
-        The rows' own values: floats, or objects if there are levels or times. Missing is NaN.
+        The rows' own values: floats, or objects if there are levels or times. Missing is NaN, and times that had a
+        zone are in UTC.
     feature_names : array of str, of shape (n_features,)
     output_names : array of shape (n_outputs,)
         The class labels, as `(output, label)` if there are several targets, or the numbers of a regressor's targets.

@@ -44,7 +44,9 @@ def columns_of(trees: Trees) -> Columns:
 
 
 def part_spans(trees: Trees) -> list[tuple[int, int]]:
-    firsts = np.flatnonzero(np.diff((trees.node_start + trees.list_start)[:-1] // PART_SIZE, prepend=-1))
+    # A split is laid out once for each class below it, and their mean number grows about as the logarithm of all.
+    sizes = (trees.node_start + trees.list_start) * (max(trees.n_classes - 1, 1).bit_length() * trees.n_outputs)
+    firsts = np.flatnonzero(np.diff(sizes[:-1] // PART_SIZE, prepend=-1))
     return list(pairwise([*firsts.tolist(), trees.n_trees]))
 
 
