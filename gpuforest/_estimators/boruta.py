@@ -34,8 +34,8 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
     Parameters
     ----------
     forest : gpuforest classifier or regressor
-        Each round fits a copy, with a bootstrap, and with more trees if the table is too wide for `n_estimators`.
-        Its `device`, `n_jobs` and `verbose` apply.
+        Each round fits a copy, with a bootstrap and no monotonic constraints, and with more trees if the table is too
+        wide for `n_estimators`. Its `device`, `n_jobs` and `verbose` apply.
     n_rounds : int, default=20
         The smallest possible p-value is ``1 / (n_rounds + 1)``.
     alpha : float, default=0.05
@@ -152,6 +152,7 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
             categorical_features=np.tile(schema.n_levels > 0, 2),
             device=f"cuda:{gpu}" if gpu is not None and forest.device == "auto" else forest.device,
             bootstrap=True,
+            monotonic_cst=None,
             oob_score=False,
             oob_error_goal=None,
             warm_start=False,

@@ -219,6 +219,13 @@ def test_sparse_rows_give_what_dense_ones_do():
         assert_array_equal(found.data, X.toarray())
 
 
+@pytest.mark.parametrize("kind", [RandomForestClassifier, RandomForestRegressor])
+def test_constrained_forests_add_up(kind):
+    X, y = table(kind)
+    forest = make(kind, monotonic_cst=[1, 1, -1, 0, 0]).fit(X, y > 0)
+    assert_adds_up(forest, X, forest.explain(X))
+
+
 def test_hard_votes_are_explained_as_such():
     X, y = table()
     forest = make(RandomForestClassifier, max_depth=2).fit(X, y)

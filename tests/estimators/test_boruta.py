@@ -70,6 +70,12 @@ def test_weights_reach_the_forest():
     assert selector.get_support().tolist() == [True, False]
 
 
+def test_a_constrained_forest_is_taken():
+    X, y = table(RandomForestRegressor)
+    selector = BorutaSelector(make(RandomForestRegressor, monotonic_cst=[-1, 0, 0, 0, 0]), n_rounds=3, alpha=0.25)
+    assert selector.fit(X, y).get_support()[0]
+
+
 def test_bad_parameters_are_refused():
     with pytest.raises(TypeError, match="gpuforest classifier or regressor"):
         BorutaSelector(TheirForest()).fit(*table())
