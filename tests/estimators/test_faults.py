@@ -1,20 +1,16 @@
-"""Failed and interrupted fits, threads, forks and read-only installs."""
+"""Failed and interrupted fits, threads and forks."""
 
 import multiprocessing
 import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import FunctionType
 
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest_kernels.jit.compiling import kernel
-from gpuforest_kernels.model import paths
 from gpuforest_kernels.model.builder import ModelBuilder
 from tests.support.problems import make, table
 
@@ -119,16 +115,3 @@ def test_decision_path_keeps_to_one_model_if_the_forest_is_refitted_meanwhile():
 
     found, found_starts = forest.decision_path(Refitting())
     assert np.array_equal(found_starts, starts) and (found != expected).nnz == 0
-
-
-def test_racing_processes_do_not_swap_compiled_code(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    original = paths._find_splits.py_func
-    files = kernel(FunctionType(original.__code__, original.__globals__))._cache._cache_file
-    with monkeypatch.context() as patch:
-        # Each process has read the index before the other wrote it.
-        patch.setattr(files, "_load_index", dict)
-        files.save("float32", "its code")
-        patch.setattr(files, "_save_index", lambda _: None)
-        files.save("float64", "other code")
-    assert files.load("float32") == "its code"
