@@ -62,7 +62,7 @@ PARAMETERS = {
 
 ATTRIBUTES = """\
 estimators_ : list of trees
-    Read-only. `len(forest)` and `forest[i]` reach them too.
+    `len(forest)` and `forest[i]` reach them too. Changing the list changes the forest.
 estimators_samples_ : list of arrays
     The rows that each tree drew.
 feature_importances_ : array of shape (n_features,)
@@ -70,6 +70,7 @@ feature_importances_ : array of shape (n_features,)
 n_features_in_, n_outputs_ : int
 feature_names_in_ : array of shape (n_features,)
     If `X` had column names.
+is_categorical_ : bool array of shape (n_features,), or None if no feature is categorical
 n_nodes_ : int
     The nodes of all trees.
 device_ : str

@@ -1,11 +1,11 @@
 """What the classifiers and regressors on tables share."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
+from sklearn.base import MultiOutputMixin, is_classifier
+from sklearn.utils.validation import check_is_fitted
 
 from .._analysis.explain import Explanation, PartialDependence, explain, partial_dependence
 from .._analysis.impurity_importance import feature_importances
@@ -13,7 +13,6 @@ from .._analysis.oob_importance import Importance, oob_importance
 from .._analysis.proximity import between
 from .._evaluation.description import Description, describe
 from .._evaluation.reports import regression_reports, score
-from .._execution import RunOptions
 from .._fit.fitting import fit_forest
 from .._fit.parameters import FitParameters
 from .._fit.trainers import LocalTrainer, TrainingData
@@ -24,6 +23,7 @@ from .._predict.predicting import decision_path, leaf_ids
 from .base import BaseForest, oob_of
 from .lazy import LazyList
 from .tree import Tree
+from .tree_list import TreeList, forest_of
 
 
 class Forest(MultiOutputMixin, BaseForest):
@@ -223,9 +223,34 @@ class Forest(MultiOutputMixin, BaseForest):
 
     @property
     def estimators_(self) -> Sequence[Tree]:
-        """A list of the trees, which are read-only."""
-        fitted = self._fitted
-        return LazyList(partial(_tree, fitted, self._options()), fitted.n_trees)
+        """A list of the trees. Change it, or assign to it, to keep some trees or to add those of another forest."""
+        return TreeList(self)
+
+    @estimators_.setter
+    def estimators_(self, trees: Iterable[Tree]) -> None:
+        if self._fitted_type is not FittedForest:
+            raise TypeError(f"A {type(self).__name__} keeps more than its trees, so its estimators_ cannot be changed.")
+        self._fitted = forest_of(trees, vars(self).get("_fitted"), is_classifier(self))
+
+    @property
+    def estimator(self) -> Any:
+        """The unfitted scikit-learn tree that this forest's trees correspond to. No fit uses it."""
+        from sklearn import tree
+
+        family = "ExtraTree" if self._random_cuts else "DecisionTree"
+        return getattr(tree, family + ("Classifier" if is_classifier(self) else "Regressor"))()
+
+    @property
+    def estimator_(self) -> Any:
+        """The same as `estimator`, once the forest is fitted."""
+        check_is_fitted(self)
+        return self.estimator
+
+    @property
+    def is_categorical_(self) -> np.ndarray | None:
+        """Whether each feature is categorical, or None if none is."""
+        mask = self._fitted.schema.n_levels > 0
+        return mask if mask.any() else None
 
     @property
     def estimators_samples_(self) -> Sequence[np.ndarray]:
@@ -288,7 +313,3 @@ class Forest(MultiOutputMixin, BaseForest):
     def _check_loaded(self, fitted: FittedForest) -> None:
         super()._check_loaded(fitted)
         check_bootstraps(fitted)
-
-
-def _tree(fitted: FittedForest, options: RunOptions, index: int) -> Tree:
-    return fitted.cached(("tree", index), lambda: Tree(fitted, index, options))

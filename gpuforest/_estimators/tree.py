@@ -1,10 +1,11 @@
 """One tree with the methods of an estimator."""
 
+import copy
 import numbers
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -15,8 +16,9 @@ from gpuforest_kernels.model.paths import depth
 
 from .._analysis.impurity_importance import feature_importances
 from .._execution import RunOptions
-from .._model import FittedForest
+from .._model import Bootstrap, FittedForest
 from .._model.state import from_state, to_state
+from .._parameters import TREE_PARAMETERS, count_features
 from .._predict.predicting import LABELS, SHARES, VALUES, decision_path, leaf_ids, mean_votes
 from .._storage.pickles import Stored
 from .._trees.arrays import TreeArrays, describe_tree
@@ -25,18 +27,62 @@ from .._trees.text import tree_text
 from .base import one_or_each
 
 
+def _parameter(name: str) -> Any:
+    def read(tree: "Tree") -> Any:
+        if name not in (parameters := tree.get_params()):
+            raise AttributeError(f"This tree has no {name}: it is from a version that kept no record of that.")
+        return parameters[name]
+
+    return property(read, doc=f"The `{name}` that this tree was grown with.")
+
+
 class Tree(Stored):
     """One read-only tree of a forest, as `forest[i]` gives it. It stays as it is when the forest is fitted again.
 
     It takes the same tables as its forest, and predicts the same labels.
     """
 
+    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf = map(
+        _parameter, TREE_PARAMETERS[:5]
+    )
+    max_features, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst = map(_parameter, TREE_PARAMETERS[5:])
+    random_state = _parameter("random_state")
+
+    # How it drew its rows. A pickle leaves this out if it holds anything by row.
+    _bootstrap: Bootstrap | None = None
+    _seed: int | None = None
+
     def __init__(self, fitted: FittedForest, index: int, options: RunOptions) -> None:
         alone = fitted.select(index, index + 1)
         self._fitted, self._options, self._weight_unit = alone.without_rows(), options, alone.weight_units()[0].item()
+        (bootstrap,) = alone.bootstraps
+        self._bootstrap, self._seed = bootstrap, bootstrap.tree_seed()
 
     def __repr__(self) -> str:
         return f"Tree(depth={self.get_depth()}, n_leaves={self.get_n_leaves()})"
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters that the tree was grown with, and its `random_state`.
+
+        Parameters
+        ----------
+        deep : bool
+            Has no effect.
+
+        Returns
+        -------
+        dict
+        """
+        recorded = copy.deepcopy(self._fitted.tree_parameters[0]) if self._fitted.tree_parameters else {}
+        return recorded | ({} if self._seed is None else {"random_state": self._seed})
+
+    @property
+    def max_features_(self) -> int:
+        """How many features a node tried."""
+        return count_features(self.max_features, self.n_features_in_)
 
     @cached_property
     def tree_(self) -> TreeArrays:
@@ -68,12 +114,14 @@ class Tree(Stored):
         """The number of outputs."""
         return self._fitted.trees.n_outputs
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, check_input: bool = True) -> Any:
         """The tree's label or value for each row.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        check_input : bool
+            Has no effect: the input is always checked.
 
         Returns
         -------
@@ -82,12 +130,14 @@ class Tree(Stored):
         return mean_votes(self._fitted, X, self._options, False, LABELS if self._fitted.is_classifier else VALUES)
 
     @available_if(lambda self: self._fitted.is_classifier)
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """The class shares in each row's leaf.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        check_input : bool
+            Has no effect: the input is always checked.
 
         Returns
         -------
@@ -95,12 +145,14 @@ class Tree(Stored):
         """
         return mean_votes(self._fitted, X, self._options, False, SHARES)
 
-    def apply(self, X: Any) -> Any:
+    def apply(self, X: Any, check_input: bool = True) -> Any:
         """The node that each row ends in.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        check_input : bool
+            Has no effect: the input is always checked.
 
         Returns
         -------
@@ -108,12 +160,14 @@ class Tree(Stored):
         """
         return leaf_ids(self._fitted, X, self._options)[:, 0]
 
-    def decision_path(self, X: Any) -> csr_matrix:
+    def decision_path(self, X: Any, check_input: bool = True) -> csr_matrix:
         """Mark with a 1 each node that a row passes.
 
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        check_input : bool
+            Has no effect: the input is always checked.
 
         Returns
         -------
@@ -159,6 +213,14 @@ class Tree(Stored):
         shown = self.tree_.max_depth if max_depth is None else max_depth
         return tree_text(self.tree_, schema, names, self._fitted.targets.classes, self._outcomes, shown, digits)
 
+    def _with_rows(self) -> FittedForest:
+        """As a part of another forest."""
+        if self._bootstrap is None:
+            raise ValueError(
+                "This tree was pickled alone, without the record of its rows that a forest needs. Pickle its forest."
+            )
+        return replace(self._fitted, bootstraps=(self._bootstrap,))
+
     def _outcomes(self, nodes: list[int]) -> tuple[np.ndarray, np.ndarray]:
         return NodeValues.of(self._fitted).outcomes(nodes)
 
@@ -169,8 +231,15 @@ class Tree(Stored):
 
     def _to_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         attributes.pop("tree_", None)
-        return attributes | {"_fitted": to_state(self._fitted), "_options": asdict(self._options)}
+        bootstrap = attributes.pop("_bootstrap", None)
+        is_plain = bootstrap is not None and not any(isinstance(each, np.ndarray) for each in bootstrap.bagging)
+        fitted = self._with_rows() if is_plain else self._fitted
+        return attributes | {"_fitted": to_state(fitted), "_options": asdict(self._options)}
 
     def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         fitted, options = from_state(FittedForest, attributes["_fitted"]), RunOptions(**attributes["_options"])
-        return attributes | {"_fitted": fitted, "_options": options}
+        return attributes | {
+            "_fitted": fitted.without_rows(),
+            "_options": options,
+            "_bootstrap": next(iter(fitted.bootstraps), None),
+        }

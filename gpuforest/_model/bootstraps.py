@@ -66,6 +66,10 @@ class Bootstrap:
         """How back ends draw from the kept rows."""
         return self.bagging.sampling(self.n_kept)[0]
 
+    def tree_seed(self) -> int:
+        """A number below 2**31 that stands for all that is random in the first tree."""
+        return int(np.random.SeedSequence([self.seed, self.trees.start]).generate_state(1)[0] >> 1)
+
     def weight_unit(self) -> float:
         """The user's weight that one unit of a tree's integer weights stands for."""
         bagging = self.bagging

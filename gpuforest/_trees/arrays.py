@@ -10,11 +10,14 @@ from gpuforest_kernels.arrays import Trees
 from gpuforest_kernels.model.check import checked_model, model_arrays
 from gpuforest_kernels.model.paths import depth
 from gpuforest_kernels.model.slicing import starts_of, unpack
-from gpuforest_kernels.model.summary import summarise
+from gpuforest_kernels.model.summary import Task, summarise
 from gpuforest_kernels.objectives import OBJECTIVES
 
+from .._execution import RunOptions
 from .._inputs import Schema
 from .._model import FittedForest
+from .._model.state import from_state, to_state
+from .._predict.predicting import leaf_ids
 from .._storage.pickles import Stored
 from .node_values import NodeValues
 from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_lists, read_tests
@@ -84,6 +87,7 @@ class TreeArrays(Stored):
     surrogate_levels: np.ndarray
     surrogate_levels_go_to_left: np.ndarray
     _values: NodeValues
+    _fitted: FittedForest | None = None  # a pickle from format 1 or 2 lacks it
 
     def __post_init__(self) -> None:
         for array in (*vars(self).values(), *self.levels.values()):
@@ -104,6 +108,40 @@ class TreeArrays(Stored):
     def max_n_classes(self) -> int:
         """The length of the last axis of `value`."""
         return int(self.n_classes.max())
+
+    def apply(self, X: Any) -> Any:
+        """The node that each row ends in.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+        """
+        if self._fitted is None:
+            raise ValueError("These arrays were pickled by a version that kept no columns with them. Use their tree.")
+        return leaf_ids(self._fitted, X, RunOptions())[:, 0]
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        """Each feature's decrease in impurity, weighted by the nodes' shares of the tree.
+
+        Parameters
+        ----------
+        normalize : bool
+            Whether to scale them to sum to 1.
+
+        Returns
+        -------
+        array of shape (n_features,)
+        """
+        (model, objective, exponent), is_split = self._values, self.feature != TREE_UNDEFINED
+        summary = summarise(unpack(model), Task(objective, self.n_outputs, model.trees.n_classes))
+        gains = np.bincount(self.feature[is_split], summary.gains[is_split], self.n_features)
+        if normalize:
+            return gains / (gains.sum() or 1.0)
+        return np.ldexp(gains / summary.weights[0] / self.n_outputs, objective.degree * exponent)
 
     def left_levels(self, node: int) -> np.ndarray:
         """The levels that a categorical split sends left. All others of ``levels[feature[node]]`` go right.
@@ -128,12 +166,13 @@ class TreeArrays(Stored):
     def _to_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         model, objective, exponent = self._values
         values = {"arrays": model_arrays(model), "objective": objective.name, "exponent": exponent}
-        return attributes | {"_values": values}
+        return attributes | {"_values": values, "_fitted": self._fitted and to_state(self._fitted)}
 
     def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         values = attributes["_values"]
         model, objective = checked_model(values["arrays"]), OBJECTIVES[values["objective"]]
-        return attributes | {"_values": NodeValues(model, objective, values["exponent"])}
+        fitted = attributes.get("_fitted") and from_state(FittedForest, attributes["_fitted"])
+        return attributes | {"_values": NodeValues(model, objective, values["exponent"]), "_fitted": fitted}
 
 
 def describe_tree(fitted: FittedForest, weight_unit: float) -> TreeArrays:
@@ -160,6 +199,7 @@ def describe_tree(fitted: FittedForest, weight_unit: float) -> TreeArrays:
         weighted_n_node_samples=summary.weights * float(weight_unit),
         impurity=fitted.loss_in_user_units(summary.losses / summary.weights / trees.n_outputs),
         _values=NodeValues.of(fitted),
+        _fitted=fitted,
         levels={index: schema.levels(index) for index in used[level_counts(trees, used) > 0].tolist()},
         **level_sets(trees, level_counts(trees, feature), flags, keys),
         **surrogates,

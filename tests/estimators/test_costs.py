@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.pipeline import make_pipeline
 
-from gpuforest import ProximityImputer, RandomForestClassifier, UnsupervisedForest, load, plot
+from gpuforest import ProximityImputer, RandomForestClassifier, Tree, UnsupervisedForest, load, plot
 from gpuforest._estimators import forest as forest_module
 from gpuforest._fit import vote_blocks
 from gpuforest._model import FittedForest
@@ -47,7 +47,7 @@ def work(monkeypatch):
         step = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *arguments: (done.append(name), step(*arguments))[1])
 
-    watch(forest_module, "Tree")
+    watch(Tree, "__init__")
     watch(forest_module, "feature_importances")
     watch(FittedForest, "drawn_rows")
     return done
@@ -80,7 +80,7 @@ def test_one_item_of_a_list_costs_one_tree(work):
     assert forest.estimators_[-2] is forest[28] and len(forest.estimators_) == 30
     samples = forest.estimators_samples_
     assert samples[np.int64(7)] is samples[-23] and len(samples) == 30
-    assert work == ["Tree", "drawn_rows"]
+    assert work == ["__init__", "drawn_rows"]
 
 
 def test_the_lists_act_as_lists():
@@ -99,10 +99,10 @@ def test_the_lists_act_as_lists():
     with pytest.raises(IndexError):
         forest.estimators_samples_[4]
 
-    changed = forest.estimators_
+    changed = forest.estimators_samples_
     del changed[0]
     changed.append(None)
-    assert list(changed) == [*trees[1:], None] and forest.estimators_ == trees
+    assert_equal(list(changed), [*samples[1:], None])
 
 
 def test_a_list_keeps_its_trees_through_a_later_fit():

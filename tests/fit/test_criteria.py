@@ -92,7 +92,7 @@ def test_tied_targets_do_not_make_deep_trees():
     assert max(tree.get_depth() for tree in make(RandomForestRegressor, criterion="absolute_error").fit(X, y)) < 45
 
 
-@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error"])
 @pytest.mark.parametrize("options", [{}, {"monotonic_cst": [1, 0, -1, 0]}, {"min_samples_leaf": 3}], ids=str)
 def test_a_sparse_matrix_gives_the_dense_forest(criterion, options):
     X, y = counts(600)

@@ -143,4 +143,6 @@ def test_files_exports_and_out_of_bag_results(kind, tmp_path):
     assert loaded.monotonic_cst == forest.monotonic_cst and loaded.oob_importance(frame, y).mean[:3].min() > 0
     for run, *_ in CONSUMERS.values():
         assert_allclose(run(forest, frame), predictions(forest, frame), atol=1e-5)
+    explained = forest.explain(frame[:5])
+    assert_allclose(explained.values.sum(axis=1) + explained.base_values, outputs(forest, frame[:5]))
     assert export.to_sklearn(forest).monotonic_cst.tolist() == DIRECTIONS
