@@ -1,5 +1,6 @@
 """Breiman's permutation importance, measured on the rows that each tree left out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,8 @@ SHOWN_CLASSES = 7
 @dataclass(frozen=True, eq=False, repr=False)
 class Importance(Displayed):
     """How much a tree's out-of-bag error rises when a feature is shuffled. It prints as a ranked table.
+
+    Iterating gives a record for each feature, so `pandas.DataFrame(importance)` makes a table.
 
     The error is the share of wrong classes, or the mean squared error. Features are in the order of `X`.
 
@@ -52,6 +55,12 @@ class Importance(Displayed):
     per_class: np.ndarray | None = None
     classes: np.ndarray | None = None
     local: np.ndarray | None = None
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        columns = {"feature": self.names, "mean": self.mean, "std_error": self.std_error, "relative": self.relative}
+        return (
+            dict(zip(columns, row, strict=True)) for row in zip(*map(np.ndarray.tolist, columns.values()), strict=True)
+        )
 
     def _tables(self) -> list[Table]:
         header, columns = ["feature", "mean", "std error", "relative"], [self.mean, self.std_error, self.relative]

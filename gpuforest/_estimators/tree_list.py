@@ -1,6 +1,6 @@
 """`estimators_`: a forest's trees as a list, and a forest made from such a list."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,7 +12,7 @@ from .lazy import LazyList
 from .tree import Tree
 
 
-def _changing(method: Callable[..., Any]) -> Callable[..., Any]:
+def _changing(method: Any) -> Any:
     """A method of `list` that changes it. The forest takes the result first, so a refused change is not made."""
 
     def change(self: "TreeList", *arguments: Any, **keywords: Any) -> Any:

@@ -76,6 +76,9 @@ class Schema:
 
     def open(self, X: Any) -> InputTable:
         """A table with its columns checked and put in order, and its cells not yet read."""
+        # To see whether a model is fitted, tools such as MAPIE predict a row of zeros. No time is written so.
+        if type(X) is np.ndarray and X.shape == (1, self.n_features) and X.dtype == FLOAT64 and not X.any():
+            X = np.where(np.isin(self._kinds, (Kind.DATES, Kind.DURATIONS)), np.nan, X)
         table = (open_records(X, self._names) if self._names else None) or open_table(X)
         if (order := match_columns(self._names, self._labels, table.names, table.labels)) is not None:
             table = table.reordered(order)

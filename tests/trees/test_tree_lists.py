@@ -167,6 +167,15 @@ def test_trees_that_do_not_belong_together_are_refused_and_change_nothing():
     assert forest._fitted is fitted
 
 
+def test_what_was_learned_for_the_whole_forest_does_not_outlive_it():
+    X, y = table()
+    forest, plain = (make(RandomForestClassifier, n_estimators=n, calibrate=n == 30).fit(X, y) for n in (30, 5))
+    del forest.estimators_[5:]
+    assert_array_equal(forest.predict_proba(X), plain.predict_proba(X))
+    with pytest.raises(TypeError, match="keeps more than its trees"):
+        make(gpuforest.RandomForestQuantileRegressor).fit(X, y).estimators_.pop()
+
+
 def test_a_new_estimator_takes_copied_and_pickled_trees():
     X, y = table()
     forest, new = make(RandomForestClassifier).fit(X, y), make(RandomForestClassifier)
