@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from . import RandomForestClassifier
+from ._compiling import compile_everything
 from ._execution import RunOptions
 from ._parameters import DEVICE_NAME
 
@@ -23,6 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m gpuforest", description=__doc__)
     parser.add_argument("--device", default="auto", help="auto (a GPU if one is usable), cpu, cuda or cuda:N")
     parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--compile", action="store_true", help="instead, build and cache every kernel for this machine")
     options = parser.parse_args(arguments)
     if not DEVICE_NAME.fullmatch(options.device) or options.trees < 1:
         parser.error("--device takes auto, cpu, cuda or cuda:N, and --trees a number above 0")
@@ -32,6 +34,9 @@ def main(arguments: list[str] | None = None) -> int:
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return 1
+    if options.compile:
+        compile_everything(sorted({"cpu", execution.name}), execution.n_threads)
+        return 0
     found_gpu = options.device == "auto" and execution.gpu is not None
     print(f"Device:        {execution.name}, because {'it is a usable GPU' if found_gpu else execution.reason}")
 

@@ -1,0 +1,122 @@
+"""Filling the cache of kernels, by running a small job of every kind that has compiled code of its own.
+
+A kernel is compiled for its objective and for the types of its arrays. CI fails if a test compiles one that these miss.
+"""
+
+import io
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stderr
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+from scipy import sparse
+from tqdm.auto import tqdm
+
+from gpuforest_kernels.host.distinct import MOST_DISTINCT
+from gpuforest_kernels.jit import cache
+from gpuforest_kernels.objectives import OBJECTIVES
+
+from . import Proximity, RandomForestClassifier, RandomForestQuantileRegressor, RandomForestRegressor, load
+from .image import ImageForestClassifier
+
+# Each process holds its own compiler, and on a GPU its own context.
+MOST_PROCESSES = 16
+# A GPU has kernels of its own for nodes of over a few thousand rows.
+LARGE_ROWS = 8000
+
+
+def _table(dtype: Any = np.float64, n_rows: int = 200) -> tuple[np.ndarray, np.ndarray]:
+    X = np.random.default_rng(0).random((n_rows, 4)).astype(dtype)
+    X[:, 3] = np.arange(n_rows) % 5
+    return X, (X[:, 0] + X[:, 1] > 1).astype(int)
+
+
+def _thin(X: np.ndarray) -> Any:
+    """So sparse that the CPU works on its entries alone."""
+    return sparse.csr_matrix(np.pad(X, ((0, 0), (0, 60))))
+
+
+def _forest(criterion: str, device: str, n_trees: int = 3, **settings: Any) -> Any:
+    kind = RandomForestClassifier if OBJECTIVES[criterion].is_classifier() else RandomForestRegressor
+    return kind(n_trees, criterion=criterion, device=device, n_jobs=1, random_state=0, **settings)
+
+
+def _growth(criterion: str, device: str) -> None:
+    X, y = _table(n_rows=LARGE_ROWS)
+    for settings in ({}, {"categorical_features": [3], "ccp_alpha": 1e-6}, {"monotonic_cst": [1, 0, 0, 0]}):
+        forest = _forest(criterion, device, 1, max_depth=10, **settings).fit(X, y)
+        forest.describe(), forest.feature_importances_, forest.estimators_[0].tree_.value, forest.predict(X)
+
+
+def _sparse_growth(criterion: str, device: str) -> None:
+    X, y = _table()
+    _forest(criterion, device).fit(_thin(X), y)
+
+
+def _analyses(criterion: str, dtype: Any, device: str) -> None:
+    X, y = _table(dtype)
+    # Enough trees to be predicted in blocks.
+    for rows in (X, _thin(X)):
+        forest = _forest(criterion, device, 120, max_depth=2, oob_score=True).fit(rows, y)
+        forest.decision_path(rows), forest.predict(rows), forest.oob_importance(rows, y, local=True)
+    forest = _forest(criterion, device, categorical_features=[3], max_surrogates=1).fit(X, y)
+    forest.predict(X), forest.estimators_samples_[0], forest.partial_dependence(X, 0, individual=True)
+    forest.explain(X[:2], interactions=True), forest.explain(X[:2]), forest.explain(X[:2], background=X[:2])
+    _forest(criterion, device).fit(X[:, :3], y)
+
+
+def _proximities(kind: str, n_trees: int, device: str) -> None:
+    X, y = _table()
+    proximity = Proximity(_forest("gini", device, n_trees, max_depth=3).fit(X, y), X, kind)
+    proximity.toarray(), proximity.tocsr(), proximity.neighbors(2), proximity[:2, :2], proximity @ X, proximity[0, 1]
+    proximity.votes(y), proximity.outlier_scores(y), proximity.embedding(2)
+
+
+def _images(dtype: Any, device: str) -> None:
+    images = list(np.random.default_rng(0).integers(0, 200, (6, 12, 12)).astype(dtype))
+    forest = ImageForestClassifier(3, patch_size=3, fit_patches=20, oob_score=True, device=device, n_jobs=1)
+    forest.fit([np.ma.masked_equal(image, 7) for image in images], [0, 1] * 3).proba_map(images[0])
+
+
+def _quantiles_and_files(device: str) -> None:
+    X, y = _table()
+    forest = RandomForestQuantileRegressor(20, device=device, n_jobs=1).fit(X, y)
+    forest.predict_interval(X), forest.predict(X, oob_score=True), forest.fit(X, y, groups=X[:, 3])
+    X, y = _table(n_rows=MOST_DISTINCT + 1)
+    with tempfile.TemporaryDirectory() as folder:
+        _forest("gini", device, max_depth=2).fit(X, y.astype(str)).save(Path(folder, "model"))
+        load(Path(folder, "model"))
+
+
+def _jobs() -> list[Callable[[str], None]]:
+    """The slowest come first, so that the processes end together."""
+    floats = np.float64, np.float32
+    return [
+        *(partial(_analyses, *case) for case in zip(("gini", "squared_error"), floats, strict=True)),
+        *(partial(job, criterion) for job in (_growth, _sparse_growth) for criterion in OBJECTIVES),
+        *(partial(_analyses, *case) for case in zip(("squared_error", "gini"), floats, strict=True)),
+        *(partial(_proximities, *case) for case in (("plain", 20), ("oob", 20), ("gap", 20), ("oob", 256))),
+        *(partial(_images, dtype) for dtype in (np.uint8, np.uint16, np.float32)),
+        _quantiles_and_files,
+    ]
+
+
+def _quietly(job: Callable[[str], None], device: str) -> None:
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        job(device)
+
+
+def compile_everything(devices: list[str], n_threads: int) -> None:
+    if (probe := cache.store("probe", b"")) is None:
+        raise SystemExit(1)
+    probe.unlink(missing_ok=True)
+    jobs = [joblib.delayed(_quietly)(job, device) for device in devices for job in _jobs()]
+    processes = joblib.Parallel(min(n_threads, MOST_PROCESSES), return_as="generator_unordered", batch_size=1)
+    for _ in tqdm(processes(jobs), f"Compiling for {' and '.join(devices)}", len(jobs), unit="job"):
+        pass
+    print(f"The kernels are in {probe.parent}.")
