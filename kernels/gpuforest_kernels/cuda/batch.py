@@ -11,8 +11,9 @@ from ..rules.codes import stored_low_bits
 from ..rules.primitives import choose, float64_from_bits, float_bits
 from .compiler import device
 
-# True in the kernels of a plain batch, the commonest kind: one output, which is a number or one of two classes, with
-# no categories, no constraints and no least number of rows in a leaf. Their inner loops test for none of these.
+# True in the kernels of a plain batch, the commonest kind: a default criterion and one output, which is a number or one
+# of two classes, with no categories, no constraints and no least number of rows in a leaf. Their inner loops test for
+# none of these.
 PLAIN = False
 
 
@@ -70,8 +71,10 @@ AS_STORED, LOW_BITS = -1, -2
 
 
 def is_plain(coded: CodedMatrix, growth: GrowthParams) -> bool:
-    shape = growth.n_outputs, growth.n_channels, growth.min_leaf_rows, coded.n_ranks
-    return shape == (1, 2 if growth.objective.is_classifier() else 1, 1, 0) and not growth.is_constrained
+    is_usual = (growth.objective.name, growth.n_channels) in (("gini", 2), ("squared_error", 1))
+    return (
+        is_usual and (growth.n_outputs, growth.min_leaf_rows, coded.n_ranks) == (1, 1, 0) and not growth.is_constrained
+    )
 
 
 @device

@@ -39,6 +39,7 @@ from .batch import (
     position,
     row_in,
     target_at,
+    target_of,
     to_sortable,
     weight_in,
 )
@@ -76,7 +77,7 @@ def list_classes(growth: GrowthParams, batch: Batch, at: int, size: int, lists: 
     """The warp lists a leaf's classes and weights at `entry`, unless that is -1. Returns the list's length."""
     length = 2
     for output in range(count_outputs(growth)):
-        label = np.int32(0 if is_binary(growth) else -1)
+        label = np.int32(-1)
         while label != NO_CLASS:
             total, following = 0, np.int32(NO_CLASS)
             for place in range(at + lane_number(), at + size, WARP):
@@ -89,6 +90,28 @@ def list_classes(growth: GrowthParams, batch: Batch, at: int, size: int, lists: 
                 lists[entry + length + 1] = total
             length += choose(total > 0, 2, 0)
             label = np.int32(-warp_max(np.int32(-following)))
+    return length
+
+
+@device
+def second_class_weight(growth: GrowthParams, batch: Batch, at: int, size: int) -> int:
+    """The warp adds up all that a leaf of two classes needs beside its own weight."""
+    total, place = np.int32(0), at + lane_number()
+    while place < at + size:
+        entry = batch.rows[place]
+        total, place = np.int32(total + weight_in(entry) * target_of(growth, batch, 0, place, entry)), place + WARP
+    return warp_sum(total)
+
+
+@device
+def list_two_classes(weight: int, second: int, lists: Array, entry: int) -> int:
+    """As `list_classes`, by one thread."""
+    length = choose((second > 0) & (second < weight), 6, 4)
+    if entry >= 0:
+        lists[entry], lists[entry + 1] = length // 2 - 1, weight
+        lists[entry + length - 2], lists[entry + length - 1] = 1, second
+        if second < weight:
+            lists[entry + 2], lists[entry + 3] = 0, weight - second
     return length
 
 
@@ -183,7 +206,8 @@ def finish_nodes(
         reads_rows = test & PURE == 0 or (growth.n_outputs > 1 and is_classifier(growth.objective))
 
     key = 0
-    waiting = ballot(exists and reads_rows)
+    has_two_classes = is_binary(growth) and is_leaf and reads_rows
+    waiting = ballot(exists and reads_rows and not (has_two_classes and step == WRITE))
     while waiting != 0:
         owner = bit_length(waiting) - 1
         waiting ^= 1 << owner
@@ -197,6 +221,10 @@ def finish_nodes(
                 batch.rows[source - batch.buffer_length] = batch.rows[source]
         elif batch.records[other + CHILD] != 0:
             mask, length = list_levels(coded, batch, marks, its_tree, other, out.lists, entry)
+        elif is_binary(growth):
+            # A leaf has no other use for its KEY.
+            batch.records[other + KEY] = second = second_class_weight(growth, batch, at, size)
+            length = list_two_classes(weight, np.int64(second), out.lists, -1)
         elif is_classifier(growth.objective):
             length = list_classes(growth, batch, at, size, out.lists, entry)
             if step == WRITE and lane_number() == 0:
@@ -211,6 +239,10 @@ def finish_nodes(
     if step != WRITE or not exists:
         return
 
+    if has_two_classes:
+        weight, entry = np.int64(batch.records[record + WEIGHT]), ordered.list_ends[number]
+        list_two_classes(weight, np.int64(batch.records[record + KEY]), out.lists, entry)
+        key = entry - ordered.list_ends[first]
     if is_leaf:
         at = position(batch, test, np.int64(batch.records[record + START]))
         if not is_classifier(growth.objective):
