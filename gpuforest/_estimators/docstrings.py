@@ -2,9 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
-
-Estimator = TypeVar("Estimator", bound=type)
 
 # Each parameter's type and meaning. Its default comes from the signature.
 PARAMETERS = {
@@ -81,7 +78,7 @@ oob_error_curve_ : array of shape (n_trees,)
     With `oob_score`: the error rate or mean squared error after each tree."""
 
 
-def documented(own_attributes: str, shared: str = ATTRIBUTES) -> Callable[[Estimator], Estimator]:
+def documented[Estimator: type](own_attributes: str, shared: str = ATTRIBUTES) -> Callable[[Estimator], Estimator]:
     """Append the sections on parameters and attributes to a class's docstring."""
 
     def append(estimator: Estimator) -> Estimator:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from .._inputs import Schema
 from .bootstraps import Bootstrap
 from .out_of_bag import OobResults
 from .targets import ClassLabels, TargetRange
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +93,7 @@ class FittedForest:
         """float64 (trees,): the user's weight that one unit of each tree's integer weights stands for."""
         return np.concatenate([np.full(len(each.trees), each.weight_unit()) for each in self.bootstraps])
 
-    def cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+    def cached[Result](self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """What follows from the forest, worked out once. No copy, file or pickle takes it along."""
         if key not in self._cache:
             self._cache[key] = compute()

@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, fields
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,8 +17,6 @@ from .bootstraps import Bagging, Bootstrap
 from .forest import FittedForest
 from .out_of_bag import OobResults, ReportSummary
 from .targets import ClassLabels, TargetRange
-
-Fitted = TypeVar("Fitted", bound=FittedForest)
 
 
 def to_state(fitted: FittedForest) -> dict[str, Any]:
@@ -41,7 +39,7 @@ def to_state(fitted: FittedForest) -> dict[str, Any]:
     return {"columns": columns, "arrays": kept, "fitted": others}
 
 
-def from_state(kind: type[Fitted], state: dict[str, Any]) -> Fitted:
+def from_state[Fitted: FittedForest](kind: type[Fitted], state: dict[str, Any]) -> Fitted:
     """The reverse of `to_state`. It checks the trees and columns, and leaves the rest to `check_forest`."""
     arrays, others = _blanks(state["arrays"]) | state["arrays"], dict(state["fitted"])
     model = checked_model(under_prefix(arrays, "trees"))

@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from dask.utils import parse_bytes
@@ -18,10 +18,8 @@ from ._cluster import ClusterTrainer
 from ._predicting import check_is_forest
 from ._tasks import Tasks, find_client
 
-Estimator = TypeVar("Estimator", bound=Forest)
 
-
-def fit(
+def fit[Estimator: Forest](
     forest: Estimator,
     X: Any,
     y: Any,

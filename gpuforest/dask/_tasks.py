@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from operator import getitem
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import dask
@@ -15,8 +15,6 @@ from distributed import Client, Future, get_client, get_worker, wait
 from gpuforest_kernels.arrays import Model
 
 from .._execution import Execution, RunOptions, count_threads
-
-Bundle = TypeVar("Bundle", bound=NamedTuple)
 
 # Results that are folded together are taken this many at a time.
 FAN_IN = 16
@@ -31,7 +29,7 @@ def _model_bytes(model: Model) -> int:
     return sum(map(sizeof, (*model.trees, *model.leaf_rows, *model.leaf_weights, model.leaf_spread)))
 
 
-def received(bundle: Bundle) -> Bundle:
+def received[Bundle: NamedTuple](bundle: Bundle) -> Bundle:
     """Arrays can arrive read-only or unaligned, and each such mixture would have kernels compiled for it."""
     return bundle._make(np.require(x, None, ["C", "A", "W"]) if isinstance(x, np.ndarray) else x for x in bundle)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from ..._inputs import to_host
 from .context import ALTERNATIVES
 from .pairs import Pairing
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 # A result that passes through other memory on its way does so in chunks of about this many entries.
 CHUNK_ENTRIES = 1 << 23
 # The size of a sparse matrix is first judged from this many rows, and refused if it is clearly too large.
@@ -27,7 +25,7 @@ SAMPLE_MARGIN = 2
 FEW_ROWS_PART = 32
 
 
-def on_its_device(method: Method) -> Method:
+def on_its_device[Method: Callable[..., Any]](method: Method) -> Method:
     @wraps(method)
     def entered(self: "ProximityMatrix", *arguments: Any, **keywords: Any) -> Any:
         with self._context.execution.entered():

@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 
 from ..objectives import Objective
 from ..objectives.squared_error import SquaredError
-from ..rules import METHODS, RULES, Function, primitives
+from ..rules import METHODS, RULES, primitives
 from ..toolchain import cache as files
 from ..toolchain.sources import fingerprint
 from .mlir_compat import compile_kernel, device_function, from_dtype, nvvm_is_available, toolkit_version, types
@@ -33,7 +33,7 @@ _DEVICE_FUNCTIONS: set[Callable[..., Any]] = set()
 _lock = threading.Lock()
 
 
-def device(function: Function) -> Function:
+def device[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`."""
     _DEVICE_FUNCTIONS.add(function)
     return function

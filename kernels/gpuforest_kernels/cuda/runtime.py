@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
 
 from ..objectives import Objective
 from . import compiler
-
-Bundle = TypeVar("Bundle")
 
 OLDEST_CAPABILITY = 75
 _SCALARS: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
@@ -131,7 +129,7 @@ def use_device(number: int) -> Iterator[None]:
             cupy.cuda.get_current_stream().synchronize()
 
 
-def bundle_to_device(bundle: Bundle) -> Bundle:
+def bundle_to_device[Bundle](bundle: Bundle) -> Bundle:
     fields = [cupy.asarray(field) if isinstance(field, np.ndarray) else field for field in bundle]  # type: ignore[attr-defined]
     return type(bundle)(*fields)
 

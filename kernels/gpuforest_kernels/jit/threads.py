@@ -2,13 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
-def in_threads(
+def in_threads[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], n_threads: int, on_exit: Callable[[], None] | None = None
 ) -> Iterator[Result]:
     """`map` on threads that end with the call, so that a later fork is safe. `on_exit` can hurry running tasks."""

@@ -8,13 +8,11 @@ The two compilers agree bit for bit only on code that keeps to three habits:
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.extending import register_jitable
 
 from ..toolchain.numba_compat import INLINED
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The CUDA back end makes its own compiled copies of these, so that CPU users never import its compiler.
 RULES: list[Callable[..., Any]] = []
@@ -22,12 +20,12 @@ RULES: list[Callable[..., Any]] = []
 METHODS: dict[Callable[..., Any], str] = {}
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled CPU code call `function`, at no cost."""
     return register_jitable(**INLINED)(function)
 
 
-def rule(function: Function) -> Function:
+def rule[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled code on either device call `function`."""
     RULES.append(function)
     return inlined(function)
