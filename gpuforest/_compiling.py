@@ -18,8 +18,8 @@ from scipy import sparse
 from tqdm.auto import tqdm
 
 from gpuforest_kernels.host.distinct import MOST_DISTINCT
-from gpuforest_kernels.jit import cache
 from gpuforest_kernels.objectives import OBJECTIVES
+from gpuforest_kernels.toolchain.cache import store
 
 from . import Proximity, RandomForestClassifier, RandomForestQuantileRegressor, RandomForestRegressor, load
 from .image import ImageForestClassifier
@@ -88,6 +88,7 @@ def _quantiles_and_files(device: str) -> None:
     forest = RandomForestQuantileRegressor(20, device=device, n_jobs=1).fit(X, y)
     forest.predict_interval(X), forest.predict(X, oob_score=True), forest.fit(X, y, groups=X[:, 3])
     X, y = _table(n_rows=MOST_DISTINCT + 1)
+    _forest("gini", device, max_depth=2).fit(X, y.astype("S1"))
     with tempfile.TemporaryDirectory() as folder:
         _forest("gini", device, max_depth=2).fit(X, y.astype(str)).save(Path(folder, "model"))
         load(Path(folder, "model"))
@@ -112,7 +113,7 @@ def _quietly(job: Callable[[str], None], device: str) -> None:
 
 
 def compile_everything(devices: list[str], n_threads: int) -> None:
-    if (probe := cache.store("probe", b"")) is None:
+    if (probe := store("probe", b"")) is None:
         raise SystemExit(1)
     probe.unlink(missing_ok=True)
     jobs = [joblib.delayed(_quietly)(job, device) for device in devices for job in _jobs()]

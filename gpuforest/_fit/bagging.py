@@ -153,7 +153,7 @@ def _draw_by_class(targets: Targets, shares: np.ndarray, class_weight: Any, aske
     else:
         _check_keys("max_samples", asked, targets.classes[0].tolist())
         labels = targets.classes[0][np.unique(targets.values[0])].tolist()
-        wanted = np.array([count_draws(asked.get(label), size) for label, size in zip(labels, sizes, strict=True)])
+        wanted = np.array([count_draws(asked.get(label), int(size)) for label, size in zip(labels, sizes, strict=True)])
         check_limit("draws a tree", int(wanted.sum()))
         draws = shares * (wanted / np.bincount(strata, shares))[strata]
     draws *= min(most_draws / draws.sum(), 1)

@@ -7,6 +7,7 @@ import numpy as np
 from numba_cuda_mlir import cuda, types
 
 from ..arrays import Array
+from ..rules.primitives import choose
 from .compiler import device
 
 WARP = 32
@@ -173,7 +174,9 @@ def sum_of_earlier_warps(by_warp: Any, total: Any) -> Any:
     if lane_number() == WARP - 1:
         by_warp[unsigned(thread_number() >> 5)] = total
     cuda.syncthreads()
-    return warp_sum(like(total, by_warp[unsigned(lane_number())] if lane_number() < thread_number() >> 5 else 0))
+    # After a branch here, NVVM would give each side its own copy of the shuffles.
+    earlier = by_warp[unsigned(lane_number() & ((block_size() >> 5) - 1))]
+    return warp_sum(like(total, choose(lane_number() < thread_number() >> 5, earlier, 0)))
 
 
 @device
