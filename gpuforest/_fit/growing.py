@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, Model
+from gpuforest_kernels.arrays import CodedMatrix, GrownTrees, GrowthParams, Model
 from gpuforest_kernels.cpu.sparse_coding import SparseCodedMatrix, encode_sparse, has_stored_form
 from gpuforest_kernels.host.timing import stage
+from gpuforest_kernels.jit.threads import in_threads
+from gpuforest_kernels.model.batching import in_parts
 from gpuforest_kernels.model.builder import ModelBuilder
 from gpuforest_kernels.model.monotonic import clip_values
 from gpuforest_kernels.model.prune import prune
@@ -66,6 +69,12 @@ def encode(execution: Execution, matrix: Matrix, spec: ModelSpec) -> CodedMatrix
         return execution.back_end.encode(matrix.values, matrix.dtype, spec.n_levels, execution.n_threads)
 
 
+def _trimmed(growth: GrowthParams, spec: ModelSpec, grown: GrownTrees) -> GrownTrees:
+    """Pruning comes first, so that it sees the true gains."""
+    grown = prune(grown, growth, spec.max_leaf_nodes, spec.ccp_alpha, spec.target_exponent, spec.n_levels)
+    return clip_values(grown, growth, spec.n_levels) if growth.is_constrained else grown
+
+
 def grow_model(
     inputs: GrowthInputs, spec: ModelSpec, coded: CodedMatrix | SparseCodedMatrix, numbers: range, advance: Advance
 ) -> Model:
@@ -87,12 +96,11 @@ def grow_model(
             with stage("assemble"):
                 if spec.max_leaf_nodes is not None or spec.ccp_alpha > 0 or growth.is_constrained:
                     grown = GrownTrees._make([*map(back_end.to_host, grown[:-1]), grown.input_bits])
-                    grown = prune(
-                        grown, growth, spec.max_leaf_nodes, spec.ccp_alpha, spec.target_exponent, spec.n_levels
-                    )
-                if growth.is_constrained:
-                    grown = clip_values(grown, growth, spec.n_levels)
-                builder.add(grown, back_end.to_host)
+                    parts = in_parts(grown, growth.n_outputs)
+                    for part in in_threads(partial(_trimmed, growth, spec), parts, execution.n_threads):
+                        builder.add(part)
+                else:
+                    builder.add(grown, back_end.to_host)
             advance(len(grown.n_nodes))
     with stage("assemble"):
         model = builder.build()

@@ -9,10 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
+from sklearn.base import clone
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor, export
+from gpuforest_kernels.model import batching
 from tests.export.test_export import CONSUMERS, predictions
+from tests.reference.parity import assert_same_model
 from tests.support.problems import CLASSIFIERS, ESTIMATORS, FORESTS, make, outputs, same_trees
 
 DIRECTIONS = [1, -1, 0, 0]
@@ -112,6 +115,28 @@ def test_what_cannot_be_constrained_is_refused(options, y, message):
     frame = pd.DataFrame({"age": [1, 2, 3], "pet": [*"aba"]})
     with pytest.raises(ValueError, match=message):
         make(RandomForestClassifier, **{"monotonic_cst": [1, 0], **options}).fit(frame, y)
+
+
+def test_a_quantile_forest_is_refused():
+    with pytest.raises(ValueError, match="'monotonic_cst' parameter must be None"):
+        make(gpuforest.RandomForestQuantileRegressor, monotonic_cst=DIRECTIONS).fit(*wavy(RandomForestRegressor))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (RandomForestClassifier, {"monotonic_cst": DIRECTIONS}),
+        (RandomForestRegressor, {"monotonic_cst": DIRECTIONS, "max_leaf_nodes": 40}),
+        (RandomForestRegressor, {"criterion": "absolute_error", "ccp_alpha": 0.002}),
+    ],
+)
+def test_trees_are_clipped_and_pruned_alike_in_any_parts(kind, options, monkeypatch):
+    X, y = wavy(kind)
+    X[:, 1] += 1e9
+    y = y if "monotonic_cst" in options else np.column_stack([y, X[:, 2]])
+    whole = make(kind, n_estimators=7, categorical_features=[3], **options).fit(X, y)
+    monkeypatch.setattr(batching, "BATCH_NODES", 250)
+    assert_same_model(whole._fitted.model, clone(whole).set_params(n_jobs=2).fit(X, y)._fitted.model)
 
 
 @pytest.mark.parametrize(("before", "after"), [(None, DIRECTIONS), (DIRECTIONS, None), (DIRECTIONS, [1, 1, 0, 0])])
