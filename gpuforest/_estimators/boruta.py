@@ -15,6 +15,7 @@ from gpuforest_kernels.cpu.sparse_coding import has_stored_form
 
 from .._inputs import Schema, learn, to_host
 from .._inputs.containers import take_columns
+from .._inputs.row_data import read_groups
 from .._parameters import check_parameters, count_features, draw_seed
 from .._progress import progress_bar
 from .base import StoredEstimator
@@ -69,7 +70,7 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         **fit_params
-            For the forest's `fit`, such as `sample_weight`.
+            For the forest's `fit`, such as `sample_weight`. With `groups`, shadows are shuffled a group at a time.
 
         Returns
         -------
@@ -80,6 +81,7 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
         n_rows, n_features = matrix.values.shape
         if n_rows == 1:
             raise ValueError("BorutaSelector shuffles rows, and X has only 1 sample.")
+        groups = read_groups(fit_params.get("groups"), n_rows)
         is_sparse = has_stored_form(matrix.values)
         values = matrix.values.stored("csr") if is_sparse else to_host(matrix.values[0:n_rows])
         forest = self._forest_for(schema, matrix.gpu)
@@ -88,7 +90,7 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
         with progress_bar(self.forest.verbose, self.n_rounds, "round", "Selecting") as advance:
             for number in range(self.n_rounds):
                 # One order for all shadows keeps them as correlated as the features, so their best is a fair rival.
-                halves = [values, values[random.permutation(n_rows)]]
+                halves = [values, values[_shuffled_rows(groups, random)]]
                 both = scipy.sparse.hstack(halves, "csr") if is_sparse else np.hstack(halves)
                 forest.set_params(random_state=int(random.integers(2**32))).fit(both, y, **fit_params)
                 importances = forest.oob_importance(both, y).mean
@@ -147,6 +149,8 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
         """A copy of the forest that reads the matrix and its shadows."""
         forest, n_columns = clone(self.forest), 2 * schema.n_features
         n_trees = math.ceil(ROOT_TRIALS * n_columns / count_features(forest.max_features, n_columns))
+        if "calibrate" in forest.get_params():
+            forest.set_params(calibrate=False)
         return forest.set_params(
             n_estimators=max(forest.n_estimators, n_trees),
             categorical_features=np.tile(schema.n_levels > 0, 2),
@@ -170,3 +174,14 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
 
     def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return attributes | ({"_schema": Schema.from_state(*attributes["_schema"])} if "_schema" in attributes else {})
+
+
+def _shuffled_rows(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For each row, the one whose values its shadows take. A group takes another group's rows, in turn.
+
+    A feature that is the same throughout a group is lucky more often, so its shadow must be such a feature too.
+    """
+    sizes, members = np.bincount(groups), np.lexsort((random.random(len(groups)), groups))
+    starts, donors = np.cumsum(sizes) - sizes, random.permutation(len(sizes))[groups]
+    places = np.argsort(np.argsort(groups, kind="stable")) - starts[groups]
+    return members[starts[donors] + places % sizes[donors]]

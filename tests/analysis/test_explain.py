@@ -226,6 +226,15 @@ def test_constrained_forests_add_up(kind):
     assert_adds_up(forest, X, forest.explain(X))
 
 
+def test_a_calibrated_forest_is_explained_before_its_calibration():
+    X, y = table()
+    plain, calibrated = (
+        make(RandomForestClassifier, n_estimators=30, calibrate=each).fit(X, y) for each in (False, True)
+    )
+    assert not np.allclose(plain.predict_proba(X), calibrated.predict_proba(X))
+    assert_adds_up(plain, X, calibrated.explain(X))
+
+
 def test_hard_votes_are_explained_as_such():
     X, y = table()
     forest = make(RandomForestClassifier, max_depth=2).fit(X, y)

@@ -70,6 +70,24 @@ def test_weights_reach_the_forest():
     assert selector.get_support().tolist() == [True, False]
 
 
+def test_noise_that_is_the_same_throughout_a_group_is_dropped():
+    selector, n_kept = BorutaSelector(make(RandomForestRegressor, n_estimators=20, max_features=3)), 0
+    for random in map(np.random.default_rng, range(4)):
+        groups = random.integers(0, 30, 300)
+        X, y = random.normal(size=(30, 10))[groups], random.normal(size=30)[groups]
+        n_kept += selector.fit(X, y, groups=groups).get_support().sum()
+    assert n_kept <= 1
+    selector.set_params(forest__max_features=10).fit(X, y + 5 * X[:, 0], groups=groups)
+    assert selector.get_support(indices=True).tolist() == [0]
+
+
+def test_calibration_plays_no_part():
+    plain, calibrated = (
+        BorutaSelector(make(RandomForestClassifier, calibrate=each), n_rounds=1, alpha=0.5) for each in (False, True)
+    )
+    assert_array_equal(calibrated.fit(*table()).importances_, plain.fit(*table()).importances_)
+
+
 def test_a_constrained_forest_is_taken():
     X, y = table(RandomForestRegressor)
     selector = BorutaSelector(make(RandomForestRegressor, monotonic_cst=[-1, 0, 0, 0, 0]), n_rounds=3, alpha=0.25)
