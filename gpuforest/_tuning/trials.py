@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from .._estimators.forest import Forest
@@ -45,7 +45,29 @@ def plan_trials(
         if groups is not None and not has_fit_parameter(forest, "groups"):
             raise ValueError("These out-of-bag scores leave out rows, not groups. Pass a cv, such as cv=5.")
         forest.set_params(oob_score=forest.oob_score or True)
+    for model in models:
+        _refuse_steps_that_read_y(model, X)
     return [partial(_out_of_bag, X, y, groups, params, scorer)], "out of bag"
+
+
+def _refuse_steps_that_read_y(model: Any, X: Any) -> None:
+    """They would see the targets of out-of-bag rows.
+
+    scikit-learn's tags miss some, such as `SelectKBest`, and others use `y` only if they get it. All fail on a `y` that
+    cannot be read.
+    """
+    if steps := _earlier_steps(model):
+        try:
+            clone(make_pipeline(*steps)).fit(X, object())
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                "The pipeline's earlier steps failed in a trial fit that hid y from them. A step that reads y would "
+                f"leak it into the out-of-bag score, so pass a cv, such as cv=5. The failure was: {error}"
+            ) from error
+
+
+def _earlier_steps(model: Any) -> list[Any]:
+    return [step for _, step in model.steps[:-1]] + _earlier_steps(model[-1]) if isinstance(model, Pipeline) else []
 
 
 def _for_scorers(y: Any, classifies: bool) -> Any:

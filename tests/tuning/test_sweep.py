@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import ensemble, metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.feature_selection import SelectFromModel, SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, ShuffleSplit
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
-from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from gpuforest import ExtraTreesClassifier, ProximityImputer, RandomForestClassifier, RandomForestRegressor
 from gpuforest._tuning import trials as _trials
 from gpuforest._tuning.sweep import sweep as sweep_with_bar
 
@@ -140,6 +141,17 @@ def test_a_pipeline_is_reproducible_and_nothing_given_changes(cv, state):
     assert (first.scores == second.scores).all()
     assert (first.scores[:, 0] != first.scores[:, 1]).any()
     assert first["nodes"][0] == 60 < first["nodes"][-1]
+
+
+@pytest.mark.parametrize(
+    "step", [SelectKBest(k=2), SelectFromModel(LogisticRegression()), SelectFromModel(forest()), ProximityImputer(3)]
+)
+def test_a_step_that_learns_from_y_cannot_leak_it_out_of_bag(step):
+    """The imputer also works without `y`."""
+    pipeline = make_pipeline(StandardScaler(), make_pipeline(step, forest()))
+    with pytest.raises(ValueError, match="would leak"):
+        sweep(pipeline, {}, X, Y)
+    assert sweep(pipeline, {}, X, Y, cv=2, repeats=1)["score"][0] > 0.6
 
 
 @pytest.mark.parametrize("cv", [3, LeaveOneGroupOut()])
