@@ -42,6 +42,14 @@ def load(path: str | os.PathLike[str]) -> Any:
     ------
     ValueError
         If the file is damaged, truncated, or of a newer format.
+
+    Notes
+    -----
+    The forest has the same fitted attributes as the one that was saved, and can go on with `warm_start`.
+
+    Before any kernel runs, this verifies the checksum and then the structure: every node, list, count and index of the
+    trees, and that the rest of the file agrees with them. So even a file with a valid checksum cannot send a kernel out
+    of bounds or into a loop. The checksum only detects damage, and does not show who wrote the file.
     """
     name, parameters, state = read_estimator(path)
     with reading(path):

@@ -49,6 +49,16 @@ class BaseForest(StoredEstimator):
         Parameters
         ----------
         path : str or path-like
+
+        Notes
+        -----
+        It writes a draft beside the target, flushes it to disk and renames it. A save that fails or is interrupted
+        leaves the old file as it was. Only a process that is killed outright leaves a `.gpuforest-*` folder behind.
+        Equal forests give equal bytes.
+
+        A new file gets the permissions that the umask allows. A replaced file keeps its permissions, and also its owner
+        and group if the process may set them. If the group cannot be kept, the new group may do only what everybody
+        could.
         """
         fitted, kind = self._fitted, public_class(self)
         parameters = {name: value for name in kind._get_param_names() if not callable(value := getattr(self, name))}
@@ -73,7 +83,10 @@ class BaseForest(StoredEstimator):
 
     @property
     def oob_report_(self) -> Any:
-        """With `oob_score`: the report that `evaluate` gives, for the out-of-bag predictions."""
+        """With `oob_score`: the report that `evaluate` gives, for the out-of-bag predictions.
+
+        It covers the same rows as `oob_score_`, each counted once.
+        """
         return oob_report(self._fitted)
 
     __dir__ = cheap_names
@@ -122,7 +135,12 @@ class BaseClassifier(ClassifierMixin, BaseForest):
 
     @property
     def oob_decision_function_(self) -> np.ndarray:
-        """With `oob_score`: class shares from the trees that left each row out, or NaN if none did."""
+        """With `oob_score`: class shares from the trees that left each row out, or NaN if none did.
+
+        With several outputs its shape is (rows, classes, outputs), padded with zeros. If over seven eighths of it is
+        zero, the forest and its file hold only the other shares, and the array is made when it is first read. With over
+        64 classes and no calibration, `fit` needs no array of rows x classes either.
+        """
         fitted = self._fitted
         oob = oob_of(fitted, "oob_decision_function_")
         return fitted.cached("oob shares", lambda: oob.probabilities(cast(ClassLabels, fitted.targets)))

@@ -32,6 +32,9 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
     permutation importances. A feature's p-value is the share of rounds whose best shadow reached its mean importance.
     Since that is the best of all shadows, the p-value is already corrected for the number of features.
 
+    For a regressor on thousands of columns, give it `max_features="sqrt"`, since by default it tries every column at
+    every node.
+
     Parameters
     ----------
     forest : gpuforest classifier or regressor
@@ -115,7 +118,8 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
 
         Returns
         -------
-        A table of the same kind as `X`, with its columns' own types.
+        array, sparse matrix or data frame
+            A table of the same kind as `X`, with its columns' own types.
         """
         kept = self.get_support(indices=True)
         return take_columns(X, self._schema.open(X), kept.tolist())

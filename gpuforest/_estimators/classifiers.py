@@ -38,11 +38,21 @@ class ForestClassifier(BaseClassifier, Forest):
         -------
         array of shape (n_samples,) or (n_samples, n_outputs)
             A CuPy array if `X` is on a GPU and the labels are numbers or booleans.
+
+        Notes
+        -----
+        `out` can be a NumPy or CuPy array, or anything with a `shape`, a `dtype` and slice assignment. It is checked
+        before anything is written, and is returned. Its type must hold every label exactly.
+
+        Rows are predicted in chunks of at most 2,097,152 rows and 128 MiB of votes. If a later chunk is refused, the
+        earlier rows of `out` are already written.
         """
         return mean_votes(self._fitted, X, self._options(), self._is_hard(), LABELS, out)
 
     def predict_proba(self, X: Any, *, out: Any = None) -> Any:
         """Each class's share of the votes, or with `calibrate` its probability, in the order of `classes_`.
+
+        `out` is as in `predict`, but of any float type. For several outputs it is a list with an array for each.
 
         Parameters
         ----------
@@ -74,6 +84,9 @@ class ForestClassifier(BaseClassifier, Forest):
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """For each row, the likeliest classes. The forest must have been fitted with `calibrate`.
+
+        A set holds the likeliest class, and every other whose probability reaches the threshold that gave this coverage
+        out of bag. On few training rows, a high coverage can only be that of the worst error that was seen.
 
         Parameters
         ----------

@@ -37,6 +37,8 @@ class Forest(MultiOutputMixin, BaseForest):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. If this fails or is interrupted, the estimator stays as it was.
 
+        Other threads may go on predicting with the forest while it is fitted again.
+
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
@@ -52,6 +54,13 @@ class Forest(MultiOutputMixin, BaseForest):
         Returns
         -------
         self
+
+        Notes
+        -----
+        With `groups`, `max_samples` still counts rows, and a tree draws as many groups as hold that many rows on
+        average. With weights or draws by class, a group is drawn at the mean rate of its rows, and within it each row
+        keeps its mean weight. `groups` needs `bootstrap=True`. With metadata routing, the forest gets `groups` only
+        after `set_fit_request(groups=True)`.
         """
         data, earlier = TrainingData(X, y, sample_weight, groups), self._earlier()
         self._fitted = self._completed(fit_forest(LocalTrainer(self._fit_parameters(), data), earlier), earlier, data)
@@ -104,6 +113,8 @@ class Forest(MultiOutputMixin, BaseForest):
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Predict these rows, and report how well that went.
 
+        A classifier's report lists all the forest's classes, and any others in `y`.
+
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
@@ -118,6 +129,10 @@ class Forest(MultiOutputMixin, BaseForest):
 
     def describe(self) -> Description:
         """A short summary of the fitted forest.
+
+        It has the task, size, depth, main settings, five top features by impurity and the out-of-bag error. The
+        settings are the estimator's current ones. Above about four million nodes, it takes depths and importances from
+        the first trees, and says so.
 
         Returns
         -------
@@ -140,6 +155,29 @@ class Forest(MultiOutputMixin, BaseForest):
         -------
         Importance
             With `mean`, `std_error`, `relative`, `per_class`, `names` and `local`.
+
+        Raises
+        ------
+        ValueError
+            If `X` and `y` are not the training rows in their order, if no row is out of bag, or if a warm start gave
+            the trees different rows, weights or draws.
+
+        Notes
+        -----
+        It needs no `oob_score`, and works on a loaded forest too. scikit-learn's `permutation_importance` scores the
+        whole forest's prediction. This scores single trees, which cannot cover for each other, so the two differ in
+        size and can differ in order. In a table of many thousands of columns a tree splits on few of them, so grow
+        thousands of trees.
+
+        - Weights set the draws, and so which rows are out of bag. Each such row then counts once, and rows of zero
+          weight take no part.
+        - With several outputs, the errors are averaged over them.
+        - Missing values are shuffled like other values, and a feature is also shuffled where it is a surrogate.
+        - `voting` has no effect, since a tree answers with its leaf's heaviest class.
+
+        It holds a copy of `X` on the forest's device, at about 4 bytes a cell, and `local` takes 8 bytes a cell.
+        Repeated calls and both devices give a classifier the same result bit for bit, and a regressor the same to
+        rounding.
         """
         return oob_importance(self._fitted, X, y, local, self._options())
 
@@ -161,6 +199,19 @@ class Forest(MultiOutputMixin, BaseForest):
         -------
         Explanation
             With `values`, `base_values`, `data`, `feature_names` and `interaction_values`, on the host.
+
+        Notes
+        -----
+        The arithmetic is float32, so the values are exact to about 1e-6 of the predictions' range, even in trees that
+        are hundreds of levels deep. They are the same to the last bit on both devices, for any number of threads and
+        any batch of rows.
+
+        The result is dense, also for sparse input. If it would not fit in memory, there is a `MemoryError` at once. The
+        first call lays out the trees for this work, and a forest keeps that layout if it has up to about four
+        million nodes, or fewer with many classes.
+
+        A row that would follow a surrogate split has no exact SHAP values. A forest with surrogates therefore refuses
+        missing values in the columns that it has them for.
         """
         return explain(self._fitted, X, background, interactions, self._is_hard(), self._options())
 
@@ -185,6 +236,12 @@ class Forest(MultiOutputMixin, BaseForest):
         -------
         PartialDependence
             With `grid`, `average` and `individual`, on the host.
+
+        Notes
+        -----
+        The result equals scikit-learn's with `method="brute"`. The devices agree on `individual` to the last bit, and
+        on `average` to a relative 1e-12. The CPU walks each tree once for the whole grid, while a GPU predicts every
+        combination, so `device="auto"` prefers the CPU here.
         """
         return partial_dependence(self._fitted, X, features, grid, individual, self._is_hard(), self._options())
 
@@ -223,7 +280,14 @@ class Forest(MultiOutputMixin, BaseForest):
 
     @property
     def estimators_(self) -> Sequence[Tree]:
-        """A list of the trees. Change it, or assign to it, to keep some trees or to add those of another forest."""
+        """A list of the trees. Change it, or assign to it, to keep some trees or to add those of another forest.
+
+        The trees must have the same columns, levels, classes and monotonic constraints, and a regressor's the same
+        criterion. Their rows may differ. Otherwise there is a `ValueError`, and the forest stays as it was. A change
+        leaves `n_estimators` as it is. The trees of a quantile forest cannot be changed.
+
+        Each tree is made when it is first read. For code that needs exactly the type `list`, call `list` on this.
+        """
         return TreeList(self)
 
     @estimators_.setter
@@ -260,7 +324,10 @@ class Forest(MultiOutputMixin, BaseForest):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the decrease in impurity."""
+        """Each feature's share of the decrease in impurity.
+
+        It is worked out on first use, so `inspect.getmembers` and a notebook's display of the forest leave it out.
+        """
         fitted, options = self._fitted, self._options()
         return fitted.cached("importances", lambda: feature_importances(fitted, options.count_threads())).copy()
 

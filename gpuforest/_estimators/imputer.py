@@ -42,6 +42,18 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
     It starts from medians and modes. Each round then fits a forest to the filled table, and fills each gap again from
     the rows that have a value there, weighted by their GAP proximity. A training row is filled only through trees that
     did not draw it, so its own label does not leak into its values.
+
+    Without `y`, the forests are unsupervised. They are regressors if `y` has fractions or more than 50 distinct
+    numbers, and otherwise classifiers.
+
+    - A pandas, Polars or Arrow frame comes back as the same kind of frame. Anything else comes back as an array, on the
+      GPU if the input was there. A sparse matrix is a `TypeError`, since its absent entries are zeros.
+    - A column keeps its type and the order of its categories, and values are rounded to fit it. Text that spells
+      numbers or dates is filled with such text. Dates and durations are filled to the microsecond.
+    - A column is widened if its type cannot hold a value, as when a later table has integers where the training table
+      had fractions. Booleans that gaps had turned into objects become booleans again.
+    - Categories, booleans and columns of only 0 and 1 are filled by vote.
+    - A column with no values stays missing, with a warning. Infinities stay, and enter no mean.
     """
 
     def __init__(
@@ -95,12 +107,15 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
 
         Returns
         -------
-        A filled copy of `X`.
+        array or data frame
+            A filled copy of `X`.
         """
         return self._as_given(*self._fit(X, y))
 
     def transform(self, X: Any) -> Any:
         """Fill new rows from the training rows. It needs no labels, and no row affects another.
+
+        The first call sends the training rows down the trees. After that, a few rows cost only the rows that they meet.
 
         Parameters
         ----------
@@ -108,7 +123,8 @@ class ProximityImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
 
         Returns
         -------
-        A filled copy of `X`: a frame of the same library, with the columns in the training order, or else an array.
+        array or data frame
+            A filled copy of `X`. A frame is of the same library, with the columns in the training order.
         """
         check_is_fitted(self)
         table = self._schema.open(X)

@@ -38,6 +38,10 @@ class ForestQuantileRegressor(ForestRegressor):
     ) -> Any:
         """Quantiles of the training targets that share a leaf with each row.
 
+        These are Meinshausen's weights: every tree has an equal say, and divides it among all the rows of its bag that
+        share the leaf. The quantile "mean" is what the plain regressor predicts. `evaluate` judges the median, while
+        the `oob_` attributes, importances and explanations are those of the mean.
+
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
@@ -73,6 +77,8 @@ class ForestQuantileRegressor(ForestRegressor):
 
         The row's quantiles are widened or narrowed by as much as covered the out-of-bag rows. So the coverage is
         measured, not guaranteed, and it holds only for rows like the training rows.
+
+        It needs `bootstrap=True`, which is not the default of extra trees.
 
         Parameters
         ----------

@@ -35,6 +35,14 @@ class ForestRegressor(RegressorMixin, Forest):
         -------
         float64 array of shape (n_samples,) or (n_samples, n_outputs)
             On the GPU if `X` is.
+
+        Notes
+        -----
+        `out` can be a NumPy or CuPy array, or anything with a `shape`, a `dtype` and slice assignment. It is checked
+        before anything is written, and is returned. It may have any float type.
+
+        Rows are predicted in chunks of at most 2,097,152 rows and 128 MiB of votes. If a later chunk is refused, the
+        earlier rows of `out` are already written.
         """
         return mean_votes(self._fitted, X, self._options(), False, VALUES, out)
 

@@ -67,6 +67,9 @@ class Tree(Stored):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters that the tree was grown with, and its `random_state`.
 
+        Trees from 0.2.0 or earlier have only the latter. It differs from tree to tree, but it is not a seed that
+        scikit-learn can use. For a tree's rows, read the forest's `estimators_samples_`.
+
         Parameters
         ----------
         deep : bool

@@ -32,6 +32,8 @@ class UnsupervisedForest(StoredEstimator):
     """A forest that tells the rows from a copy in which each column is resampled on its own.
 
     It learns how the columns depend on each other. Pass it to `Proximity` for clusters, outliers and an embedding.
+
+    The fit holds a dense matrix of twice the rows, for sparse input too.
     """
 
     def __init__(

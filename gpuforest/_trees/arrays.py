@@ -27,6 +27,10 @@ from .splits import TREE_LEAF, TREE_UNDEFINED, level_counts, level_sets, read_li
 class TreeArrays(Stored):
     """A tree's nodes, in breadth-first order, under scikit-learn's names. The arrays are read-only.
 
+    The thresholds give the forest's own routing for every value that float64 holds. The forest also tells apart
+    integers beyond 2**53, and times down to nanoseconds, which one float64 threshold may not. A node's statistics count
+    the training rows as growth sent them, which is without surrogates.
+
     Attributes
     ----------
     node_count, n_leaves, max_depth, n_features, n_outputs : int

@@ -111,6 +111,19 @@ def sweep(
     -------
     Sweep
         Columns for the parameters, ``"score"``, ``"variance"``, ``"nodes"`` and ``"seconds"``, and `best_params`.
+
+    Notes
+    -----
+    The grid `{}` measures the estimator as it is. Fits run one at a time, each on the estimator's `device` and
+    `n_jobs`. Every setting is tried once before any is repeated, so a bad one fails early, with a note that names it.
+    Scores are unweighted, and the time of an out-of-bag fit includes its out-of-bag predictions.
+
+    Out of bag, the variance is only that between seeds. A callable `scorer(model, X, y)` gets the numbers of the scored
+    rows as `X`, and a `model` that has only `classes_`, `predict` and `predict_proba`, which take such numbers. A
+    pipeline's earlier steps are fitted on all rows, so one that reads `y` would leak it into the score, and is refused.
+
+    With a splitter, the estimator can be any of scikit-learn's, and the variance includes that between splits. As in
+    scikit-learn, a number of folds does not shuffle. A splitter that shuffles without a seed gets the seed 0.
     """
     from sklearn.model_selection import ParameterGrid
     from tqdm.auto import tqdm

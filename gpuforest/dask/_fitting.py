@@ -54,6 +54,25 @@ def fit[Estimator: Forest](
     -------
     forest
         The same estimator, fitted. It no longer needs the cluster.
+
+    Notes
+    -----
+    Chunk sizes may be unknown, partitions may be empty, and each may have its own categories. A worker uses its own
+    threads, and `n_jobs` overrides that if the coded matrix is shared.
+
+    With `f` features, one output and `t` threads, the matrix is shared if `worker_memory` covers the bins, up to 1 MB a
+    feature, and `6 f + 240 t` bytes a row. Otherwise each thread grows a tree at `6 f + 240` bytes a draw. On a GPU,
+    70% of its free memory must also cover `2 f + 320` bytes a row. These are estimates from the sizes of the buffers.
+    Besides that:
+
+    - The client holds `y`, the weights, the forest and any out-of-bag predictions.
+    - The workers together hold `X` and its codes, in memory or spilled to disk.
+    - Each worker holds up to 16 bytes a row if there are weights, and the whole forest to vote out of bag.
+
+    While trees grow, the fit keeps tasks on the scheduler that stand for the trees still to come, so an adaptive
+    cluster grows by its own `target_duration`. They never run, and the dashboard shows them as "no-worker". A batch of
+    trees takes about five seconds, or one tree for each thread if that is longer. A worker that joins gets the next
+    batch, and is taken to have as much memory as the first workers.
     """
     check_is_forest(forest)
     memory = parse_bytes(worker_memory) if isinstance(worker_memory, str) else worker_memory

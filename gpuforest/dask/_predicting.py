@@ -26,6 +26,8 @@ from ._tasks import Tasks, find_client
 def predict(forest: Forest, X: Any, client: Client | None = None) -> Any:
     """`forest.predict`, as a lazy collection. A later fit of the forest does not change it.
 
+    If you pass a client that is not the current one, compute the result with its `compute`.
+
     Parameters
     ----------
     forest : fitted estimator

@@ -54,6 +54,12 @@ def read_maps(model: Any) -> dict[str, Any]:
         ``"levels"`` and ``"origin"``. Levels are numbered from ``"first_level"``, and a new one gets the number before
         that, or the one after the last in a column that is ``"pooled"``. ``"zoned"`` tells whether a column of dates
         had a time zone. ``"classes"`` has each output's labels, and is empty for regression.
+
+    Notes
+    -----
+    The maps are a JSON string under the key "gpuforest" of ONNX's metadata, Treelite's attributes or SHAP's dict, and
+    otherwise in the attribute `gpuforest_maps_`. Dates count from 1970 in UTC. Levels that are times are in
+    nanoseconds, and labels that JSON lacks, such as dates, become text.
     """
     if hasattr(model, "metadata_props"):
         found = {entry.key: entry.value for entry in model.metadata_props}.get(KEY)
@@ -73,6 +79,8 @@ def to_matrix(model: Any, X: Any) -> np.ndarray:
 
     Numbers stay as they are. A level becomes its number, as `read_maps` describes. A date or duration becomes seconds
     from the column's origin. Missing values become NaN.
+
+    Values are cast and matched as in the forest's `predict`.
 
     Parameters
     ----------

@@ -43,6 +43,14 @@ def to_onnx(forest: Any, *, dtype: Any = np.float64) -> Any:
     ------
     ValueError
         If the format cannot express the forest.
+
+    Notes
+    -----
+    The graph uses `TreeEnsemble` of `ai.onnx.ml` opset 5, and is tested with onnxruntime 1.32 on the CPU. If some
+    leaves hold several classes or outputs, a `Loop` adds them from a sparse table, so the model never grows as
+    nodes x classes.
+
+    Use onnxruntime 1.23 or later, since 1.22 runs out of memory on categorical splits.
     """
     onnx = import_extra("onnx")
     arrays, maps, dtype = read_forest(forest, "ONNX", dtype)

@@ -84,6 +84,19 @@ def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: in
     ------
     ValueError
         If the format cannot express the forest, or its trees are so deep that SHAP's values would not add up.
+
+    Notes
+    -----
+    Always make the input with `to_matrix` from this export, since masks number the levels from 2. SHAP before 0.55 also
+    misreads masks with `approximate=True`.
+
+    Categorical splits without a mask are rewritten with copies of their subtrees, as in `to_sklearn`. A leaf's weight
+    is divided evenly among its copies, so values without background data still add up, but are shared out differently
+    from the forest's. With background data they are the forest's.
+
+    With background data, SHAP 0.51 rounds thresholds and leaves to float32, and numbers nodes in 16 bits. Give it none
+    if an exported tree has over 32,767 nodes. The export is refused if a path passes more than 48 features, or more
+    than 32 that repeat.
     """
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
     n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])

@@ -42,6 +42,22 @@ def to_sklearn(forest: Any, *, max_added_nodes: int = 1_000_000) -> Any:
     ------
     ValueError
         If the format cannot express the forest.
+
+    Notes
+    -----
+    The result has the forest's parameters and labels, but no out-of-bag results or `estimators_samples_`. It stores
+    every class at every node. If every column held plain numbers, it has `feature_names_in_` and takes the frame
+    itself.
+
+    A categorical split becomes thresholds on the level's number, which find the run of consecutive levels that a row is
+    in. Each run gets a copy of the subtree on its side. Predictions stay the same, but `apply` and
+    `feature_importances_` describe the copies. Copies multiply along a path, so deep trees on many categorical columns
+    grow large.
+
+    Trees that share their subtrees instead grow by at most a node for each run. Their `apply` and
+    `feature_importances_` are the forest's, and `decision_path` has the forest's nodes first. Tools that walk every
+    path may never finish on them: `export_text`, `plot_tree`, SHAP, and `partial_dependence` unless it has
+    `method="brute"`. Use the forest's own `explain` and `partial_dependence`, or a tree's `to_text`.
     """
     from sklearn import ensemble
 

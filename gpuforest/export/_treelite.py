@@ -33,6 +33,10 @@ def to_treelite(forest: Any, *, dtype: Any = np.float64) -> Any:
     ------
     ValueError
         If the format cannot express the forest.
+
+    Notes
+    -----
+    Nodes keep their numbers. A leaf of one class takes no room for the others, but any other leaf stores every class.
     """
     import_extra("treelite")
     arrays, maps, dtype = read_forest(forest, "Treelite", dtype)

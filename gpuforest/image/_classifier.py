@@ -63,6 +63,22 @@ class ImageForestClassifier(BaseClassifier):
         With `oob_score`: class shares from the trees that left each image out, or NaN if none did.
     oob_report_ : metrics.ClassificationReport
         With `oob_score`: the report on the images that `oob_score_` counts.
+
+    Notes
+    -----
+    Pixels may be booleans, integers or floats, and integers beyond 2**53 are rounded. All floats count as one type.
+    `rescale` divides twelve bits that are stored in uint16 by 65,535 too. An image's first or last axis may be a single
+    channel. Colour and palette images are refused, and so are unmasked NaN or infinity, an image with no room for a
+    patch, and outside the maps one of 2**31 pixels or more.
+
+    An image's patches are distinct and spread evenly over it. An image that has fewer than were asked for gives all it
+    has, and so weighs less in the fit. With `fit_patches=None`, an image weighs as its area. There is no
+    `sample_weight` and no `warm_start`.
+
+    A fit holds a copy of all pixels, at 2 bytes each for integers up to 16,383 in size, and otherwise 4 or 8. Each
+    growing tree holds 2 x `n_tests` bytes a patch and its work space, and fewer trees grow at once on the CPU if they
+    would take over about 4 GiB. Prediction holds a batch of about 16 million pixels, or one larger image, and 16 MiB of
+    votes.
     """
 
     _rules = RULES
@@ -181,6 +197,9 @@ class ImageForestClassifier(BaseClassifier):
         """The class of the patch around each pixel of one image, which is read a tile at a time.
 
         A pixel has no class if its patch would cross the edge of the image or cover a masked pixel.
+
+        A patch of even size has its centre below and to the right of its middle. A tile has 1,024 x 1,024 patches. If a
+        later tile is refused, the earlier ones are already written to `out`.
 
         Parameters
         ----------

@@ -43,6 +43,17 @@ class ClassificationReport(RankingMeasures, Displayed):
         Means over the classes: plain, and weighted by `support`.
     betas : tuple of float
         The F-scores that are printed.
+
+    Notes
+    -----
+    The numbers are scikit-learn's with `zero_division=np.nan`. Labels are whatever `fit` takes, and 1, 1.0 and True are
+    one label. A report that was made from probabilities also has `auc`, `average_precision`, `log_loss`, `brier` and
+    `best_threshold`, whose means leave out a class that has no rows. For the charts, it keeps up to a few hundred
+    points of each class's curve.
+
+    If the printed matrix would be over 100 characters wide, its columns may be headed by numbers. Over 150 characters
+    or 40 classes, the ten commonest mistakes are printed in its place. Only the 40 largest classes are printed, but the
+    averages cover all. Over 10,000 classes `confusion` raises a `ValueError`, while everything else works.
     """
 
     def __init__(

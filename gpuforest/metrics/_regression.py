@@ -23,6 +23,9 @@ N_MEASURES = 4
 class RegressionReport(Displayed):
     """How well numbers were predicted. Make one with `from_values`.
 
+    Errors are rescaled before they are squared, so values near 1e300 or 1e-300 work, and a common offset costs no
+    precision.
+
     Attributes
     ----------
     n_rows : int

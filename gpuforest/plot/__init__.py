@@ -1,4 +1,8 @@
-"""Matplotlib charts of a forest and its results. Each draws on `ax`, or on a new figure of a fitting size."""
+"""Matplotlib charts of a forest and its results. Each draws on `ax`, or on a new figure of a fitting size.
+
+Names and labels are drawn as they are written, and never typeset as formulas. A long one loses its middle, unless only
+that tells it from another.
+"""
 
 try:
     import matplotlib  # noqa: F401

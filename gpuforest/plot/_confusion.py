@@ -15,6 +15,9 @@ SMALLEST_FONT = 4
 def confusion(report: ClassificationReport, ax: Axes | None = None, *, normalize: bool = False) -> Axes:
     """The confusion matrix, with true classes in rows. A cell's colour is its share of its row.
 
+    Colours follow a square-root scale, so that rare mistakes show. Over 40 classes, only some are labelled and no
+    numbers are written. Over 2,000 classes are refused.
+
     Parameters
     ----------
     report : ClassificationReport

@@ -36,6 +36,8 @@ def sweep(result: Sweep, parameter: str | None = None, ax: Axes | None = None, *
 
     The parameter's values are evenly spaced. The score's bars reach one standard deviation to each side.
 
+    Numbers come first, in ascending order. More than 30 lines are refused.
+
     Parameters
     ----------
     result : Sweep

@@ -48,6 +48,9 @@ def tree(
 ) -> Axes:
     """A box for each node, with the test that leads to it, what it would predict and its training rows.
 
+    The rows are the distinct ones in the tree's bag. A classifier's box also has the leading class's share, and takes
+    that class's colour.
+
     Parameters
     ----------
     tree : Tree

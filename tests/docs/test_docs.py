@@ -8,7 +8,7 @@ from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[2]
 PAGES = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: str(page.relative_to(ROOT))
 )
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ANY_BLOCK = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
@@ -32,6 +32,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch, request):
     blocks = list(PYTHON_BLOCK.finditer(text))
     assert len(blocks) == text.count("```py"), "a Python block is fenced in a way that would not be run"
     for block in blocks:
+        if "import onnxruntime" in block[1]:
+            pytest.importorskip("onnxruntime", reason="onnxruntime has no build for the newest Python")
         # The blank lines make a traceback show the page's own line numbers.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 

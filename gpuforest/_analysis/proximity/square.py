@@ -108,6 +108,14 @@ class SquareProximity(ProximityMatrix):
         -------
         float64 array of shape (n,)
             Higher is further out. For the kinds "oob" and "gap", a row that every tree drew has NaN.
+
+        Notes
+        -----
+        The median absolute deviation has no factor of 1.4826. If it is 0, as with many duplicates, the mean absolute
+        deviation takes its place. If that is 0 too, the class's scores are 0.
+
+        With "gap", a row that meets none of its class gets twice the highest other raw score, and two wrong rows that
+        lie together can hide each other.
         """
         labels = np.zeros(len(self), np.int32)
         if y is not None:
@@ -132,6 +140,11 @@ class SquareProximity(ProximityMatrix):
         -------
         float64 array of shape (n, n_components)
             Centred, with the widest column first. A column is zero if the distances have no such dimension.
+
+        Notes
+        -----
+        Each column has its furthest row on the positive side. SciPy's `eigsh` finds the axes from a few dozen products,
+        to a tolerance of 1e-7.
         """
         return self._context.deliver(
             classical_scaling(self._pairing, check_count("n_components", n_components, len(self)))
@@ -153,6 +166,11 @@ class SquareProximity(ProximityMatrix):
         -------
         int64 array of shape (n,)
             Clusters are numbered from 0 in the order of their first rows.
+
+        Notes
+        -----
+        Scaling puts the fringes of all clusters near one point, so k-means on the coordinates themselves would join
+        them. The same input always gives the same clusters.
         """
         n_clusters = check_count("n_clusters", n_clusters, len(self))
         n_components = max(n_clusters - 1, 1) if n_components is None else n_components
