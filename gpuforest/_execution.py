@@ -68,8 +68,7 @@ class Execution(NamedTuple):
         """A matrix that this device can read. Back ends fetch host matrices themselves, a part at a time."""
         if matrix.gpu is None or matrix.gpu == self.gpu:
             return matrix
-        values = to_host(matrix.values) if self.gpu is None else self.xp.asarray(matrix.values)
-        return Matrix(values, matrix.dtype, self.gpu)
+        return Matrix(deliver(matrix.values, self.gpu), matrix.dtype, self.gpu)
 
     def deliver(self, array: Array, gpu: int | None) -> Array:
         """As `deliver`, for a result of this device."""
@@ -100,9 +99,12 @@ class RunOptions:
 
 
 def deliver(array: Array, gpu: int | None) -> Array:
-    """A result on the host, or on this GPU. Text, times and objects stay on the host."""
+    """An array on the host, or on this GPU. Text, times and objects stay on the host."""
+    # CuPy would copy from another GPU without waiting for the kernels that still write the array there.
+    if not isinstance(array, np.ndarray) and array.device.id != gpu:
+        array = to_host(array)
     if gpu is None or array.dtype.kind not in "biuf":
-        return array if isinstance(array, np.ndarray) else to_host(array)
+        return array
     with arrays_on(gpu) as xp:
         return xp.asarray(array)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._execution import deliver
+
 
 def _arrays(result: Any) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) else [result]
@@ -64,6 +66,6 @@ def write_rows(out: Any, first: int, part: Any) -> None:
     for array, rows in zip(_arrays(out), _arrays(part), strict=True):
         if _is_on_gpu(array):
             with array.device:
-                array[first : first + len(rows)] = sys.modules["cupy"].asarray(rows)
+                array[first : first + len(rows)] = deliver(rows, array.device.id)
         else:
             array[first : first + len(rows)] = rows

@@ -104,6 +104,8 @@ def array(obj, dtype=None, copy=True, order="K", subok=False, ndmin=0, *, blocki
     if isinstance(obj, ndarray):
         values = np.array(obj._values, dtype, copy=copy, order=order, ndmin=ndmin)
         if obj.device != cuda.Device():
+            if machine.launches > machine.finished_launches:
+                raise RuntimeError("CuPy would copy between GPUs without waiting for the kernels of the source")
             return _array.copy_of(values)
         return _array.on_device(lambda _: values, (obj,), {})
     if copy is False:
