@@ -19,9 +19,13 @@ from .predicting import Question, bag_bits, bits_at, chunk_rows, find_quantiles
 
 # Out of bag a row has about a third of the trees. These quantiles, centred, spread as widely with those as with all.
 BASE = Question(np.array([0.1, 0.5, 0.9]), centred=True)
-# A row's lower and upper arm are noisy, and can be zero. So each takes this share from the other, and both get a margin
-# that is this share of the mean arm.
-BORROWED, MARGIN_SHARE = 0.075, 0.1
+# A row's lower and upper arm are noisy, and can be zero. Each takes this share from the other, and both get a margin.
+BORROWED = 0.075
+# The margin is a share of a short arm: the one at this quantile. On skewed targets, a share of the mean arm would dwarf
+# most arms, and intervals of one width miss the rows with large targets.
+SHORT_ARM, MARGIN_SHARE = 0.1, 0.25
+# With fewer trees than this, out-of-bag arms are mostly noise, and the margin takes over from them.
+FEW_TREES = 20
 LEAST_MARGIN = 2.0**-60
 # So many rows settle a coverage to about a third of a percent.
 ENOUGH_ROWS = 10_000
@@ -33,6 +37,11 @@ def _arms(quantiles: Array) -> tuple[Array, Array, Array]:
     below, above = medians - quantiles[:, 0], quantiles[:, 2] - medians
     borrowed = BORROWED * (above - below)
     return medians, below + borrowed, above - borrowed
+
+
+def _margin(arms: np.ndarray, n_trees: int) -> float:
+    short = np.quantile(arms[arms > 0], SHORT_ARM) if arms.any() else 0.0
+    return float(np.clip(short * (MARGIN_SHARE + (FEW_TREES / n_trees) ** 2), LEAST_MARGIN, 1))
 
 
 def find_stretches(
@@ -53,7 +62,7 @@ def find_stretches(
         return None
     (medians, below, above), rows = _arms(quantiles[voted]), rows[voted]
     errors = np.ldexp(y.T[rows], -fitted.targets.exponent) - medians
-    margins = np.maximum(MARGIN_SHARE * ((below + above) / 2).mean(axis=0), LEAST_MARGIN)
+    margins = np.array([_margin(arms, fitted.n_trees) for arms in (below + above).T / 2])
     # Rounding must not leave a target just outside the interval that was stretched to reach it.
     stretches = np.maximum(-errors / (below + margins), errors / (above + margins)) * (1 + 1e-12)
     return [

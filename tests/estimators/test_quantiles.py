@@ -223,6 +223,22 @@ def test_intervals_follow_noise_that_grows(monkeypatch):
     assert np.diff(wide)[X[:, 0] > 8].mean() > 3 * np.diff(wide)[X[:, 0] < 2].mean()
 
 
+@pytest.mark.parametrize("n_trees", [50, 10])
+def test_intervals_cover_the_largest_of_skewed_targets_and_stay_narrow_on_the_smallest(n_trees):
+    random = np.random.default_rng(0)
+    X = random.random((6000, 3))
+    y = np.exp(12 * X[:, 0] + random.normal(size=6000) / 2)
+    forest = make(Quantiles, n_estimators=n_trees).fit(X[:2000], y[:2000])
+    assert min(coverages(forest, X[2000:], y[2000:])[1]) > 0.84
+    assert np.median(np.diff(forest.predict_interval(X[X[:, 0] < 0.2]))) < np.median(y) / 2
+
+
+def test_few_trees_give_intervals_little_wider_than_many():
+    X, y = table(Quantiles, 1000)
+    few, many = (np.diff(make(Quantiles, n_estimators=n).fit(X, y).predict_interval(NEW)).mean() for n in (10, 60))
+    assert few < 1.7 * many
+
+
 def test_intervals_hold_on_house_prices(data_folder):
     houses = pd.read_parquet(data_folder / "california_housing.parquet").sample(10_000, random_state=0)
     y = houses.pop("target").to_numpy()
