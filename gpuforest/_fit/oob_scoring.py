@@ -82,8 +82,11 @@ def score_out_of_bag(
 
 
 def try_scorer(asked: Any, targets: ClassLabels | TargetRange) -> None:
-    """Score a few perfect predictions, so that a name which does not suit y is refused before any tree is grown."""
-    if not isinstance(asked, str):
+    """Score a few perfect predictions, so that a metric which does not suit y is refused before any tree is grown.
+
+    A user's own function is not tried, since it may expect the real rows.
+    """
+    if not (isinstance(asked, str) or (inspect.isfunction(asked) and asked.__module__.startswith("sklearn.metrics"))):
         return
     truth: np.ndarray
     if isinstance(targets, TargetRange):
@@ -96,7 +99,8 @@ def try_scorer(asked: Any, targets: ClassLabels | TargetRange) -> None:
     try:
         score_out_of_bag(asked, targets, truth, truth, shares)
     except (ValueError, AttributeError) as error:
-        raise ValueError(f"oob_score={asked!r} does not suit this y: {error}") from error
+        name = getattr(asked, "__name__", repr(asked))
+        raise ValueError(f"oob_score={name} does not suit this y: {error}") from error
 
 
 def _takes_probabilities(metric: Callable[..., float]) -> bool:

@@ -37,11 +37,11 @@ def read_groups(groups: Any, n_rows: int, unit: str = "rows") -> np.ndarray:
     if groups is None:
         return np.arange(n_rows)
     labels = to_host(groups)
-    if labels.shape != (n_rows,):
+    if labels.shape not in [(n_rows,), (n_rows, 1)]:
         raise ValueError(f"groups must hold one label for each of the {n_rows:,} {unit}. Its shape is {labels.shape}.")
     try:
         if (labels != labels).any():
             raise TypeError("one is NaN")
-        return np.unique(labels, return_inverse=True)[1]
+        return np.unique(labels.ravel(), return_inverse=True)[1]
     except TypeError as error:
         raise ValueError(f"groups must hold labels of one kind, with none missing ({error}).") from None

@@ -71,7 +71,8 @@ def test_groups_of_one_row_change_nothing_and_labels_may_be_text():
     forest = make(RandomForestClassifier)
     assert_array_equal(outputs(forest.fit(X, Y, groups=np.arange(len(X))), X), outputs(forest.fit(X, Y), X))
     named = pd.Series([f"shop {group:03}" for group in GROUPS], dtype="category")
-    assert_array_equal(outputs(forest.fit(X, Y, groups=named), X), outputs(forest.fit(X, Y, groups=GROUPS), X))
+    for held in (named, named.to_frame()):
+        assert_array_equal(outputs(forest.fit(X, Y, groups=held), X), outputs(forest.fit(X, Y, groups=GROUPS), X))
 
 
 def test_scores_importances_and_intervals_hold_for_new_groups():

@@ -122,8 +122,9 @@ def test_oob_score_gives_ranking_metrics_the_probabilities():
         assert score(asked) == pytest.approx(expected), asked
     with pytest.raises(ValueError, match="get_scorer_names"):
         score("auc")
-    with pytest.raises(ValueError, match="does not suit this y"):
-        make(RandomForestClassifier, oob_score="roc_auc").fit(X, Y)
+    for asked in ("roc_auc", metrics.roc_auc_score, metrics.f1_score):
+        with pytest.raises(ValueError, match="does not suit this y"):
+            make(RandomForestClassifier, oob_score=asked).fit(X, Y)
 
 
 def test_scorer_names_on_regressors_and_on_several_outputs():
