@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.harness.formats import duration, markdown_table
+from benchmarks.harness.formats import duration, markdown_table, megabytes
 from benchmarks.harness.timing import fastest, seconds_of
 from sample_data import tables
 
 LEVELS = [0.05, 0.5, 0.95]
-# Flights are cut to this many training rows and test rows, since quantile-forest takes minutes on them all.
-MOST_ROWS = 50_000
+# Larger tables are cut to this many training rows and test rows, as quantile-forest takes minutes on all the flights.
+MOST_ROWS = 40_000
 QUICK_ROWS, QUICK_TREES = 300, 25
 
 
@@ -46,7 +46,7 @@ def quantiles(run: Run) -> Iterator[list[str]]:
     yield ["table", "library", "fit", "predict", "pinball loss", "pickle"]
     for name in ("california", "flights"):
         X, y, X_test, y_test = (array[: run.most_rows] for array in tables.load(name)[1:5])
-        forests = {"gpuforest": run.forest("RandomForestQuantileRegressor")}
+        forests, measured = {"gpuforest": run.forest("RandomForestQuantileRegressor")}, []
         if run.peer:
             kind = importlib.import_module("quantile_forest").RandomForestQuantileRegressor
             forests["quantile-forest"] = kind(run.n_trees, n_jobs=-1, random_state=0)
@@ -55,8 +55,11 @@ def quantiles(run: Run) -> Iterator[list[str]]:
             predict = run.warm_time(partial(forest.predict, X_test, LEVELS))
             errors = y_test[:, None] - forest.predict(X_test, LEVELS)
             loss = np.maximum(errors * LEVELS, errors * np.subtract(LEVELS, 1)).mean()
-            size = f"{len(pickle.dumps(forest)) / 1e6:,.1f} MB"
-            yield [name, library, duration(fit), duration(predict), f"{loss:.4f}", size]
+            size = len(pickle.dumps(forest))
+            measured.append([fit, predict, loss, size])
+            yield [name, library, duration(fit), duration(predict), f"{loss:.4f}", megabytes(size)]
+        if run.peer:
+            yield [name, "theirs over ours", *(f"{ratio:.3g}x" for ratio in np.divide(*measured[::-1]))]
 
 
 def intervals(run: Run) -> Iterator[list[str]]:
@@ -65,6 +68,7 @@ def intervals(run: Run) -> Iterator[list[str]]:
     X = random.uniform(0, 10, (2, n_rows, 3))
     y = X[..., 0] * (1 + random.normal(size=(2, n_rows)) / 3)
     cases = {name: run.split(name) for name in ("california", "flights")} | {"growing noise": [X[0], y[0], X[1], y[1]]}
+    cases["skewed target"] = [X[0], np.exp(y[0]), X[1], np.exp(y[1])]
     for name, (X, y, X_test, y_test) in cases.items():
         forest = run.forest("RandomForestQuantileRegressor").fit(X, y)
         predicted = forest.predict(X_test, LEVELS)
@@ -85,9 +89,8 @@ def calibration(run: Run) -> Iterator[list[str]]:
         "out-of-bag fit",
         "calibrated fit",
     ]
-    cases: list[tuple[str, dict[str, str]]] = [("letter", {}), ("adult", {}), ("covertype", {})]
-    for name, settings in [*cases, ("bank", {"class_weight": "balanced"}), ("bank", {"max_samples": "balanced"})]:
-        X, y, X_test, y_test = run.split(name)
+    for name, balanced in [("letter", []), ("adult", []), ("bank", ["class_weight"]), ("bank", ["max_samples"])]:
+        (X, y, X_test, y_test), settings = run.split(name), dict.fromkeys(balanced, "balanced")
         forests = [
             run.forest("RandomForestClassifier", oob_score=True, calibrate=on, **settings) for on in (False, True)
         ]
@@ -103,32 +106,41 @@ def groups(run: Run) -> Iterator[list[str]]:
     from sklearn.metrics import r2_score
     from sklearn.model_selection import GroupKFold, cross_val_predict
 
-    yield ["R² on flights", "out of bag", "on new days, in ten folds"]
+    yield ["R² on flights", "out of bag", "on new days, in five folds"]
     X, y, *_ = run.split("flights")
     days = (100 * X["month"].astype(int) + X["day"].astype(int)).to_numpy()
     for title, drawn in [("drawing rows", None), ("drawing days", days)]:
-        forest, folds = (
-            run.forest("RandomForestRegressor"),
-            GroupKFold(10, shuffle=True, random_state=0).split(X, y, days),
-        )
+        forest = run.forest("RandomForestRegressor")
+        folds = GroupKFold(5, shuffle=True, random_state=0).split(X, y, days)
         predicted = cross_val_predict(forest, X, y, cv=folds, params={"groups": drawn})
         out_of_bag = forest.set_params(oob_score=True).fit(X, y, groups=drawn).oob_score_
         yield [title, f"{out_of_bag:.3f}", f"{r2_score(y, predicted):.3f}"]
 
 
 def agreement(run: Run) -> Iterator[list[str]]:
-    """It raises unless the device gives the CPU's results to the last bit."""
-    yield ["result", f"{run.device} and the CPU"]
-    X, y, X_test, *_ = tables.noisy(run.most_rows, 8, 3)[1:]
-    numbers, shops = X[:, 0] + y, np.arange(len(y)) // 7
-    asked = {"predict_interval": ("RandomForestQuantileRegressor", numbers, {"min_samples_leaf": 2})}
-    asked |= {name: ("RandomForestClassifier", y, {"calibrate": True}) for name in ("predict_proba", "predict_set")}
-    for method, (kind, targets, settings) in asked.items():
-        forests = (each.forest(kind, **settings) for each in (run, run._replace(device="cpu")))
-        np.testing.assert_array_equal(
-            *(getattr(each.fit(X, targets, groups=shops), method)(X_test) for each in forests)
-        )
-        yield [f"{method}, with groups", "equal"]
+    """It raises unless the device, given rows that it holds, finds the CPU's results."""
+    yield ["result, with groups", f"{run.device} and the CPU"]
+    X, y, X_test, y_test = tables.noisy(run.most_rows, 8, 3)[1:5]
+    shops, found = np.arange(len(y)) // 7, []
+    for each in (run, run._replace(device="cpu")):
+        xp = importlib.import_module("cupy" if each.device == "cuda" else "numpy")
+        regressor = each.forest("RandomForestQuantileRegressor", min_samples_leaf=2).fit(X, X[:, 0] + y, groups=shops)
+        classifier = each.forest("RandomForestClassifier", calibrate=True).fit(X, y, groups=shops)
+        rows = xp.asarray(X_test)
+        report = classifier.evaluate(rows, xp.asarray(y_test))
+        results = {
+            "quantiles": regressor.predict(rows, LEVELS),
+            "out-of-bag quantiles": regressor.predict(xp.asarray(X), LEVELS, oob_score=True),
+            "intervals": regressor.predict_interval(rows),
+            "calibrated probabilities": classifier.predict_proba(rows),
+            "sets of labels": classifier.predict_set(rows),
+            "report": xp.asarray([report.auc, report.average_precision, report.log_loss, report.brier]),
+        }
+        found.append({name: result if xp is np else result.get() for name, result in results.items()})
+    for name in found[0]:
+        # Only a report adds floats in an order that depends on the device.
+        np.testing.assert_allclose(found[0][name], found[1][name], rtol=1e-10 if name == "report" else 0, err_msg=name)
+        yield [name, "equal"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -144,7 +156,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.preload:
         importlib.import_module(options.preload)
     peer = not options.no_peer and importlib.util.find_spec("quantile_forest") is not None
-    sizes = (QUICK_TREES, QUICK_ROWS, 0.0) if options.quick else (100, options.rows, 2.0)
+    sizes = (QUICK_TREES, QUICK_ROWS, 0.0) if options.quick else (100, options.rows, 1.5)
     for name in options.parts:
         header, *rows = parts[name](Run(options.device, *sizes, peer))
         print(markdown_table(header, rows), end="\n\n", flush=True)
