@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import xlog1py
 
 from . import draws
@@ -41,8 +42,31 @@ class Split:
         return self.left if left else self.right
 
 
-def leaf_values(node):
-    return [node.value[-1]] if isinstance(node, Leaf) else leaf_values(node.left) + leaf_values(node.right)
+def descendants(node):
+    """The node and all below it, in breadth-first order."""
+    nodes = [node]
+    for each in nodes:
+        if isinstance(each, Split):
+            nodes += [each.left, each.right]
+    return nodes
+
+
+def sorted_leaves(node):
+    """Their values, or shares of the second class, and their weights."""
+    return np.array(sorted((each.value[-1], each.weight) for each in descendants(node) if isinstance(each, Leaf))).T
+
+
+def bound_between(lower, upper, objective):
+    """The middle of the bounds that move the leaves least, by squared distance or for medians by absolute distance."""
+    values, weights = np.hstack([lower, upper])
+    if objective == "absolute_error":
+        is_optimal = [
+            lower[1] @ (lower[0] > value) <= upper[1] @ (upper[0] <= value)
+            and upper[1] @ (upper[0] < value) <= lower[1] @ (lower[0] >= value)
+            for value in values
+        ]
+        return (values[is_optimal].min() + values[is_optimal].max()) / 2
+    return isotonic_regression(values, weights=weights).x[len(lower[0]) - 1 :][:2].mean()
 
 
 class Tree:
@@ -58,15 +82,10 @@ class Tree:
         with np.errstate(all="ignore"):
             self.root = self._grow(np.flatnonzero(self.bag), 0, draws.tree_key(problem.seed, number, draws.ROOT))
         if problem.directions:
-            self._clip(self.root, -np.inf, np.inf)
+            self._clip(self.root)
 
     def nodes(self):
-        """In breadth-first order."""
-        nodes = [self.root]
-        for node in nodes:
-            if isinstance(node, Split):
-                nodes += [node.left, node.right]
-        return nodes
+        return descendants(self.root)
 
     def leaf(self, row):
         node = self.root
@@ -79,21 +98,20 @@ class Tree:
         leaf = self._leaf(rows)
         return leaf if found is None else replace(self._split(rows, depth, key, *found), value=leaf.value)
 
-    def _clip(self, node, lowest, highest):
-        """Keep the subtree's values, or its shares of the second class, within these bounds."""
-        value = np.clip(node.value[-1], lowest, highest)
-        if value != node.value[-1]:
-            node.value = np.array([1 - value, value][-len(node.value) :])
+    def _clip(self, node):
+        """From the leaves up, clip the two sides of each constrained split to a bound between them."""
         if isinstance(node, Leaf):
             return
-        direction = self.problem.directions[node.feature] * (node.threshold != np.inf)
-        middle = np.clip([node.left.value[-1], node.right.value[-1]], lowest, highest).mean()
-        if direction:
-            lower, upper = map(leaf_values, (node.left, node.right)[::direction])
-            middle = np.clip(np.median([middle, max(lower), min(upper)]), lowest, highest)
-        middle = round(middle * 2**29) / 2**29 if self.problem.n_classes else middle
-        for child, side in ((node.left, -direction), (node.right, direction)):
-            self._clip(child, middle if side > 0 else lowest, middle if side < 0 else highest)
+        self._clip(node.left)
+        self._clip(node.right)
+        if direction := self.problem.directions[node.feature] * (node.threshold != np.inf):
+            lower, upper = (node.left, node.right)[::direction]
+            bound = bound_between(sorted_leaves(lower), sorted_leaves(upper), self.problem.objective)
+            bound = round(bound * 2**29) / 2**29 if self.problem.n_classes else bound
+            for side, keep in ((lower, min), (upper, max)):
+                for each in descendants(side):
+                    if (value := keep(each.value[-1], bound)) != each.value[-1]:
+                        each.value = np.array([1 - value, value][-len(each.value) :])
 
     def _split(self, rows, depth, key, feature, on_left):
         left = self._grow(rows[on_left], depth + 1, draws.draw(key, draws.LEFT))

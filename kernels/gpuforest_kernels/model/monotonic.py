@@ -1,8 +1,7 @@
 """Clipping the values of grown trees, so that no prediction moves against a feature's direction.
 
-Growth takes only cuts whose sides are in the right order. Here each such split puts a bound midway between the values
-of its children, which all the leaves on one side must stay under, and all those on the other side over. The bound moves
-as far as it takes to clip leaves only where the two sides overlap.
+Growth takes only cuts whose sides are in the right order. Here each such split gets a bound, which all the leaves on one
+side must stay under, and all those on the other side over.
 """
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..jit.compiling import kernel
 from ..rules import inlined
 from ..rules.node_word import LOW_HALF, input_in, is_leaf, key_in, leaf_word
 from ..rules.splits import HIGHEST_KEY
+from .isotonic import Shape, find_bounds
 from .summary import Task, summarise
 
 # The list of a leaf with both classes.
@@ -46,41 +46,33 @@ def _direction_of(grown: GrownTrees, directions: np.ndarray, word: np.int64) -> 
     return directions[feature] * (key_in(word) != HIGHEST_KEY)
 
 
-@inlined
-def _find_ranges(nodes: np.ndarray, values: np.ndarray, least: np.ndarray, most: np.ndarray) -> None:
-    """The range of the leaves under each node of one tree."""
-    left = len(nodes)
-    for node in range(len(nodes) - 1, -1, -1):
-        least[node] = most[node] = values[node]
-        if not is_leaf(np.int64(nodes[node])):
-            left -= 2
-            least[node], most[node] = min(least[left], least[left + 1]), max(most[left], most[left + 1])
-
-
 @kernel
-def _clip(grown: GrownTrees, directions: np.ndarray, values: np.ndarray, are_shares: bool) -> np.ndarray:
-    clipped, first = values.copy(), 0
-    lowest, highest, least, most = np.empty((4, grown.n_nodes.max()))
+def _clip(
+    grown: GrownTrees,
+    directions: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    are_medians: bool,
+    are_shares: bool,
+) -> np.ndarray:
+    clipped, first, room = values.copy(), 0, grown.n_nodes.max()
+    shape, (lowest, highest) = Shape(np.empty(room, np.int32), np.empty(room, np.int8)), np.empty((2, room))
     for count in grown.n_nodes:
         own, lowest[0], highest[0], left = clipped[first : first + count], -np.inf, np.inf, 1
-        _find_ranges(grown.nodes[first : first + count], own, least, most)
         for node in range(count):
-            word = np.int64(grown.nodes[first + node])
-            if is_leaf(word):
-                continue
-            for child in range(left, left + 2):
-                lowest[child], highest[child] = lowest[node], highest[node]
-                own[child] = min(max(own[child], lowest[node]), highest[node])
-            direction = _direction_of(grown, directions, word)
-            if direction != 0:
-                lower, upper, middle = left + (direction < 0), left + (direction > 0), (own[left] + own[left + 1]) / 2
-                middle = min(max(middle, min(most[lower], least[upper])), max(most[lower], least[upper]))
-                middle = min(max(middle, lowest[node]), highest[node])
-                if are_shares:
-                    middle = np.rint(middle * CLIPPED_WEIGHT) / CLIPPED_WEIGHT
-                highest[lower] = lowest[upper] = middle
-                own[lower], own[upper] = min(own[lower], middle), max(own[upper], middle)
-            left += 2
+            word, shape.lefts[node] = np.int64(grown.nodes[first + node]), 0
+            if not is_leaf(word):
+                shape.lefts[node], shape.directions[node], left = left, _direction_of(grown, directions, word), left + 2
+        bounds = find_bounds(shape, own, weights[first : first + count], are_medians, are_shares)
+        for node in range(count):
+            own[node] = min(max(own[node], lowest[node]), highest[node])
+            left, direction = shape.lefts[node], shape.directions[node]
+            if left:
+                lowest[left] = lowest[left + 1] = lowest[node]
+                highest[left] = highest[left + 1] = highest[node]
+                if direction:
+                    bound = min(max(bounds[node], lowest[node]), highest[node])
+                    highest[left + (direction < 0)] = lowest[left + (direction > 0)] = bound
         first += count
     return clipped
 
@@ -120,9 +112,8 @@ def clip_values(grown: GrownTrees, growth: GrowthParams, n_levels: np.ndarray) -
     are_classes = growth.objective.is_classifier()
     summary = summarise(grown, Task(growth.objective, 1, 2 if are_classes else 0))
     values = _second_class_shares(grown, summary.weights) if are_classes else summary.means
-    clipped = grown._replace(
-        node_values=_clip(grown, growth.directions, values, are_classes), node_losses=summary.losses
-    )
+    bounded = _clip(grown, growth.directions, values, summary.weights, growth.objective.sorts_targets, are_classes)
+    clipped = grown._replace(node_values=bounded, node_losses=summary.losses)
     if not are_classes:
         return clipped._replace(leaf_values=clipped.node_values.compress(is_leaf(grown.nodes)))
     lists = np.empty(len(grown.lists) + MIXTURE_LENGTH * len(grown.leaf_rows), np.int32)
