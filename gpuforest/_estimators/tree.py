@@ -9,17 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from sklearn.utils import check_scalar
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags, check_scalar
 from sklearn.utils.metaestimators import available_if
 
 from gpuforest_kernels.model.paths import depth
 
 from .._analysis.impurity_importance import feature_importances
+from .._evaluation.reports import score
 from .._execution import RunOptions
 from .._model import Bootstrap, FittedForest
 from .._model.state import from_state, to_state
 from .._parameters import TREE_PARAMETERS, count_features
-from .._predict.predicting import LABELS, SHARES, VALUES, decision_path, leaf_ids, mean_votes
+from .._predict.predicting import LABELS, LOG_SHARES, SHARES, VALUES, decision_path, leaf_ids, mean_votes
 from .._storage.pickles import Stored
 from .._trees.arrays import TreeArrays, describe_tree
 from .._trees.node_values import NodeValues
@@ -63,6 +64,13 @@ class Tree(Stored):
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        """scikit-learn's scorers and displays ask what kind of estimator they are given."""
+        common: dict[str, Any] = {"target_tags": TargetTags(True), "input_tags": InputTags(sparse=True, allow_nan=True)}
+        if self._fitted.is_classifier:
+            return Tags("classifier", classifier_tags=ClassifierTags(), **common)
+        return Tags("regressor", regressor_tags=RegressorTags(), **common)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters that the tree was grown with, and its `random_state`.
@@ -147,6 +155,35 @@ class Tree(Stored):
         array of shape (n_samples, n_classes), or a list with one for each output
         """
         return mean_votes(self._fitted, X, self._options, False, SHARES)
+
+    @available_if(lambda self: self._fitted.is_classifier)
+    def predict_log_proba(self, X: Any) -> Any:
+        """The natural logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes), or a list with one for each output
+        """
+        return mean_votes(self._fitted, X, self._options, False, LOG_SHARES)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier's tree, or the R² of a regressor's.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        return score(self._fitted, y, self.predict(X), sample_weight)
 
     def apply(self, X: Any, check_input: bool = True) -> Any:
         """The node that each row ends in.

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from .._execution import RunOptions
 from .._model import FittedForest
-from .._model.joining import join_forests
+from .._trees.joining import join_trees
 from .lazy import LazyList
 from .tree import Tree
 
@@ -67,6 +67,6 @@ def forest_of(trees: Iterable[Any], current: FittedForest | None, classifies: bo
     is_as_long = current is not None and len(trees) == current.n_trees
     if current and is_as_long and all(tree is _tree(current, tree._options, index) for index, tree in enumerate(trees)):
         return current
-    fitted = join_forests(parts)
+    fitted = join_trees(parts)
     _given_trees(fitted).update(enumerate(trees))
     return fitted

@@ -29,9 +29,11 @@ def read_directions(
 
 def _by_feature(given: Any, schema: Schema) -> np.ndarray:
     names = [] if schema.names is None else schema.names.tolist()
-    # A pandas Series that is labelled by column must not be read by position.
-    if hasattr(given, "to_dict") and any(isinstance(label, str) for label in given.to_dict()):
-        given = given.to_dict()
+    # A pandas Series is read by position, as in scikit-learn and after a model file has dropped its labels.
+    if hasattr(given, "to_dict") and (columns := names or schema.fields.labels):
+        labels, columns = list(map(str, given.to_dict())), list(map(str, columns))
+        if labels != columns and set(labels) & set(columns) and list(given.to_dict()) != list(range(len(labels))):
+            raise ValueError("monotonic_cst is a Series whose labels are not X's columns in order. Give its to_dict().")
     if isinstance(given, Mapping):
         if unknown := sorted(given.keys() - set(names), key=str):
             reason = "which X lacks" if names else "but X has no column names. Give a list with one for each column"

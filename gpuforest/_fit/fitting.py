@@ -10,9 +10,9 @@ from gpuforest_kernels.model.slicing import rescaled
 from .._inputs.warm_start import refuse_warm_start
 from .._model import Bootstrap, FittedForest
 from .._model.bootstraps import joined
-from .._model.joining import growth_conflict
 from .._parameters import draw_seed
 from .._progress import progress_bar
+from .._trees.joining import growth_conflict
 from .constraints import read_directions
 from .growing import Goal, ModelSpec, grow_to_goal
 from .oob_scoring import try_scorer
@@ -88,7 +88,7 @@ def _check_same_draws(before: tuple[Bootstrap, ...], new: Bootstrap) -> None:
         raise ValueError(
             "With warm_start, oob_score needs the same rows, y, weights, groups, bootstrap and max_samples in every "
             "fit, because only then is it known which rows the earlier trees left out. So do calibrate and "
-            "oob_error_goal."
+            "oob_error_goal. Nor can they go on after estimators_ was changed, except to keep its first trees."
         )
 
 

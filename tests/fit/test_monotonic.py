@@ -74,6 +74,24 @@ def test_constraints_act_and_score_as_in_scikit_learn(kind):
     assert ours.score(*new) > theirs.score(*new) - 0.02
 
 
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_clipping_keeps_the_mean_of_the_training_rows(kind):
+    (X, y), weights = wavy(kind, missing=0.1), np.arange(300) % 3 + 1
+    forest = make(kind, monotonic_cst=DIRECTIONS, bootstrap=False).fit(X, y, weights)
+    fitted = predictions(forest, X)[:, -1]
+    assert np.abs(fitted - y).mean() > 0.1
+    assert np.average(fitted - y, weights=weights) == pytest.approx(0, abs=1e-7)
+
+
+def test_an_outlier_does_not_move_a_bound_between_medians():
+    X, y = [[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [1, 2]] * 3, np.array([0, 0, 0, 10, 10, 10] * 3, float)
+    X, y = [*X, [0, 3]], np.append(y, 1e6)
+    options = {"criterion": "absolute_error", "monotonic_cst": [1, 0], "bootstrap": False, "max_features": 1}
+    forest = make(RandomForestRegressor, n_estimators=20, **options).fit(X, y)
+    assert 10 in [tree.predict([[0, 3]])[0] for tree in forest]
+    assert_array_equal(forest.predict(X[:6]), y[:6])
+
+
 @pytest.mark.parametrize("gap_value", [-5, 0.5, 5])
 def test_missing_values_are_free_of_the_order(gap_value):
     X, y = np.tile([[0], [1], [np.nan]], (20, 1)), np.tile([0, 1, gap_value], 20)
@@ -94,7 +112,7 @@ def test_columns_by_name():
     X, y = wavy(RandomForestRegressor)
     frame = pd.DataFrame(X, columns=[*"abcd"])
     by_place = make(RandomForestRegressor, monotonic_cst=DIRECTIONS).fit(frame, y)
-    for named in ({"b": -1, "a": 1}, pd.Series({"d": 0, "c": 0, "b": -1, "a": 1})):
+    for named in ({"b": -1, "a": 1}, pd.Series(DIRECTIONS, [*"abcd"]), pd.Series(DIRECTIONS)):
         assert same_trees(by_place, make(RandomForestRegressor, monotonic_cst=named).fit(frame, y))
     assert same_trees(*(make(RandomForestRegressor, monotonic_cst=each).fit(X, y) for each in (None, [0] * 4)))
 
@@ -104,6 +122,7 @@ def test_columns_by_name():
     [
         ({"monotonic_cst": {"pet": 1}}, [0, 1, 1], "'pet', which is categorical"),
         ({"monotonic_cst": {"Age": 1}}, [0, 1, 1], "'Age', which X lacks"),
+        ({"monotonic_cst": pd.Series({"pet": 0, "age": 1})}, [0, 1, 1], "not X's columns in order"),
         ({"monotonic_cst": [1]}, [0, 1, 1], "X has 2 features"),
         ({"monotonic_cst": [0.5, 0]}, [0, 1, 1], "only -1, 0 and 1. Got 0.5"),
         ({"max_surrogates": 1}, [0, 1, 1], "needs max_surrogates=0"),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from sklearn import ensemble
+from sklearn import ensemble, metrics
 from sklearn.base import clone
 
 import gpuforest
@@ -42,6 +42,18 @@ def test_a_tree_keeps_the_parameters_that_it_was_grown_with(tmp_path):
     assert clone(forest.estimator_).set_params(**forest[5].get_params()).fit(X, y).get_depth() == 3
     with pytest.raises(AttributeError):
         forest[0].max_depth = 5
+
+
+@pytest.mark.parametrize(("kind", "scoring"), [(RandomForestClassifier, "neg_log_loss"), (RandomForestRegressor, "r2")])
+def test_a_tree_is_scored_as_one_of_scikit_learn(kind, scoring):
+    X, y = table(kind)
+    X, weights = X.astype(np.float32), np.arange(len(X))
+    forest = make(kind, max_depth=2).fit(X, y)
+    ours, theirs = forest[0], export.to_sklearn(forest)[0]
+    assert ours.score(X, y, weights) == pytest.approx(theirs.score(X, y, weights))
+    assert_allclose(*(metrics.get_scorer(scoring)(tree, X, y) for tree in (ours, theirs)))
+    if kind is RandomForestClassifier:
+        assert_allclose(np.exp(ours.predict_log_proba(X)), theirs.predict_proba(X))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -89,6 +101,33 @@ def test_joined_forests_vote_together(options, device):
     assert [tree.max_depth for tree in one] == [None] * 4 + [3] * 2 and len(other) == 2
     for name in ("value", "impurity", "weighted_n_node_samples"):
         assert_equal([getattr(tree.tree_, name) for tree in one], [getattr(each, name) for each in arrays])
+
+
+def batch(number, n_rows=150):
+    """Each batch has its own years, and levels that overlap those of the next. The first has an empty column."""
+    random = np.random.default_rng(number)
+    hours, few, more, many = (random.integers(span, size=n_rows) + number * span // 2 for span in (10**5, 4, 24, 50))
+    columns = {"few": few.astype(str), "more": np.char.add("m", more.astype(str)), "many": many}
+    frame = pd.DataFrame(columns, dtype="category").assign(
+        time=pd.Timestamp("2020") + pd.to_timedelta(hours * 3_600_001, "ms"),
+        fine=1e9 + random.random(n_rows),
+        late=random.choice([*"ab"], n_rows) if number else None,
+    )
+    return frame.mask(random.random(frame.shape) < 0.1), (few + more % 2 + many % 2 + hours // 10**4) % 3
+
+
+@pytest.mark.parametrize("kind", FORESTS)
+def test_forests_that_saw_other_levels_and_times_are_joined(kind, tmp_path):
+    forests = [make(kind, min_samples_leaf=2).fit(*batch(number)) for number in (0, 1, 2)]
+    rows = pd.concat([batch(number)[0] for number in (0, 1, 2, 3)])
+    for order in (forests, forests[::-1]):
+        joined = copy.copy(order[0])
+        for other in order[1:]:
+            joined.estimators_ += other.estimators_
+        joined.save(tmp_path / "forest")
+        joined = gpuforest.load(tmp_path / "forest")
+        assert_array_equal(joined.apply(rows), np.hstack([each.apply(rows) for each in order]))
+        assert_allclose(outputs(joined, rows), np.mean([outputs(each, rows) for each in order], 0))
 
 
 def test_out_of_bag_results_stay_only_while_they_hold():
@@ -148,7 +187,9 @@ def test_trees_that_do_not_belong_together_are_refused_and_change_nothing():
     for other, message in [
         (clone(forest).fit(frame, [0, 2, 2, 0]), "the classes"),
         (clone(forest).fit(frame[["pet", "age"]], y), "another order"),
-        (clone(forest).fit(frame.assign(pet=[*"acac"]), y), "different levels of column 'pet'"),
+        (clone(forest).fit(frame.assign(age=frame.age.astype("category")), y), "'age' as different kinds"),
+        (clone(forest).fit(frame.assign(age=frame.age + 2**60), y), "'age' as different kinds"),
+        (clone(forest).set_params(max_surrogates=1).fit(frame.assign(pet=[*"acac"]), y), "surrogates.*column 'pet'"),
         (clone(forest).fit(frame.assign(age=pd.to_timedelta(frame.age)), y), "'age' as different kinds"),
         (clone(forest).set_params(monotonic_cst=[1, 0]).fit(frame, y), "other monotonic constraints"),
         (regressor, "different kinds or numbers of outputs"),

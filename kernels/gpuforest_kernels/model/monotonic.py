@@ -1,7 +1,7 @@
 """Clipping the values of grown trees, so that no prediction moves against a feature's direction.
 
-Growth takes only cuts whose sides are in the right order. Here each such split gets a bound, which all the leaves on one
-side must stay under, and all those on the other side over.
+Growth takes only cuts whose sides are in the right order. Here each such split gets a bound, which all the leaves on
+one side must stay under, and all those on the other side over.
 """
 
 import numpy as np
