@@ -85,7 +85,8 @@ def _united(one: Schema, other: Schema) -> Schema:
     differs = (own.kinds != theirs.kinds) | ((own.kinds == Kind.NUMBERS) & (own.origins != theirs.origins))
     for feature in own.zoned.keys() & theirs.zoned.keys():
         differs[feature] |= own.zoned[feature] != theirs.zoned[feature]
-    for feature in np.flatnonzero((differs | np.not_equal(*are_levels)) & ~is_empty & (theirs.kinds != Kind.NOTHING)):
+    differs = (differs | np.not_equal(*are_levels)) & ~is_empty & (theirs.kinds != Kind.NOTHING)
+    for feature in np.flatnonzero(differs).tolist():
         _refuse(f"they read {column_label(own.names, feature)} as different kinds of value")
     levels = theirs.levels | own.levels
     for feature in own.levels.keys() & theirs.levels.keys():

@@ -18,7 +18,7 @@ class Recoding:
         # The new number of each old level, feature after feature. A pooled level is the last of both.
         self._new_levels, self._old_level_start = np.empty(old.n_levels.sum(), np.int64), starts_of(old.n_levels)
         for feature, levels in own.levels.items():
-            numbers = [*map(theirs.levels[feature].exact.get, levels.keys), *[levels.other] * levels.pooled]
+            numbers = [theirs.levels[feature].exact[key] for key in levels.keys] + [levels.other] * levels.pooled
             self._new_levels[self._old_level_start[feature] :][: len(numbers)] = numbers
         self._n_levels, self._shifts = new.n_levels, own.origins - theirs.origins
 
