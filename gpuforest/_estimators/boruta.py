@@ -23,6 +23,8 @@ from .forest import Forest
 
 # Each column must be tried at about this many roots in a round. With fewer, its importance is mostly luck.
 ROOT_TRIALS = 5
+# For a forest that would try every column at every node, as a regressor does by default. Fewer find less.
+MOST_TRIED = 1000
 
 
 class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
@@ -32,14 +34,12 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
     permutation importances. A feature's p-value is the share of rounds whose best shadow reached its mean importance.
     Since that is the best of all shadows, the p-value is already corrected for the number of features.
 
-    For a regressor on thousands of columns, give it `max_features="sqrt"`, since by default it tries every column at
-    every node.
-
     Parameters
     ----------
     forest : gpuforest classifier or regressor
         Each round fits a copy, with a bootstrap and no monotonic constraints, and with more trees if the table is too
-        wide for `n_estimators`. Its `device`, `n_jobs` and `verbose` apply.
+        wide for `n_estimators`. If it would try every column at a node, it tries at most 1,000 of the features and
+        shadows. Its `device`, `n_jobs` and `verbose` apply.
     n_rounds : int, default=20
         The smallest possible p-value is ``1 / (n_rounds + 1)``.
     alpha : float, default=0.05
@@ -152,6 +152,8 @@ class BorutaSelector(SelectorMixin, MetaEstimatorMixin, StoredEstimator):
     def _forest_for(self, schema: Schema, gpu: int | None) -> Forest:
         """A copy of the forest that reads the matrix and its shadows."""
         forest, n_columns = clone(self.forest), 2 * schema.n_features
+        if forest.max_features is None or (isinstance(forest.max_features, float) and forest.max_features == 1):
+            forest.set_params(max_features=min(n_columns, MOST_TRIED))
         n_trees = math.ceil(ROOT_TRIALS * n_columns / count_features(forest.max_features, n_columns))
         if "calibrate" in forest.get_params():
             forest.set_params(calibrate=False)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuforest import BorutaSelector, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest._estimators import boruta
 from tests.analysis.test_explain import customers
 from tests.support.problems import make, table
 
@@ -40,6 +41,16 @@ def test_a_wide_table_gets_enough_trees():
     X[:, :3] += 2 * y[:, None]
     selector = BorutaSelector(make(RandomForestClassifier, n_estimators=1), n_rounds=4, alpha=0.2).fit(X, y)
     assert selector.get_support(indices=True).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("max_features", "tried"), [(1.0, 1000), (None, 1000), (1100, 1100), (1, 1)])
+def test_a_forest_that_would_try_every_column_of_a_wide_table_tries_fewer(max_features, tried, monkeypatch):
+    random, seen, fit = np.random.default_rng(0), [], RandomForestRegressor.fit
+    monkeypatch.setattr(boruta, "ROOT_TRIALS", 0)
+    monkeypatch.setattr(RandomForestRegressor, "fit", lambda self, *data: seen.append(self) or fit(self, *data))
+    forest = make(RandomForestRegressor, max_features=max_features, max_depth=1)
+    BorutaSelector(forest, n_rounds=1, alpha=0.5).fit(random.normal(size=(20, 600)), random.normal(size=20))
+    assert [each.max_features for each in seen] == [tried]
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.from_pandas])
