@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .._analysis.explain import Explanation, PartialDependence, explain, partial_dependence
+from .._analysis.explain import Explanation, PartialDependence, Predictor, explain, partial_dependence
 from .._analysis.impurity_importance import feature_importances
 from .._analysis.oob_importance import Importance, oob_importance
 from .._analysis.proximity import between
@@ -184,7 +184,8 @@ class Forest(MultiOutputMixin, BaseForest):
     def explain(self, X: Any, background: Any = None, interactions: bool = False) -> Explanation:
         """Exact SHAP values: how much each feature moved each row's prediction from the base value.
 
-        They add up to a regressor's `predict`, or to a classifier's probabilities before any calibration.
+        They add up to `predict_proba` or to a regressor's `predict`. Only a sum over the trees has exact SHAP values,
+        so they explain a calibrated classifier's votes before the calibration, and a quantile forest's mean.
 
         Parameters
         ----------
@@ -220,7 +221,7 @@ class Forest(MultiOutputMixin, BaseForest):
     ) -> PartialDependence:
         """The mean prediction of these rows when one or two features are set to each value of a grid.
 
-        A classifier's predictions are its probabilities before any calibration.
+        The prediction is what `predict_proba` or a regressor's `predict` gives.
 
         Parameters
         ----------
@@ -241,9 +242,11 @@ class Forest(MultiOutputMixin, BaseForest):
         -----
         The result equals scikit-learn's with `method="brute"`. The devices agree on `individual` to the last bit, and
         on `average` to a relative 1e-12. The CPU walks each tree once for the whole grid, while a GPU predicts every
-        combination, so `device="auto"` prefers the CPU here.
+        combination, so `device="auto"` prefers the CPU here. Quantiles, and rows that follow surrogate splits, take a
+        prediction for every combination on either device.
         """
-        return partial_dependence(self._fitted, X, features, grid, individual, self._is_hard(), self._options())
+        hard, options = self._is_hard(), self._options()
+        return partial_dependence(self._fitted, X, features, grid, individual, hard, self._predictor(), options)
 
     def proximity(self, A: Any, B: Any = None) -> Any:
         """The share of trees in which rows meet in a leaf. For many rows, see `gpuforest.Proximity`.
@@ -376,6 +379,10 @@ class Forest(MultiOutputMixin, BaseForest):
     def _is_hard(self) -> bool:
         """Whether each tree gives one vote."""
         return False
+
+    def _predictor(self) -> Predictor | None:
+        """What `predict` gives, if that does not come from the trees' mean vote."""
+        return None
 
     def _check_loaded(self, fitted: FittedForest) -> None:
         super()._check_loaded(fitted)

@@ -1,13 +1,16 @@
 """The regressors that predict quantiles and intervals."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from .._analysis.explain import Predictor
 from .._evaluation.reports import regression_reports, score
+from .._execution import Execution
 from .._fit.trainers import TrainingData
-from .._inputs import to_host
+from .._inputs import Matrix, as_objects, to_host
 from .._inputs.targets import as_numbers
 from .._model import FittedForest
 from .._model.quantile_forest import QuantileForest, check_quantile_forest
@@ -15,9 +18,15 @@ from .._parameters import QUANTILE_RULES, are_levels, is_mean
 from .._predict.predicting import VALUES, mean_votes
 from .._quantiles.fitting import with_quantiles
 from .._quantiles.intervals import interval_question
-from .._quantiles.predicting import INTERPOLATIONS, Question, predict_quantiles
+from .._quantiles.predicting import INTERPOLATIONS, Question, find_quantiles, predict_quantiles
 from .docstrings import documented
 from .regressors import ATTRIBUTES, ForestRegressor
+
+
+def _read_levels(quantiles: Any) -> np.ndarray:
+    if not are_levels(quantiles):
+        raise ValueError(f'Quantiles must be "mean", or one or more numbers from 0 to 1. Got {quantiles!r}.')
+    return np.array(quantiles, np.float64, ndmin=1)
 
 
 class ForestQuantileRegressor(ForestRegressor):
@@ -64,9 +73,7 @@ class ForestQuantileRegressor(ForestRegressor):
         if not (isinstance(interpolation, str) and interpolation in INTERPOLATIONS):
             raise ValueError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}. Got {interpolation!r}.")
         if not is_mean(quantiles):
-            if not are_levels(quantiles):
-                raise ValueError(f'Quantiles must be "mean", or one or more numbers from 0 to 1. Got {quantiles!r}.')
-            question = Question(np.array(quantiles, np.float64, ndmin=1), interpolation=interpolation)
+            question = Question(_read_levels(quantiles), interpolation=interpolation)
             return predict_quantiles(self._fitted, X, self._options(), question, oob_score, out)
         if oob_score:
             raise ValueError("The out-of-bag means are in oob_prediction_, after a fit with oob_score=True.")
@@ -108,6 +115,20 @@ class ForestQuantileRegressor(ForestRegressor):
         float
         """
         return score(self._fitted, y, self.predict(X, quantiles), sample_weight)
+
+    def _predictor(self) -> Predictor | None:
+        if is_mean(self.default_quantiles):
+            return None
+        fitted, levels = self._fitted, _read_levels(self.default_quantiles)
+        names = fitted.targets.names()
+        if len(levels) > 1:
+            names = levels if len(names) == 1 else as_objects(list(product(names.tolist(), levels.tolist())))
+
+        def predict(execution: Execution, matrix: Matrix) -> Any:
+            quantiles = find_quantiles(fitted, execution, matrix, Question(levels), None)
+            return quantiles.transpose(0, 2, 1).reshape(len(quantiles), len(names))
+
+        return Predictor(names, predict, fitted.n_trees + 8 * len(names))
 
     def _completed(self, fitted: FittedForest, earlier: Any, data: TrainingData) -> FittedForest:
         y = to_host(data.y)

@@ -116,8 +116,11 @@ def shap_row(
     ax.axvline(base, color="black", linewidth=0.8, linestyle=":", zorder=0)
     ax.axvline(ends[0], color="black", linewidth=0.8, zorder=0)
     ax.margins(x=0.15)
-    ax.set_title(f"from the base value {plain_number(base, 4)} to {plain_number(ends[0], 4)}", fontsize="medium")
-    _name_axes(ax, names, f"prediction{_of_output(explanation, column)}")
+    # A large offset, such as a year's, would use up the digits.
+    digits = 4 + int(np.log10(np.clip(abs(base) / (np.abs(steps).sum() or np.inf), 1, 1e11)))
+    title = f"from the base value {plain_number(base, digits)} to {plain_number(ends[0], digits)}"
+    ax.set_title(title, fontsize="medium")
+    _name_axes(ax, names, f"{explanation.quantity}{_of_output(explanation, column)}")
     return ax
 
 
@@ -136,6 +139,7 @@ def _name_axes(ax: Axes, names: list[str], label: str) -> None:
     name_ticks(ax.yaxis, names, len(names), fontsize=9)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.set_xlabel(label, **LITERAL)
+    ax.locator_params("x", nbins=6)
     light_frame(ax, "x")
 
 

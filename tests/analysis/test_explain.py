@@ -15,7 +15,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor, export
+from gpuforest import (
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestQuantileRegressor,
+    RandomForestRegressor,
+    export,
+)
 from gpuforest_kernels.cpu import shap as cpu_shap
 from gpuforest_kernels.model import shap_trees
 from tests.support.problems import CLASSIFIERS, ESTIMATORS, make, outputs, table
@@ -208,6 +214,7 @@ def test_a_raw_frame_keeps_its_names_and_values():
     converted = result.to_shap()[2, :, "stays"]
     assert_array_equal(converted.values, result.values[2, :, 1])
     assert converted.base_values == result.base_values[2, 1] and converted.feature_names == list(frame)
+    assert result.to_shap().data[1:, 1].tolist() == ["missing", "never seen"] and np.isnan(result.data[1, 1])
 
 
 def test_sparse_rows_give_what_dense_ones_do():
@@ -233,6 +240,15 @@ def test_a_calibrated_forest_is_explained_before_its_calibration():
     )
     assert not np.allclose(plain.predict_proba(X), calibrated.predict_proba(X))
     assert_adds_up(plain, X, calibrated.explain(X))
+    assert "uncalibrated prediction" in repr(calibrated.explain(X)[0])
+
+
+def test_a_quantile_forests_mean_is_explained():
+    X, y = table(RandomForestRegressor)
+    forest = make(RandomForestQuantileRegressor).fit(X, y)
+    result = forest.explain(X)
+    assert_allclose(result.base_values + result.values.sum(axis=1), forest.predict(X, "mean"), atol=1e-5)
+    assert "predicted mean" in repr(result[0])
 
 
 def test_hard_votes_are_explained_as_such():
@@ -271,6 +287,16 @@ def test_bad_requests_are_refused():
     wide = scipy.sparse.eye(20, 500_000, format="csr")
     with pytest.raises(MemoryError, match="fewer rows"):
         make(RandomForestRegressor, n_estimators=1).fit(wide, np.arange(20)).explain(wide, interactions=True)
+
+
+def test_rows_of_many_values_get_fewer_threads(monkeypatch):
+    X, y = table()
+    forest, threads = make(RandomForestClassifier, n_jobs=4).fit(X, y), []
+    monkeypatch.setattr(cpu_shap, "in_threads", lambda run, tasks, count: threads.append(count) or map(run, tasks))
+    monkeypatch.setattr("gpuforest._analysis.explain.shap.MOST_SCRATCH_CELLS", 1000)
+    forest.explain(X[:1])
+    forest.explain(X[:1], interactions=True)
+    assert threads == [4, 1]
 
 
 def test_progress_shows_and_ctrl_c_stops_the_work(monkeypatch, capsys):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.inspection import partial_dependence
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._analysis.explain import dependence
+from gpuforest import RandomForestClassifier, RandomForestQuantileRegressor, RandomForestRegressor
+from gpuforest._analysis.explain import grid_predictions
 from gpuforest_kernels.cpu import dependence as cpu_dependence
 from tests.analysis.test_explain import awkward, customers, side_by_side
 from tests.support.problems import ESTIMATORS, make, table
@@ -63,6 +63,31 @@ def test_a_grid_may_have_gaps_repeats_and_any_order(max_surrogates):
     assert_array_equal(forest.partial_dependence(X, 0, result.grid).grid, result.grid)
 
 
+@pytest.mark.parametrize(("n_outputs", "max_surrogates"), [(1, 0), (2, 0), (1, 2)])
+def test_a_calibrated_forest_gives_calibrated_probabilities(n_outputs, max_surrogates, monkeypatch):
+    X, y = awkward(RandomForestClassifier, 0, n_outputs)
+    forest = make(RandomForestClassifier, n_estimators=30, calibrate=True, max_surrogates=max_surrogates).fit(X, y)
+    monkeypatch.setattr(grid_predictions, "BLOCK_CELLS", 1000)
+    assert_is_brute_force(forest, X, [0, 1], grid=3)
+    alone = forest.partial_dependence(X, 0, 3).average
+    assert_array_equal(forest.set_params(n_jobs=3).partial_dependence(X, 0, 3).average, alone)
+
+
+@pytest.mark.parametrize(
+    ("quantiles", "n_outputs", "names"),
+    [
+        (0.5, 1, [0]),
+        ("mean", 1, [0]),
+        ([0.1, 0.9], 1, [0.1, 0.9]),
+        ([0.1, 0.9], 2, [(0, 0.1), (0, 0.9), (1, 0.1), (1, 0.9)]),
+    ],
+)
+def test_a_quantile_forest_gives_its_default_quantiles(quantiles, n_outputs, names):
+    X, y = awkward(RandomForestRegressor, 0, n_outputs)
+    forest = make(RandomForestQuantileRegressor, default_quantiles=quantiles).fit(X, y)
+    assert assert_is_brute_force(forest, X, [0], grid=3).output_names.tolist() == names
+
+
 def test_levels_and_dates_are_the_users_own():
     frame, y = customers()
     forest = make(RandomForestClassifier).fit(frame, y)
@@ -74,7 +99,8 @@ def test_levels_and_dates_are_the_users_own():
     assert_array_equal(
         *(forest.partial_dependence(frame, "since", each).average for each in (days, pd.to_datetime(days)))
     )
-    assert "20 of 100 values" in repr(forest.partial_dependence(frame, "since"))
+    by_time = forest.partial_dependence(frame, frame.columns[2:])
+    assert "20 of 100 values" in repr(by_time) and (by_time.grid[0] == by_time.grid[0].astype("M8[s]")).all()
 
 
 def test_a_grid_of_times_keeps_its_zone():
@@ -90,8 +116,19 @@ def test_a_gpu_agrees(cuda, monkeypatch):
     expected = forest.partial_dependence(X[-6:], (0, 2), 4, individual=True)
     forest.set_params(device="cuda")
     assert_array_equal(forest.partial_dependence(X[-6:], (0, 2), 4, individual=True).individual, expected.individual)
-    monkeypatch.setattr(dependence, "BLOCK_CELLS", 12)
+    monkeypatch.setattr(grid_predictions, "BLOCK_CELLS", 12)
     assert_allclose(forest.partial_dependence(cuda.asarray(X[-6:]), (0, 2), 4).average, expected.average, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(RandomForestClassifier, {"calibrate": True}), (RandomForestQuantileRegressor, {"default_quantiles": [0.2, 0.5]})],
+)
+def test_a_gpu_agrees_on_calibrations_and_quantiles(cuda, kind, options):
+    X, y = table()
+    forest = make(kind, n_estimators=12, max_depth=3, **options).fit(X, y)
+    expected = forest.partial_dependence(X[:2], 0, 3, True).individual
+    assert_array_equal(forest.set_params(device="cuda").partial_dependence(X[:2], 0, 3, True).individual, expected)
 
 
 def test_blocks_threads_and_sparse_rows_change_nothing(monkeypatch):

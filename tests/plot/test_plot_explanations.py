@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuforest import RandomForestClassifier, plot
+from gpuforest import RandomForestClassifier, RandomForestQuantileRegressor, plot
 from tests.analysis.test_explain import customers
 from tests.support.problems import make, table
 
@@ -52,6 +52,14 @@ def test_a_rows_bars_lead_from_the_base_value_to_its_prediction():
     assert_allclose(ax.patches[0].get_x() + ax.patches[0].get_width(), shares.max(), atol=1e-6)
     with pytest.raises(ValueError, match=r"one of \['leaves', 'stays'\]"):
         plot.shap_row(result, output=1)
+
+
+def test_a_rows_chart_says_what_it_explains_with_enough_digits():
+    X, y = table(RandomForestQuantileRegressor)
+    forest = make(RandomForestQuantileRegressor).fit(X, y + 1e6)
+    ax = drawn(plot.shap_row, forest.explain(X[:1]))
+    assert ax.get_xlabel() == "predicted mean"
+    assert_allclose(float(ax.get_title().split()[-1].replace(",", "")), forest.predict(X[:1], "mean"), 0, 0.01)
 
 
 @pytest.mark.parametrize("feature", ["age", NAME, "since"])

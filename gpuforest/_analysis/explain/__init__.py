@@ -2,6 +2,7 @@
 
 from .dependence import PartialDependence, partial_dependence
 from .explanation import Explanation
+from .grid_predictions import Predictor
 from .shap import explain
 
-__all__ = ["Explanation", "PartialDependence", "explain", "partial_dependence"]
+__all__ = ["Explanation", "PartialDependence", "Predictor", "explain", "partial_dependence"]

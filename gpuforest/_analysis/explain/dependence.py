@@ -1,20 +1,14 @@
 """Partial dependence: the mean prediction when one or two features are set to each value of a grid."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.stats.mstats import mquantiles
-
-from gpuforest_kernels.cpu.dependence import grid_votes
-from gpuforest_kernels.jit.threads import spans
 
 from ..._display import Displayed, Table, format_number, shorten_all
-from ..._execution import Execution, RunOptions, deliver
+from ..._execution import RunOptions
 from ..._inputs import Matrix, Schema, as_objects, to_host
 from ..._inputs.containers import column_at, open_table
 from ..._inputs.matrix import FLOAT64, UNSEEN
@@ -22,7 +16,8 @@ from ..._inputs.names import column_label
 from ..._memory import require_memory
 from ..._model import FittedForest
 from .explanation import SHOWN_OUTPUTS, format_cell
-from .reading import BLOCK_CELLS, feature_needing_surrogates, features_with_surrogates, require_flag
+from .grid_predictions import Predictor, by_votes, predict_grid, walk_grid
+from .reading import feature_needing_surrogates, features_with_surrogates, require_flag
 
 # As in scikit-learn.
 GRID_POINTS, GRID_QUANTILES = 100, (0.05, 0.95)
@@ -45,7 +40,7 @@ class PartialDependence(Displayed):
     is_categorical : list of bool
     output_names : array of shape (n_outputs,)
         The class labels, as `(output, label)` if there are several targets, or the numbers of a regressor's targets.
-        Of two classes, only the second is given.
+        Of two classes, only the second is given. With several `default_quantiles`, those take the place of labels.
     """
 
     grid: list[np.ndarray]
@@ -81,33 +76,47 @@ def _evenly(count: int, most: int) -> np.ndarray:
 
 
 def partial_dependence(
-    fitted: FittedForest, X: Any, features: Any, grid: Any, individual: bool, hard: bool, options: RunOptions
+    fitted: FittedForest,
+    X: Any,
+    features: Any,
+    grid: Any,
+    individual: bool,
+    hard: bool,
+    predictor: Predictor | None,
+    options: RunOptions,
 ) -> PartialDependence:
+    """Without a `predictor`, the prediction comes from the trees' mean vote."""
     individual, schema, trees = require_flag(individual, "individual"), fitted.schema, fitted.trees
     chosen, matrix = _find_features(schema, features), schema.read(X)
     requests = _each_grid(grid, len(chosen))
     grids = [_make_grid(schema, matrix, feature, request) for feature, request in zip(chosen, requests, strict=True)]
     numbers, n_rows = [each for _, each in grids], matrix.values.shape[0]
-    shape = n_rows if individual else 1, trees.n_classes or trees.n_outputs, *map(len, numbers)
+    names = fitted.targets.names() if predictor is None else predictor.output_names
+    shape = n_rows if individual else 1, len(names), *map(len, numbers)
     require_memory(16 * np.prod(shape, dtype=float), "This partial dependence", "Use fewer rows or a smaller grid.")
 
     # A surrogate makes one split depend on the row and the grid together.
-    follows_surrogates = feature_needing_surrogates(fitted, matrix) is not None or any(
-        feature in features_with_surrogates(fitted) and np.isnan(values).any()
-        for feature, values in zip(chosen, numbers, strict=True)
+    can_walk = (
+        predictor is None
+        and feature_needing_surrogates(fitted, matrix) is None
+        and not any(
+            feature in features_with_surrogates(fitted) and np.isnan(values).any()
+            for feature, values in zip(chosen, numbers, strict=True)
+        )
     )
     # A GPU predicts every combination, so it gains only where the CPU would have to as well.
-    execution = options.choose(follows_surrogates * n_rows * trees.n_trees * math.prod(shape[2:]), matrix.gpu)
+    execution = options.choose(0 if can_walk else n_rows * trees.n_trees * math.prod(shape[2:]), matrix.gpu)
     totals = np.zeros(shape)
     with execution.entered(), execution.progress(n_rows, "row", "Varying") as advance:
-        values, dtype, _ = execution.take(matrix)
-        walk = grid_votes if execution.gpu is None and not follows_surrogates else partial(_predict_grid, execution)
-        for first, end, votes in walk(
-            fitted.model, values, dtype, chosen, numbers, hard, individual, execution.n_threads
-        ):
-            totals[slice(first, end) if individual else slice(1)] += votes.reshape(-1, *shape[1:])
+        job = execution, execution.take(matrix), chosen, numbers, individual
+        if can_walk and execution.gpu is None:
+            blocks = walk_grid(fitted, hard, *job)
+        else:
+            blocks = predict_grid(predictor or by_votes(fitted, hard), *job)
+        for first, end, block in blocks:
+            totals[slice(first, end) if individual else slice(1)] += block.reshape(-1, *shape[1:])
             advance(end - first)
-    totals /= trees.n_trees * (1 if individual else n_rows)
+    totals /= 1 if individual else n_rows
     outputs = slice(1 if trees.n_classes == 2 and trees.n_outputs == 1 else 0, None)
     average = np.ldexp(totals.mean(axis=0), fitted.targets.exponent)
     np.ldexp(totals, fitted.targets.exponent, out=totals)
@@ -117,39 +126,12 @@ def partial_dependence(
         individual=totals.swapaxes(0, 1)[outputs] if individual else None,
         feature_names=schema.feature_names()[chosen].tolist(),
         is_categorical=(schema.n_levels[chosen] > 0).tolist(),
-        output_names=fitted.targets.names()[outputs],
+        output_names=names[outputs],
     )
 
 
-def _predict_grid(
-    execution: Execution,
-    model: Any,
-    matrix: Any,
-    dtype: np.dtype,
-    features: list[int],
-    grids: list[np.ndarray],
-    hard: bool,
-    by_row: bool,
-    n_threads: int,
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    """`grid_votes` by predicting every combination. A row's copies are adjacent, so on a GPU a warp shares its walk."""
-    xp, (n_rows, n_features) = execution.xp, matrix.shape
-    points = [xp.asarray(axis.ravel()) for axis in np.meshgrid(*grids, indexing="ij")]
-    n_points, width = len(points[0]), model.trees.n_classes or model.trees.n_outputs
-    most_copies = 4 * BLOCK_CELLS // (n_features + width)
-    for first, end in spans(n_rows, most_copies // n_points):
-        rows, votes = xp.asarray(matrix[first:end], FLOAT64), xp.empty((end - first, n_points, width), FLOAT64)
-        for start, stop in spans(n_points, most_copies):
-            copies = xp.repeat(rows, stop - start, axis=0)
-            for feature, values in zip(features, points, strict=True):
-                copies.reshape(end - first, stop - start, n_features)[:, :, feature] = values[start:stop]
-            found = execution.back_end.votes(model, copies, FLOAT64, hard, n_threads)
-            votes[:, start:stop] = found.reshape(end - first, stop - start, width)
-        yield first, end, deliver(votes if by_row else votes.sum(axis=0, keepdims=True), None).swapaxes(1, 2)
-
-
 def _find_features(schema: Schema, features: Any) -> list[int]:
-    given = list(features) if isinstance(features, list | tuple | np.ndarray) else [features]
+    given = list(features) if isinstance(features, list | tuple) or np.ndim(features) == 1 else [features]
     names, chosen = [] if schema.names is None else schema.names.tolist(), []
     for feature in given:
         if isinstance(feature, str):
@@ -200,6 +182,8 @@ def _make_grid(schema: Schema, matrix: Matrix, feature: int, request: Any) -> tu
     if not len(numbers := np.unique(column)):
         raise ValueError(f"X has no values in {label} to make a grid from. Pass them as grid.")
     if not schema.n_levels[feature] and len(numbers) >= n_points:
-        low, high = mquantiles(column, GRID_QUANTILES)
+        low, high = np.quantile(column, GRID_QUANTILES)
         numbers = np.linspace(low, high, n_points) if low < high else np.linspace(numbers[0], numbers[-1], n_points)
+        if schema.kind(feature) in ("dates", "durations") and numbers[1] - numbers[0] >= 60:
+            numbers = numbers.round()  # to seconds, so that the times can be read
     return schema.values_of(feature, numbers), numbers

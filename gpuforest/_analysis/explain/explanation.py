@@ -35,6 +35,8 @@ class Explanation(Displayed):
     interaction_values : array of shape (n_samples, n_features, n_features[, n_outputs]), or None
         If they were asked for. Each pair's interaction is split evenly between its two cells, and the diagonal holds
         what is left of a feature's value.
+    quantity : str
+        What the values add up to: "prediction", "uncalibrated prediction" or "predicted mean".
     """
 
     values: np.ndarray
@@ -43,6 +45,7 @@ class Explanation(Displayed):
     feature_names: np.ndarray
     output_names: np.ndarray
     interaction_values: np.ndarray | None = None
+    quantity: str = "prediction"
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,10 +57,12 @@ class Explanation(Displayed):
         rows = np.atleast_1d(np.arange(len(self))[rows])
         pairs = None if self.interaction_values is None else self.interaction_values[rows]
         own = self.values[rows], self.base_values[rows], self.data[rows]
-        return Explanation(*own, self.feature_names, self.output_names, pairs)
+        return Explanation(*own, self.feature_names, self.output_names, pairs, self.quantity)
 
     def to_shap(self) -> Any:
         """The same result as a ``shap.Explanation``, for the plots of the shap package.
+
+        In a column of text, a missing value becomes the text "missing".
 
         Returns
         -------
@@ -67,10 +72,15 @@ class Explanation(Displayed):
             import shap
         except ImportError as error:
             raise ImportError("to_shap needs the extra 'shap': in a clone, run pip install \".[shap]\"") from error
+        data = self.data.copy()
+        for column in data.T if data.dtype == object else ():
+            # shap's plots sort a column of text, which fails if it has a NaN.
+            if any(isinstance(cell, str) for cell in column):
+                column[:] = list(map(format_cell, column))
         return shap.Explanation(
             self.values,
             self.base_values,
-            self.data,
+            data,
             feature_names=self.feature_names.tolist(),
             output_names=list(map(str, self.output_names)) if self.values.ndim == 3 else None,
         )
@@ -104,13 +114,13 @@ class Explanation(Displayed):
             rows.append(line([name, shorten(format_cell(self.data[0, feature]))], values[0, feature]))
         if len(others):
             rows.append(line([f"{len(others):,} other features", ""], values[0, others].sum(axis=0)))
-        rows.append(line(["prediction", ""], predictions))
+        rows.append(line([self.quantity, ""], predictions))
         return [Table(["feature", "value", *header], rows, "SHAP values of one row", note)]
 
 
 def format_cell(cell: Any) -> str:
     """One of the user's values, as a person would write it."""
-    if cell != cell:
+    if cell is None or cell != cell:
         return "missing"
     if isinstance(cell, np.datetime64):
         return str(np.datetime_as_string(cell, unit="auto")).replace("T", " ")

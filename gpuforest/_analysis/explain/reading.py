@@ -1,7 +1,7 @@
 """What both kinds of explanation need to know about their input."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gpuforest_kernels.jit.threads import spans
 from gpuforest_kernels.rules.node_word import input_in, is_leaf
 
 from ..._inputs import Matrix, to_host
-from ..._model import FittedForest
+from ..._model import ClassLabels, FittedForest, TargetRange
 
 BLOCK_CELLS = 1 << 22
 
@@ -18,6 +18,10 @@ def require_flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def is_calibrated(targets: ClassLabels | TargetRange) -> TypeGuard[ClassLabels]:
+    return isinstance(targets, ClassLabels) and targets.calibrations is not None
 
 
 def host_blocks(matrix: Matrix) -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest_kernels.jit.lanes import WIDTH
 from gpuforest_kernels.jit.threads import spans
 from gpuforest_kernels.model.shap_trees import Columns, Part, columns_of, lay_out, part_spans
 
@@ -14,12 +15,15 @@ from ..._inputs.containers import Cells, column_at
 from ..._inputs.names import column_label
 from ..._memory import require_memory
 from ..._model import FittedForest
+from ..._model.quantile_forest import QuantileForest
 from .explanation import Explanation
-from .reading import BLOCK_CELLS, feature_needing_surrogates, host_blocks, require_flag
+from .reading import BLOCK_CELLS, feature_needing_surrogates, host_blocks, is_calibrated, require_flag
 
 # In the time that a row takes down one tree, it passes this many nodes here. A walk with a background row costs more.
 NODES_PER_PREDICTION = 20
 PREDICTIONS_PER_WALK = 100
+# Each thread has its own sums, so rows with millions of values get fewer threads.
+MOST_SCRATCH_CELLS = 1 << 28
 
 
 def explain(
@@ -31,7 +35,9 @@ def explain(
     # For each row, its values and then the interactions of each feature.
     shape = n_rows, 1 + interactions * n_features, n_features, width
     advice = "Explain fewer rows at a time" + (", or use a forest of fewer features." if interactions else ".")
-    require_memory(8 * (np.prod(shape, dtype=float) + n_rows * n_features), "This explanation", advice)
+    # The CPU's scratch has a whole vector of rows, however few there are.
+    n_cells = (n_rows + WIDTH) * np.prod(shape[1:], dtype=float) + n_rows * n_features
+    require_memory(8 * n_cells, "This explanation", advice)
     cells = table.cells(None)
     matrix = schema.convert(cells)
     _refuse_surrogates(fitted, matrix, "X")
@@ -58,7 +64,15 @@ def explain(
         feature_names=schema.feature_names(),
         output_names=fitted.targets.names(),
         interaction_values=sums[:, 1:] if interactions else None,
+        quantity=_quantity(fitted),
     )
+
+
+def _quantity(fitted: FittedForest) -> str:
+    """Only a sum over the trees has exact SHAP values, and neither a calibration nor a quantile is one."""
+    if is_calibrated(fitted.targets):
+        return "uncalibrated prediction"
+    return "predicted mean" if isinstance(fitted, QuantileForest) else "prediction"
 
 
 def _read_background(fitted: FittedForest, background: Any) -> np.ndarray:
@@ -100,7 +114,8 @@ def _add_up(
 ) -> np.ndarray:
     """Fill `sums`, and return the sum of the trees' mean votes in training."""
     mean_votes, done, shown = np.zeros(sums.shape[-1]), 0.0, 0
-    settings = matrix.values, matrix.dtype, others, sums.shape[1] > 1, execution.n_threads
+    n_threads = min(execution.n_threads, max(MOST_SCRATCH_CELLS // (WIDTH * sums[0].size), 1))
+    settings = matrix.values, matrix.dtype, others, sums.shape[1] > 1, n_threads
     with execution.progress(len(sums), "row", "Explaining") as advance:
         for n_trees, (shap, part_votes) in _parts(fitted, hard, columns):
             mean_votes += part_votes

@@ -94,8 +94,11 @@ def _add_votes(handle: np.ndarray, given: Lists, first_tree: int, end_tree: int,
             at = offset(pointers(stack), n_waiting * FIELDS)
             word = np.int64(trees.nodes[at[0]])
             if is_leaf(word):
-                add_vote(trees, tree, key_in(word), hard, vote, 0)
-                for column in range(width):
+                key = key_in(word)
+                add_vote(trees, tree, key, hard, vote, 0)
+                # Most leaves hold one class, and looking through all the others would take longer than the walk.
+                is_pure = key < trees.n_classes
+                for column in range(choose(is_pure, key, 0), choose(is_pure, key + 1, width)):
                     if vote[column] != 0 and len(totals) == 1:
                         add_to_grid(vote[column] * (at[2] - at[1]), items, at, n_second, offset(out, column * n_points))
                     elif vote[column] != 0:
