@@ -11,9 +11,10 @@ from ..rules import inlined
 from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import choose
-from ..rules.slots import slot_of
+from ..rules.slots import last_left_code, slot_of
 from .by_row import ByRow
 from .moves import GROUP, gather
+from .one_cut import has_one_cut, sum_one_cut
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sums import add_rows, compare_rows
 from .workspace import (
@@ -168,7 +169,10 @@ def search_columns(
             entry = offset(work.picks, pick * PICK_FIELDS)
             codes = offset(work.codes, entry[CODES])
             layout = lay_out_slots(coded, growth, key, size, entry, codes, size)
-            if size <= SMALL_NODE:
+            if has_one_cut(growth, n_present, layout):
+                limit = last_left_code(layout[0], layout[1], entry[HIGH], np.int64(0))
+                n_cuts = sum_one_cut(work, growth, at, size, n_present, codes, limit)
+            elif size <= SMALL_NODE:
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:
                 n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)

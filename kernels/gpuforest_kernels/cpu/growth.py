@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import (
     CHILD,
     FIELDS,
+    FLAG_BITS,
     KEY,
     ODD_DEPTH,
     PURE,
@@ -23,7 +24,7 @@ from ..arrays import (
 )
 from ..jit.compiling import by_types, kernel
 from ..jit.lanes import offset, pointers
-from ..jit.threads import in_threads, spans
+from ..jit.threads import in_threads, tapering_spans
 from ..model.summary import with_node_values_in_leaves
 from ..objectives.merit import least_score, may_split
 from ..rules import inlined
@@ -38,7 +39,8 @@ from .dense_search import search_columns
 from .finish import finish_tree, set_thresholds
 from .levels import level_ranks
 from .medians import measure_node, order_children, order_root, write_medians
-from .search import part_rows
+from .search import ALIKE, NO_SPLIT, SPLIT, UNDECIDED, UNSPLIT, Split, part_rows
+from .small_nodes import is_small, split_small_node
 from .sparse_coding import SparseCodedMatrix
 from .sparse_search import SparseSource, new_sparse_source, search_entries
 from .sums import node_targets, sum_node
@@ -56,10 +58,22 @@ from .workspace import (
     new_workspace,
 )
 
-# A task covers about this many rows times features tried, so that Python's share of it is small.
+# A task covers at least this many rows times features tried, so that Python's share of it is small.
 TASK_CELLS = 100_000
+# While there are trees enough to keep all threads busy, it covers this many rows, which makes that share smaller still.
+TASK_ROWS = 200_000
 
 search = by_types(lambda _, __, source, *___: search_columns if source.instance_class is ByRow else search_entries)
+
+
+def _undecided(*_: Any) -> tuple[int, Split, int]:
+    return UNDECIDED, NO_SPLIT, 0
+
+
+@by_types
+def try_small_node(_: Any, __: Any, source: Any, growth: Any, *___: Any) -> Any:
+    suits = source.instance_class is ByRow and not growth[0].instance_class().sorts_targets
+    return split_small_node if suits else _undecided
 
 
 @inlined
@@ -92,6 +106,37 @@ def fill_root(
 
 
 @inlined
+def split_any_node(
+    work: Workspace,
+    coded: CodedMatrix,
+    source: ByRow | SparseSource,
+    growth: GrowthParams,
+    ranks: Any,
+    number: int,
+    node: Any,
+) -> tuple[int, Split, int]:
+    """Part a node's rows, if it should be split. Returns what became of it, the split, and its entry for `draws`."""
+    key, start, at, to, size, weight = node
+    n_present, pure, settled, scale = sum_node(work, growth, at, size, weight)
+    if settled or measure_node(work, growth, number, at, scale):
+        return choose(pure, ALIKE, UNSPLIT), NO_SPLIT, 0
+    work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
+
+    facts = key, start, at, size, n_present, least_score(growth, weight, scale)
+    candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
+    if candidate < 0:
+        return UNSPLIT, NO_SPLIT, 0
+
+    entry, missing_left = offset(work.picks, (candidate >> 1) * PICK_FIELDS), candidate & 1 == 1
+    cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
+    n_left, left_weight, last_left, first_right = part_rows(work, growth, at, to, size, codes, cut)
+    order_children(work, growth, at, to, size, n_left, codes)
+    test = split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left)
+    split = test, n_left, left_weight, last_left << 16 | first_right
+    return SPLIT, split, entry[SHARED] << 32 | entry[LOW] << 16 | entry[HIGH]
+
+
+@inlined
 def split_node(
     work: Workspace,
     coded: CodedMatrix,
@@ -106,30 +151,24 @@ def split_node(
     """Split `node` into `child` and the node after it, if it should be."""
     record = offset(work.records, node * FIELDS)
     start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
-    at = start + (depth & 1) * work.capacity
-    n_present, pure, settled, scale = sum_node(work, growth, at, size, weight)
-    record[TEST] |= choose(pure, PURE, 0)
-    if settled or measure_node(work, growth, node, at, scale):
-        return False
-    work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
-
-    facts = key, start, at, size, n_present, least_score(growth, weight, scale)
-    candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
-    if candidate < 0:
+    facts = key, start, start + (depth & 1) * work.capacity, start + (~depth & 1) * work.capacity, size, weight
+    outcome, split, codes = UNDECIDED, NO_SPLIT, 0
+    if is_small(coded, growth, size):
+        outcome, split, codes = try_small_node(work, coded, source, growth, ranks, facts)
+    if outcome == UNDECIDED:
+        outcome, split, codes = split_any_node(work, coded, source, growth, ranks, node, facts)
+    if outcome != SPLIT:
+        record[TEST] |= choose(outcome == ALIKE, PURE, 0)
         return False
 
-    entry, missing_left = offset(work.picks, (candidate >> 1) * PICK_FIELDS), candidate & 1 == 1
-    cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
-    to = start + (~depth & 1) * work.capacity
-    n_left, left_weight, last_left, first_right = part_rows(work, growth, at, to, size, codes, cut)
-    order_children(work, growth, at, to, size, n_left, codes)
-    record[CHILD], record[TEST] = child, split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left)
+    test, n_left, left_weight, gap = split
+    record[CHILD], record[TEST] = child, test
     if coded.n_ranks > 0:
         record[TEST] |= unseen_side(key, left_weight, weight)
     # `set_thresholds` takes it from here.
-    record[KEY], work.queue[child >> 1] = last_left << 16 | first_right, node
-    if growth.random_cuts or entry[FEATURE] >= coded.n_features:
-        work.draws[child - 1], work.draws[child] = key, entry[SHARED] << 32 | entry[LOW] << 16 | entry[HIGH]
+    record[KEY], work.queue[child >> 1] = gap, node
+    if growth.random_cuts or test >> FLAG_BITS >= coded.n_features:
+        work.draws[child - 1], work.draws[child] = key, codes
     start_node(work, child, start, n_left, left_weight, depth + 1)
     start_node(work, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return True
@@ -270,7 +309,8 @@ def grow(
                 return with_node_values_in_leaves(_sized(grown, growth, n_fine))
             own.listed_per_leaf *= 8
 
-    tasks = spans(len(trees), TASK_CELLS // (sampling.n_rows * growth.max_features), n_threads)
+    fewest = max(TASK_CELLS // (sampling.n_rows * growth.max_features), 1)
+    tasks = tapering_spans(len(trees), fewest, TASK_ROWS // sampling.n_rows, n_threads)
     if len(trees) * sampling.n_rows * growth.max_features <= TASK_CELLS:
         return map(grow_span, tasks)
     # Even one thread works in the background, so that the caller's can answer Ctrl-C in the middle of a tree.

@@ -43,11 +43,11 @@ def order_root(work: Workspace, growth: GrowthParams, bag: Any, n_rows: int) -> 
 
 @if_sorted
 def order_children(work: Workspace, growth: GrowthParams, at: int, to: int, size: int, n_left: int, sides: Any) -> None:
-    """`sides` is 1 for each row that went left."""
+    """`sides` is 1 for each row that went left. The right child has its rows in reverse."""
     moves, n_lefts = work.medians.moves, 0
     for position in range(size):
         on_left = np.int64(sides[position])
-        moves[position] = choose(on_left != 0, n_lefts, position - n_lefts) << 1 | on_left
+        moves[position] = choose(on_left != 0, n_lefts, size - n_left - 1 - position + n_lefts) << 1 | on_left
         n_lefts += on_left
     for output in range(growth.n_outputs):
         order, children, n_lefts = order_of(work, output, at), order_of(work, output, to), 0

@@ -1,4 +1,4 @@
-"""Indexed copies. Scalar moves beat the gather and scatter instructions of AMD cores, and exist on every processor."""
+"""Indexed copies. Scalar moves beat the gather instructions of AMD cores, and exist on every processor."""
 
 from typing import Any
 
@@ -16,11 +16,3 @@ def gather(source: Any, indices: Any, out: Any, count: int) -> None:
         for j in range(GROUP):
             out[i + j] = source[indices[i + j]]
         i = unrolled_no_further(i + GROUP)
-
-
-@inlined
-def scatter(source: Any, indices: Any, out: Any, count: int) -> None:
-    i = 0
-    while i < count:
-        out[indices[i]] = source[i]
-        i = unrolled_no_further(i + 1)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import SMALL_NODE, CodedMatrix, GrowthParams
+from ..jit.dealing import HAND, chosen_bits, deal
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
@@ -15,7 +16,6 @@ from ..jit.lanes import (
     last_lane,
     load,
     offset,
-    running_sum,
     store,
     unrolled_no_further,
 )
@@ -27,11 +27,15 @@ from ..rules.primitives import choose, to_int64
 from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
 from ..rules.splits import NO_CODE
 from .medians import order_slots, scan_scores
-from .moves import scatter
 from .sums import cumulate, drain, node_targets
-from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, TILE, Workspace
+from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, Workspace
 
 NO_CANDIDATE = 2**31 - 1
+# What becomes of a node. It is ALIKE if all its targets are equal.
+SPLIT, UNSPLIT, ALIKE, UNDECIDED = range(4)
+# The record's TEST, the left side's size and weight, and `last code on the left << 16 | first on the right`.
+Split = tuple[int, int, int, int]
+NO_SPLIT = 0, 0, 0, 0
 
 
 @inlined
@@ -54,12 +58,16 @@ def highest_present(codes: Any, size: int, missing_code: int) -> int:
 
 
 @inlined
-def random_cut_among(coded: CodedMatrix, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
+def random_cut_among(
+    coded: CodedMatrix, key: int, feature: int, codes: Any, step: int, size: int, low: int, high: int
+) -> int:
     """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
     threshold, cut = random_threshold(coded, key, feature, low, high), low
-    for i in range(size):
-        code = min(to_int64(codes[i]), high)
+    i = 0
+    while i < size:
+        code = min(to_int64(codes[i * step]), high)
         cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
+        i = unrolled_no_further(i + 1)
     return cut
 
 
@@ -75,7 +83,7 @@ def lay_out_slots(
     if high == coded.missing_code[feature]:
         missing_code, high = high, highest_present(codes, n_codes, high)
     if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and has_own_values(coded, feature):
-        base, shift = layout_at(random_cut_among(coded, key, feature, codes, n_codes, low, high))
+        base, shift = layout_at(random_cut_among(coded, key, feature, codes, np.int64(1), n_codes, low, high))
     else:
         base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
     entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
@@ -187,32 +195,37 @@ def winning_cut(best: Any) -> tuple[int, int, int]:
 def part_rows(
     work: Workspace, growth: GrowthParams, at: int, to: int, size: int, codes: Any, cut: tuple[int, int, bool]
 ) -> tuple[int, int, int, int]:
-    """Copy the node's rows to position `to`, left ones first, each side still in row order.
+    """Copy the node's rows to position `to`, the left ones first and then the others in reverse.
 
     Returns the left side's size and weight, its highest present code, and the right side's lowest or NO_CODE.
     The codes are replaced by 1 for each row that went left, and 0 for the others.
     """
     limit, missing_code, missing_left = cut
-    counts = weights = highest = as_lanes(0, np.int32)
+    weights = highest = as_lanes(0, np.int32)
     lowest = as_lanes(NO_CODE, np.int32)
     for i in range(0, size, WIDTH):
         loaded = as_lanes(load(codes, i), np.int32)
         on_left = goes_left(loaded, limit, missing_code, missing_left) & (lane_numbers() < size - i)
         highest = choose((loaded <= limit) & (loaded > highest), loaded, highest)
         lowest = choose((loaded > limit) & (loaded < lowest) & (loaded != missing_code), loaded, lowest)
-        counts += as_lanes(on_left, np.int32)
         weights += choose(on_left, load(work.weights, at + i), 0)
         store(codes, i, on_left)
-    n_left = lane_sum(counts)
-    lefts = as_lanes(0, np.int32)
-    for first in range(0, size, TILE):
-        count = min(TILE, size - first)
-        for i in range(0, count, WIDTH):
-            sides = as_lanes(load(codes, first + i), np.int32)
-            lefts = last_lane(lefts) + running_sum(sides)
-            store(work.slots, i, choose(sides != 0, lefts - 1, lane_numbers() + (n_left + first + i) - lefts))
-        scatter(offset(work.rows, at + first), work.slots, offset(work.rows, to), count)
-        scatter(offset(work.weights, at + first), work.slots, offset(work.weights, to), count)
-        for output in range(growth.n_outputs):
-            scatter(node_targets(work, output, at + first), work.slots, node_targets(work, output, to), count)
-    return n_left, lane_sum(weights), lane_max(highest), lane_min(lowest)
+    left, right, i = to, to + size, 0
+    while i < size % HAND:
+        place = choose(codes[i] != 0, left, right - 1)
+        work.rows[place], work.weights[place] = work.rows[at + i], work.weights[at + i]
+        output = 0
+        while output < growth.n_outputs:
+            node_targets(work, output, place)[0] = node_targets(work, output, at)[i]
+            output = unrolled_no_further(output + 1)
+        left, right, i = left + codes[i], right - 1 + codes[i], unrolled_no_further(i + 1)
+    while i < size:
+        bits, n_chosen = chosen_bits(offset(codes, i))
+        deal(offset(work.rows, at + i), bits, work.rows, left, right)
+        deal(offset(work.weights, at + i), bits, work.weights, left, right)
+        output = 0
+        while output < growth.n_outputs:
+            deal(node_targets(work, output, at + i), bits, node_targets(work, output, 0), left, right)
+            output = unrolled_no_further(output + 1)
+        left, right, i = left + n_chosen, right - HAND + n_chosen, unrolled_no_further(i + HAND)
+    return left - to, lane_sum(weights), lane_max(highest), lane_min(lowest)

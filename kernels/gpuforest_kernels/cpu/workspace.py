@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import FIELDS, MAX_CODES, MAX_SLOTS, Array, CodedMatrix, GrowthParams
-from ..jit.lanes import WIDTH
+from ..arrays import FIELDS, MAX_CODES, MAX_SLOTS, SMALL_NODE, Array, CodedMatrix, GrowthParams
+from ..jit.lanes import QUAD, WIDTH
 from ..objectives.absolute_error import SortedRows
 
 # Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
@@ -71,6 +71,10 @@ class Workspace(NamedTuple):
     totals: Array  # int32 (channels + 2,): sums over the node
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
+    # `small_nodes` explains these three.
+    quads: Array  # int32 (SMALL_NODE + 2, QUAD)
+    addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE)
+    places: Array  # int64 (2, SMALL_NODE)
     order: Array  # int32 (walk_length,)
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
@@ -111,9 +115,12 @@ def new_workspace(
         histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
         row_histogram=aligned(COPIES * LEFT_STRIDE, np.int32),
         left=aligned(n_sums * LEFT_STRIDE, np.int32),
-        totals=np.zeros(n_sums, np.int32),
+        totals=np.zeros(n_sums + WIDTH, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
+        quads=aligned((SMALL_NODE + 2) * QUAD, np.int32),
+        addends=aligned((2 + SMALL_NODE) * SMALL_NODE, np.int32),
+        places=np.zeros(2 * SMALL_NODE, np.int64),
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),

@@ -18,7 +18,9 @@ from ..rules import primitives
 from ..toolchain.numba_compat import false_bit, for_range_slice, get_or_insert_function
 
 WIDTH = 16
+QUAD = 4
 INT32 = ir.IntType(32)
+MASK = ir.VectorType(INT32, WIDTH)
 
 
 class Lanes(types.Type):
@@ -30,7 +32,26 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+        element = INT32 if lanes.dtype == types.boolean else manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+
+
+def _as_mask(builder: Any, bits: Any) -> Any:
+    """Lanes of booleans are held as int32, all ones or all zeros."""
+    return builder.sext(bits, MASK)
+
+
+def _as_bits(builder: Any, mask: Any) -> Any:
+    return builder.icmp_signed("<", mask, MASK(None))
+
+
+def _kept_wide(builder: Any, mask: Any) -> Any:
+    """`mask`, hidden from LLVM. Under AVX2 it would pack two masks into bytes to combine them."""
+    floats = ir.VectorType(ir.FloatType(), WIDTH)
+    fence = get_or_insert_function(
+        builder.module, ir.FunctionType(floats, [floats]), f"llvm.arithmetic.fence.v{WIDTH}f32"
+    )
+    return builder.bitcast(builder.call(fence, [builder.bitcast(mask, floats)]), MASK)
 
 
 def _element(kind: Any) -> Any:
@@ -62,9 +83,12 @@ def _cast(context: Any, builder: Any, value: Any, source: Any, target: Any) -> A
         value = context.cast(builder, value, source, _element(target))
         if not isinstance(target, Lanes):
             return value
+        value = builder.sext(value, INT32) if target.dtype == types.boolean else value
         blank = ir.Constant(context.get_value_type(target), ir.Undefined)
         return _shuffle(builder, builder.insert_element(blank, value, INT32(0)), blank, [0] * WIDTH)
     old, new, result = source.dtype, target.dtype, context.get_value_type(target)
+    if old == types.boolean and new != old:
+        value = _as_bits(builder, value)
     if isinstance(old, types.Float) != isinstance(new, types.Float):
         return (builder.fptosi if isinstance(old, types.Float) else builder.sitofp)(value, result)
     if isinstance(old, types.Float) and _bits(new) > _bits(old):
@@ -98,10 +122,16 @@ def _define_operator(function: Any, on_signed: str, on_unsigned: str, on_floats:
         dtype = _common(*signature.args).dtype
         a, b = _operands(context, builder, signature.args, values)
         if isinstance(dtype, types.Float):
-            return builder.fcmp_ordered(on_floats, a, b) if compares else getattr(builder, on_floats)(a, b)
+            return (
+                _as_mask(builder, builder.fcmp_ordered(on_floats, a, b))
+                if compares
+                else getattr(builder, on_floats)(a, b)
+            )
+        if dtype == types.boolean:
+            a, b = _kept_wide(builder, a), _kept_wide(builder, b)
         signed = getattr(dtype, "signed", False)
         if compares:
-            return (builder.icmp_signed if signed else builder.icmp_unsigned)(on_signed, a, b)
+            return _as_mask(builder, (builder.icmp_signed if signed else builder.icmp_unsigned)(on_signed, a, b))
         return getattr(builder, on_signed if signed else on_unsigned)(a, b)
 
     scalars = (types.Number, types.Boolean)
@@ -131,7 +161,7 @@ _define_operator(operator.rshift, "ashr", "lshr", "")
 
 def _emit_choose(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     a, b = (_cast(context, builder, values[i], signature.args[i], signature.return_type) for i in (1, 2))
-    chosen = builder.select(values[0], a, b)
+    chosen = builder.select(_as_bits(builder, values[0]) if isinstance(signature.args[0], Lanes) else values[0], a, b)
     # Without the hint, LLVM turns some selects back into branches, which data this random would mispredict.
     chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
     return chosen
@@ -194,6 +224,18 @@ def load(_: Any, source: Any, index: Any) -> Any:
         return builder.load(
             builder.bitcast(_address(context, builder, signature, values), vector.as_pointer()), align=1
         )
+
+    return Lanes(source.dtype)(source, index), emit
+
+
+@intrinsic
+def load_quad(_: Any, source: Any, index: Any) -> Any:
+    """`source[index : index + QUAD]`, repeated to fill the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(source.dtype), QUAD).as_pointer()
+        quad = builder.load(builder.bitcast(_address(context, builder, signature, values), kind), align=1)
+        return _shuffle(builder, quad, quad, [lane % QUAD for lane in range(WIDTH)])
 
     return Lanes(source.dtype)(source, index), emit
 

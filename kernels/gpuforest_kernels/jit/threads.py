@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 
 def in_threads[Task, Result](
@@ -27,3 +28,12 @@ def spans(total: int, longest: int, n_threads: int = 1) -> list[tuple[int, int]]
     if count > 1:
         count = min(-(-count // n_threads) * n_threads, total)
     return [(total * part // count, total * (part + 1) // count) for part in range(count)]
+
+
+def tapering_spans(total: int, shortest: int, longest: int, n_threads: int) -> list[tuple[int, int]]:
+    """Cut `range(total)` into spans that get shorter towards the end, so that the threads finish together."""
+    cuts = [0]
+    while (length := min((total - cuts[-1]) // (2 * n_threads), longest)) > shortest:
+        cuts.append(cuts[-1] + length)
+    rest = [(cuts[-1] + first, cuts[-1] + end) for first, end in spans(total - cuts[-1], shortest, n_threads)]
+    return [*pairwise(cuts), *rest]

@@ -28,6 +28,12 @@ def random_threshold(coded: CodedMatrix, node_key: int, feature: int, low: int, 
 
 
 @rule
+def random_code(node_key: int, feature: int, low: int, high: int) -> int:
+    """A code drawn evenly from `low..high - 1`, for a column whose codes stand for no numbers."""
+    return low + ((draw(node_key, FIRST_CUT + feature) >> 32) * (high - low) >> 31)
+
+
+@rule
 def layout_at(cut: int) -> tuple[int, int]:
     """Two slots of 65,536 codes, the first of which ends at the code `cut`."""
     return cut + 1 - 65536, 16
@@ -56,7 +62,7 @@ def slot_layout(
     """The base and shift for a node whose present codes span `low..high`."""
     if growth.random_cuts and low < high:
         if not has_own_values(coded, feature):
-            cut = low + ((draw(node_key, FIRST_CUT + feature) >> 32) * (high - low) >> 31)
+            cut = random_code(node_key, feature, low, high)
         else:
             threshold = random_threshold(coded, node_key, feature, low, high)
             cut = last_code_within(coded, feature, threshold, low, high - 1)

@@ -1,0 +1,74 @@
+"""Dealing eight entries at a time to the two ends of a gap, as a vectorised quicksort does.
+
+A table gives the order that puts the chosen entries first and the others last, in reverse. The shuffled vector is
+stored at both ends, and later stores cover what does not belong there.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .lanes import INT32
+
+HAND = 8
+INT64 = ir.IntType(64)
+WORDS, ORDER = ir.VectorType(INT32, HAND), ir.VectorType(ir.IntType(8), HAND)
+
+
+def _orders(module: Any, count: int) -> Any:
+    """For each choice among `count` entries that fill a vector, the new order of its 32-bit words."""
+    name, n_words = f"gpuforest.orders.{count}", HAND // count
+    if name not in module.globals:
+        table = bytearray()
+        for bits in range(1 << count):
+            chosen = [entry for entry in range(count) if bits >> entry & 1]
+            others = [entry for entry in reversed(range(count)) if entry not in chosen]
+            table.extend(entry * n_words + word for entry in chosen + others for word in range(n_words))
+        orders = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(table)), name)
+        orders.linkage, orders.global_constant, orders.initializer = "linkonce_odr", True, orders.value_type(table)
+    return module.globals[name]
+
+
+def _vector_at(builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+@intrinsic
+def chosen_bits(_: Any, flags: Any) -> Any:
+    """A bit for each of the next HAND flags that is not zero, and the number of those."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(flags.dtype), HAND)
+        chosen = builder.icmp_signed(
+            "!=", builder.load(_vector_at(builder, values[0], INT64(0), kind), align=1), kind(None)
+        )
+        bits = builder.zext(builder.bitcast(chosen, ir.IntType(HAND)), INT64)
+        return context.make_tuple(builder, signature.return_type, [bits, builder.ctpop(bits)])
+
+    return types.UniTuple(types.int64, 2)(flags), emit
+
+
+@intrinsic
+def deal(_: Any, source: Any, bits: Any, target: Any, first: Any, end: Any) -> Any:
+    """Deal `source[:HAND]`, of 32 or 64 bits each, into `target[first:end]`, whose length is a multiple of HAND."""
+    count = HAND * 32 // source.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        entries, all_bits, out, left, right = values
+        orders = builder.bitcast(_orders(builder.module, count), ORDER.as_pointer())
+        for part in range(0, HAND, count):
+            own_bits = builder.and_(builder.lshr(all_bits, INT64(part)), INT64((1 << count) - 1))
+            order = builder.zext(builder.load(builder.gep(orders, [own_bits]), align=1), WORDS)
+            words, dealt = builder.load(_vector_at(builder, entries, INT64(part), WORDS), align=1), WORDS(None)
+            # LLVM has no shuffle by a variable order, but recognises this as one.
+            for lane in map(INT32, range(HAND)):
+                word = builder.extract_element(words, builder.extract_element(order, lane))
+                dealt = builder.insert_element(dealt, word, lane)
+            right = builder.sub(right, INT64(count))
+            for place in (left, right):
+                builder.store(dealt, _vector_at(builder, out, place, WORDS), align=1)
+            left, right = builder.add(left, builder.ctpop(own_bits)), builder.add(right, builder.ctpop(own_bits))
+
+    return types.none(source, types.int64, target, types.int64, types.int64), emit
