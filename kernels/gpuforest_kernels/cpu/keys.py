@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import MISSING_KEY, Array, Trees
+from ..arrays import MASK_LEVELS, MISSING_KEY, Array, Trees
 from ..jit.compiling import by_types
 from ..jit.lanes import WIDTH, offset, pointers
 from ..rules import inlined
@@ -14,6 +14,9 @@ from ..rules.routing import fine_key, key_of, level_key
 TILE = 256
 # The ways to take a step: the bare comparison, `rules.routing.next_node`, or straight from the values with no keys.
 PLAIN, GENERAL, DIRECT = range(3)
+# The top bits of keys that no number has. They mark a level, and tell whether its splits hold masks or lists.
+MARK_SHIFT = 20
+MASKED, LISTED = 0xFF9, 0xFFA
 
 
 class Block(NamedTuple):
@@ -21,6 +24,8 @@ class Block(NamedTuple):
 
     If any value is missing, a PLAIN block has a second copy of its inputs, 2**input_bits further on, in which missing
     is the lowest key, not the highest. A node's flag then picks the copy, as part of the input's number.
+
+    If any feature is categorical, the levels in a tile are marked. A copy with no marks follows its last input.
     """
 
     way: int
@@ -54,6 +59,21 @@ def fill_tile(trees: Trees, values: Any, n_rows: int, keys: Any, pitch: int, twi
 
 
 @inlined
+def mark_levels(trees: Trees, n_rows: int, keys: Any, pitch: int) -> None:
+    for index in range(trees.n_inputs):
+        n_levels, own = (
+            np.int64(trees.n_levels[choose(index > trees.n_features, 0, index)]),
+            offset(keys, index * pitch),
+        )
+        mark = choose(n_levels == 0, 0, choose(n_levels > MASK_LEVELS, LISTED, MASKED)) << MARK_SHIFT
+        # Missing is a level like any other, unless surrogates must be asked first.
+        missing = choose((n_levels == 0) | (trees.max_surrogates > 0), MISSING_KEY, mark | n_levels)
+        for row in range(n_rows):
+            own[trees.n_inputs * pitch + row] = own[row]
+            own[row] = choose(own[row] == MISSING_KEY, missing, mark | own[row])
+
+
+@inlined
 def reads_in_place(trees: Trees) -> bool:
     """Keys would cost more than the walk itself if a row has more values than its paths have steps."""
     numeric = not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
@@ -78,7 +98,8 @@ def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
     general = trees.categorical or trees.is_wide or (any_missing and trees.max_surrogates > 0)
     twice = any_missing and not general
     pitch = pitch_of(n_rows)
-    return choose(general, GENERAL, PLAIN), twice, pitch, pitch * (trees.n_inputs + (twice << trees.input_bits))
+    n_lines = (trees.n_inputs << trees.categorical) + (twice << trees.input_bits)
+    return choose(general, GENERAL, PLAIN), twice, pitch, pitch * n_lines
 
 
 def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
@@ -90,6 +111,8 @@ def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
             offset(pointers(keys), first // TILE * tile_keys),
         )
         fill_tile(trees, values, min(TILE, len(rows) - first), tile, pitch, twice)
+        if trees.categorical:
+            mark_levels(trees, min(TILE, len(rows) - first), tile, pitch)
     return Block(way, rows, keys, len(rows), pitch, tile_keys, (1 << (trees.input_bits + twice)) - 1)
 
 

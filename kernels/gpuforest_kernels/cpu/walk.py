@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import MASK_LEVELS, MISSING_KEY, Trees
-from ..jit.lanes import WIDTH, as_halves, as_lanes, load, offset, prefetch, store
+from ..arrays import MISSING_KEY, Trees
+from ..jit.dealing import HAND, chosen_bits, deal
+from ..jit.lanes import WIDTH, any_lane, as_halves, as_lanes, lane_numbers, load, offset, prefetch, store
 from ..rules import inlined
-from ..rules.node_word import distance_in, input_in, is_far, is_leaf, key_in, left_child
-from ..rules.primitives import choose, to_int64
+from ..rules.node_word import distance_in, flag_in, input_in, is_far, is_leaf, key_in, left_child
+from ..rules.primitives import choose
 from ..rules.routing import key_of, next_node, word_sends_right
-from .keys import DIRECT, PLAIN, TILE, Block
+from .keys import DIRECT, LISTED, MARK_SHIFT, MASKED, PLAIN, TILE, Block
 from .moves import gather
 
-# A walk's scratch is int64 (8, ROOM). A pair's tag is its number, and in the low half its row within the tile.
+# A walk's scratch is int64 (11, ROOM). A pair's tag is its number, and in the low half its row within the tile.
 ROOM = TILE + WIDTH
-NODES, TAGS, TREES, LEAVES, TOPS, WORDS, CELLS, FOUND = (part * ROOM for part in range(8))
-SCRATCH = 8 * ROOM
+NODES, TAGS, TREES, LEAVES, TOPS, WORDS, CELLS, FOUND, WAITING, FIRSTS, LENGTHS = (part * ROOM for part in range(11))
+SCRATCH = 11 * ROOM
 # Steps between two looks for pairs that have reached a leaf.
 STEPS = 3
 # In the first five levels it is cheaper to put every row through every split, sixteen at a time.
@@ -35,10 +36,22 @@ def tile_keys(block: Block, first_row: int) -> Any:
 
 
 @inlined
+def general_moves(trees: Trees, low_halves: Any, thresholds: Any, keys: Any) -> tuple[Any, Any]:
+    """How far on each of sixteen pairs moves, as in `next_node`, and which need more than their word."""
+    marks, missing = keys >> MARK_SHIFT, keys == MISSING_KEY
+    above = as_lanes(choose(missing, flag_in(trees, low_halves) - 1, keys) > thresholds, np.uint32)
+    right = choose(marks == MASKED, (thresholds >> (keys & 31)) & 1, above)
+    waits = (marks == LISTED) | (missing & (trees.max_surrogates > 0))
+    if trees.is_wide:
+        waits = waits | is_far(trees, low_halves)
+    return choose(waits, 0, distance_in(trees, low_halves) + right), waits
+
+
+@inlined
 def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: int, pairs: Any, first: int) -> bool:
     """Set up a tile's pairs with one tree, numbered from `first`. Returns whether all are at their leaves already."""
     root, n_nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
-    if block.way != PLAIN or n_rows < WIDTH:
+    if block.way == DIRECT or n_rows < WIDTH:
         for row in range(n_rows):
             pairs[NODES + first + row], pairs[TAGS + first + row] = root, (first + row) << 32 | row
             pairs[TREES + first + row] = tree
@@ -48,17 +61,22 @@ def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: i
         store(tops, row, 0)
     for node in range(min(n_nodes, TOP_NODES)):
         word = np.int64(trees.nodes[root + node])
-        keys, left = (
-            offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch),
-            node + distance_in(trees, word),
-        )
+        keys = offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch)
+        low_halves, thresholds = as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32)
         for row in range(0, choose(is_leaf(word), 0, n_rows), WIDTH):
+            if block.way == PLAIN:
+                moves = as_lanes(load(keys, row) > thresholds, np.uint32) + distance_in(trees, word)
+            else:
+                moves = general_moves(trees, low_halves, thresholds, load(keys, row))[0]
             at = load(tops, row)
-            store(tops, row, choose(at == node, as_lanes(load(keys, row) > key_in(word), np.uint32) + left, at))
-    for row in range(n_rows):
-        pairs[NODES + first + row] = pairs[LEAVES + first + row] = root + tops[row]
-        pairs[TAGS + first + row] = (first + row) << 32 | row
-    return n_nodes <= TOP_NODES
+            store(tops, row, at + choose(at == node, moves, 0))
+    for row in range(0, n_rows, WIDTH):
+        nodes, rows = as_lanes(load(tops, row), np.int64) + root, as_lanes(lane_numbers(), np.int64) + row
+        store(pairs, NODES + first + row, nodes)
+        store(pairs, LEAVES + first + row, nodes)
+        store(pairs, TAGS + first + row, (rows + first) << 32 | rows)
+        store(pairs, TREES + first + row, tree)
+    return n_nodes <= TOP_NODES and block.way == PLAIN
 
 
 @inlined
@@ -83,27 +101,64 @@ def plain_step(trees: Trees, pairs: Any, count: int) -> None:
 
 
 @inlined
+def narrow_lists(trees: Trees, pairs: Any, long_ones: Any, count: int) -> None:
+    """Halve these pairs' lists of levels in turn, until the part of each that may hold its level fits the lanes."""
+    while count > 0:
+        n_left = 0
+        for index in range(count):
+            i = np.int64(long_ones[index])
+            first, length = pairs[FIRSTS + i], pairs[LENGTHS + i]
+            half, level = length >> 1, as_halves(offset(pairs, FOUND))[i] - (LISTED << MARK_SHIFT)
+            pairs[FIRSTS + i] = first + choose(trees.lists[first + half] <= level, half, 0)
+            pairs[LENGTHS + i], long_ones[n_left] = length - half, i
+            n_left += length - half > WIDTH
+        count = n_left
+
+
+@inlined
+def move_waiting(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
+    """Take a step for the first `count` pairs in WAITING."""
+    waiting, found = as_halves(offset(pairs, WAITING)), as_halves(offset(pairs, FOUND))
+    long_ones, unmarked = (
+        as_halves(offset(pairs, CELLS)),
+        offset(keys, trees.categorical * trees.n_inputs * block.pitch),
+    )
+    # Lanes must not read past the last list.
+    n_listed, n_long, last_start = 0, 0, choose(trees.is_wide, 0, trees.list_start[trees.n_trees] - WIDTH)
+    for index in range(count):
+        i = np.int64(waiting[index])
+        word, tree = pairs[WORDS + i], pairs[TREES + (pairs[TAGS + i] >> 32)]
+        first = trees.list_start[tree] + key_in(word) + 1
+        if found[i] >> MARK_SHIFT == LISTED and first + trees.lists[first - 1] < last_start:
+            length = trees.lists[first - 1]
+            pairs[FIRSTS + i], pairs[LENGTHS + i], waiting[n_listed], long_ones[n_long] = first, length, i, i
+            n_listed, n_long = n_listed + 1, n_long + (length > WIDTH)
+        else:
+            row = pairs[TAGS + i] & 0xFFFFFFFF
+            pairs[NODES + i] = next_node(trees, tree, pairs[NODES + i], word, unmarked, row, block.pitch)
+    narrow_lists(trees, pairs, long_ones, n_long)
+    for index in range(n_listed):
+        i = np.int64(waiting[index])
+        levels, word = load(trees.lists, pairs[FIRSTS + i]), pairs[WORDS + i]
+        is_listed = any_lane((levels == found[i] - (LISTED << MARK_SHIFT)) & (lane_numbers() < pairs[LENGTHS + i]))
+        pairs[NODES + i] += distance_in(trees, word) + (is_listed == flag_in(trees, word))
+
+
+@inlined
 def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
     """`next_node` in lanes, and then one by one for the pairs that need more than their word."""
-    n_levels, found = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FOUND))
+    flags, numbers, n_waiting = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FIRSTS)), 0
     for i in range(0, count, WIDTH):
-        inputs = input_in(trees, load(pairs, WORDS + i))
-        store(n_levels, i, choose(inputs > trees.n_features, 0, inputs))
-    gather(trees.n_levels, n_levels, n_levels, count)
-    n_waiting = 0
-    for i in range(0, count, WIDTH):
-        word, key, levels = load(pairs, WORDS + i), to_int64(load(found, i)), to_int64(load(n_levels, i))
-        waits = (levels > MASK_LEVELS) | ((key == MISSING_KEY) & (trees.max_surrogates > 0)) | is_far(trees, word)
-        distance = distance_in(trees, word) + to_int64(word_sends_right(trees, word, key, levels))
-        store(pairs, NODES + i, load(pairs, NODES + i) + choose(waits, 0, distance))
-        store(found, i, waits)
-    for i in range(count):
-        n_levels[n_waiting] = i
-        n_waiting += found[i]
-    for index in range(n_waiting):
-        i = np.int64(n_levels[index])
-        tree, row = pairs[TREES + (pairs[TAGS + i] >> 32)], pairs[TAGS + i] & 0xFFFFFFFF
-        pairs[NODES + i] = next_node(trees, tree, pairs[NODES + i], pairs[WORDS + i], keys, row, block.pitch)
+        word, found = load(pairs, WORDS + i), load(as_halves(offset(pairs, FOUND)), i)
+        moves, waits = general_moves(trees, as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32), found)
+        store(pairs, NODES + i, load(pairs, NODES + i) + as_lanes(moves, np.int64))
+        store(flags, i, waits & (lane_numbers() < count - i))
+        store(numbers, i, lane_numbers() + i)
+    for i in range(0, count, HAND):
+        bits, n_chosen = chosen_bits(offset(flags, i))
+        deal(offset(numbers, i), bits, as_halves(offset(pairs, WAITING)), n_waiting, 2 * ROOM)
+        n_waiting += n_chosen
+    move_waiting(trees, block, keys, pairs, n_waiting)
 
 
 @inlined

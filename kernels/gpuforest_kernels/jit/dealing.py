@@ -52,7 +52,7 @@ def chosen_bits(_: Any, flags: Any) -> Any:
 
 @intrinsic
 def deal(_: Any, source: Any, bits: Any, target: Any, first: Any, end: Any) -> Any:
-    """Deal `source[:HAND]`, of 32 or 64 bits each, into `target[first:end]`, whose length is a multiple of HAND."""
+    """Deal `source[:HAND]`, of 32 or 64 bits each, into `target[first:end]`, a gap of HAND or at least twice that."""
     count = HAND * 32 // source.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:

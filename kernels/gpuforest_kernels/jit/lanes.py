@@ -308,6 +308,15 @@ def _reduction(on_signed: str, on_unsigned: str, on_floats: str) -> Any:
     return intrinsic(typer)
 
 
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(_as_bits(builder, values[0]), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), emit
+
+
 lane_sum = _reduction("add", "add", "")
 lane_min = _reduction("smin", "umin", "fmin")
 lane_max = _reduction("smax", "umax", "fmax")
