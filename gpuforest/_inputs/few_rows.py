@@ -1,9 +1,10 @@
 """A short cut for the few rows of a request to a served model.
 
-ReadOptions a `Column` has a fixed cost of tens of microseconds, and a cell as a Python object costs far less. Only the
+Reading a `Column` has a fixed cost of tens of microseconds, and a cell as a Python object costs far less. Only the
 commonest cells are read here. Any other, and so every error, is left to its column.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,49 @@ from .matrix import UNSEEN
 from .objects import NULL_TYPES
 
 MOST_CELLS = 512
+NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLqQfd"}
+
+
+class RowReader:
+    """Reads one row, a list of one dict or a pandas frame, without opening it as a table."""
+
+    def __init__(self, names: list[str], levels: dict[int, Levels]) -> None:
+        self._names, self._known = names, set(names)
+        self._levels = [levels.get(feature) for feature in range(len(names))]
+
+    def read(self, X: Any) -> np.ndarray | None:
+        """The row's matrix. None if X is anything else, or needs more care."""
+        if (cells := self._cells(X)) is None:
+            return None
+        numbers = []
+        for cell, levels in zip(cells, self._levels, strict=True):
+            if type(cell) is float or type(cell) is int:
+                # pandas may have made a float of a large integer.
+                if abs(cell) >= EXACT_INTEGERS:
+                    return None
+                if levels is None:
+                    numbers.append(cell)
+                    continue
+            elif type(cell) is str and levels is not None and cell in levels.exact:
+                numbers.append(levels.exact[cell])
+                continue
+            if (found := plain_numbers([cell]) if levels is None else plain_levels([cell], levels)) is None:
+                return None
+            numbers += found
+        return np.array([numbers], np.float64)
+
+    def _cells(self, X: Any) -> list[Any] | None:
+        if type(X) is list:
+            is_record = len(X) == 1 and type(X[0]) is dict and self._known.issuperset(X[0])
+            return list(map(X[0].get, self._names)) if is_record else None
+        pandas = sys.modules.get("pandas")
+        if pandas is None or type(X) is not pandas.DataFrame or len(X) != 1 or X.columns.tolist() != self._names:
+            return None
+        try:
+            cells = X.iloc[0].tolist()
+        except (OverflowError, ValueError, NotImplementedError):
+            return None
+        return [cell.item() if type(cell) in NUMPY_NUMBERS else cell for cell in cells]
 
 
 def as_lists(table: InputTable) -> list[Sequence[Any]] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from .arrays import device_of
 from .columns import TIME_CODES, Column, Kind, ZoneError, as_numbers, as_objects, coarsest_unit
 from .containers import Cells, InputTable, column_at, open_records, open_table
-from .few_rows import as_lists, plain_levels, plain_numbers
+from .few_rows import MOST_CELLS, RowReader, as_lists, plain_levels, plain_numbers
 from .levels import AMBIGUOUS, POOLED, examples
 from .matrix import FLOAT32, FLOAT64, MAX_ROWS, UNSEEN, Matrix, float_type, is_exact
 from .names import column_label, match_columns
@@ -42,6 +42,9 @@ class Schema:
         is_recoded = (self.n_levels > 0) | ~np.isin(fields.kinds, (Kind.NUMBERS, Kind.NOTHING))
         self._recoded = np.flatnonzero(is_recoded).tolist()
         self._is_plain = fields.names is None and not self._recoded and not self._has_origins
+        is_simple = np.isin(fields.kinds, (Kind.NUMBERS, Kind.TEXT)).all() and not self._has_origins
+        has_reader = fields.names is not None and is_simple and self.n_features <= MOST_CELLS
+        self._row_reader = RowReader(list(self._names), fields.levels) if has_reader else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and all(
@@ -54,11 +57,13 @@ class Schema:
         return self.convert(self.open(X).cells(keep))
 
     def read_plain(self, X: Any) -> Matrix | None:
-        """An array that needs no converting, at the least cost. None for anything else."""
+        """An array that needs no converting, or one row of common cells, at the least cost. None for anything else."""
         if self._is_plain and type(X) is np.ndarray:
             shape, dtype = X.shape, PLAIN_TYPES.get(X.dtype)
             if dtype is not None and len(shape) == 2 and shape[1] == self.n_features and 0 < shape[0] <= MAX_ROWS:
                 return Matrix(X, dtype, None)
+        elif self._row_reader is not None and (row := self._row_reader.read(X)) is not None:
+            return Matrix(row, FLOAT64, None)
         return None
 
     def read_small(self, table: InputTable) -> Matrix | None:
