@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from ..arrays import MISSING_KEY, SMALL_NODE, Array, CodedMatrix, Model, Sampling, Trees
-from ..host.surrogates import Steps, search_surrogates
+from ..host.surrogates import Steps, search_surrogates, sort_items
 from ..rules.node_word import key_in
 from ..rules.primitives import bit_length, choose
 from ..rules.surrogates import (
@@ -213,6 +213,11 @@ def _keep_best(search: SurrogateSearch) -> None:
     keep_best_surrogates.over(search.n_splits, search)
 
 
+def _make_sorted_items(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, tree_positions: int) -> None:
+    _make_items(coded, trees, search)
+    sort_items(search, tree_positions)
+
+
 def add_surrogates(
     model: Model,
     coded: CodedMatrix,
@@ -227,7 +232,9 @@ def add_surrogates(
     while True:
         try:
             trees = bundle_to_device(model.trees)
-            find, make, visit = (partial(step, coded, trees) for step in (_find_leaves, _make_items, _visit_splits))
+            find, make, visit = (
+                partial(step, coded, trees) for step in (_find_leaves, _make_sorted_items, _visit_splits)
+            )
             steps = Steps(cupy, to_host, bags, find, make, visit, _keep_best)
             return search_surrogates(steps, model, sampling, seed, numbers, max_surrogates, cells, 1)
         except MemoryError:

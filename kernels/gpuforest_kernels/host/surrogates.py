@@ -23,7 +23,7 @@ class Steps(NamedTuple):
     bags: Callable[[Sampling, int, range], Array]
     # Each takes a step of the same name for every pair of indices that it has in a search.
     find_leaves: Callable[[SurrogateSearch], None]
-    make_items: Callable[[SurrogateSearch], None]
+    make_items: Callable[[SurrogateSearch, int], None]  # given the positions of a tree, it also sorts each tree's
     visit_splits: Callable[[SurrogateSearch], None]
     keep_best: Callable[[SurrogateSearch], None]
 
@@ -68,6 +68,10 @@ def _with_positions(steps: Steps, search: SurrogateSearch, bags: Array, tree_pos
     return search._replace(rows=rows.astype(np.int32).ravel(), weights=xp.take_along_axis(bags, rows, axis=1).ravel())
 
 
+def sort_items(search: SurrogateSearch, tree_positions: int) -> None:
+    search.items[: search.n_columns * search.n_positions].view(np.uint64).reshape(-1, tree_positions).sort(axis=1)
+
+
 def _sweep(
     steps: Steps,
     search: SurrogateSearch,
@@ -87,8 +91,7 @@ def _sweep(
             items=xp.empty(2 * (end - first) * search.n_positions, np.int64),
             proposals=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
         )
-        steps.make_items(block)
-        block.items[: block.n_columns * block.n_positions].view(np.uint64).reshape(-1, tree_positions).sort(axis=1)
+        steps.make_items(block, tree_positions)
         steps.visit_splits(block)
         if not search.listing:
             steps.keep_best(block)
