@@ -10,8 +10,15 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    UnsupervisedForest,
+)
 from gpuforest._inputs import arrays
+from gpuforest_kernels.cpu import importance
 from tests.support.problems import make, same_trees
 
 OPTIONS = {
@@ -129,3 +136,39 @@ def test_indices_outside_the_matrix_are_refused(kind, indices, starts, message):
     for call in (forest.fit, forest.score):
         with pytest.raises(ValueError, match=message):
             call(stored, [0, 1, 1])
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_importance_from_stored_entries_is_that_of_the_dense_matrix(monkeypatch):
+    monkeypatch.setattr(importance, "MOST_FILLED_KEYS", 0)
+    X = sparse_table(np.random.default_rng(0), 300, 40)
+    X[:, 0] = np.where(np.arange(300) % 3, 1.7e9 + np.arange(300), 0)
+    y = (np.arange(300) // 20 + (X[:, 1] > 0)) % 2
+    forest = RandomForestClassifier(6, random_state=0, device="cpu").fit(X, y)
+    assert len(forest._fitted.trees.fine_features)
+    dense, stored = (forest.oob_importance(held, y, local=True) for held in (X, sparse.csr_array(X)))
+    assert dense.mean.any()
+    assert_array_equal(stored.mean, dense.mean)
+    assert_array_equal(stored.local, dense.local)
+
+
+def test_a_forest_without_labels_is_that_of_the_dense_matrix():
+    X = sparse_table(np.random.default_rng(1), 100, 12)
+    dense, stored = (UnsupervisedForest(4, random_state=0, device="cpu").fit(held) for held in (X, sparse.csr_array(X)))
+    assert same_trees(dense.forest_, stored.forest_)
+
+
+def test_importance_and_a_forest_without_labels_keep_a_matrix_sparse():
+    X, y = sparse.random_array((1000, 30_000), density=2e-4, format="csr", rng=0), np.arange(1000) % 2
+    options = {"max_depth": 4, "random_state": 0, "n_jobs": 1, "device": "cpu"}
+    forest = RandomForestClassifier(2, **options).fit(X, y)
+    for call in (lambda: forest.oob_importance(X, y), lambda: UnsupervisedForest(2, **options).fit(X)):
+        assert peak_bytes(call) < 3 * X.shape[0] * X.shape[1]

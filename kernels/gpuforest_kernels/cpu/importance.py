@@ -8,8 +8,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..arrays import Array, Model, Sampling, Trees
-from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers, prefetch
+from ..jit.bundles import pointers
+from ..jit.compiling import by_types, kernel
+from ..jit.lanes import offset, prefetch
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, sort_key_of
@@ -19,10 +20,14 @@ from .handles import handle_of, trees_at
 from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
 from .keys import TILE, fill_tile
 from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, dense_rows
+from .sparse_coding import has_stored_form
+from .stored_keys import StoredKeys, stored_keys
 from .walk import fetch_trees
 
 # A task takes trees until they have this many (row, tree) pairs, in the bag or not.
 TASK_PAIRS = 1 << 16
+# Up to this many keys, a sparse matrix is filled in, since a stored key takes a search to find.
+MOST_FILLED_KEYS = 1 << 23
 
 
 class Sums(NamedTuple):
@@ -64,6 +69,18 @@ def _make_sort_keys(table: Rows, seed: int, first_tree: int, bags: np.ndarray) -
     return sort_keys[:count], starts
 
 
+def _fetch_dense_row(trees: Trees, keys: Any, row: int) -> None:
+    if trees.n_features <= STREAMED_ROW_KEYS:
+        prefetch(keys, row * trees.n_inputs & -16, row * trees.n_inputs + 1 + trees.n_features)
+
+
+def _fetch_stored_row(trees: Trees, keys: StoredKeys, row: int) -> None:
+    prefetch(keys.inputs, keys.starts[row], keys.starts[row + 1])
+
+
+fetch_row = by_types(lambda _, keys, __: _fetch_dense_row if hasattr(keys, "dtype") else _fetch_stored_row)
+
+
 @inlined
 def start_tile(trees: Trees, rows: Rows, sort_keys: Any, first: int, end: int, start: int, walkers: Walkers) -> int:
     """Pair the rows from `start` in the cycle `sort_keys[first:end]` with their donors. Returns how many fit."""
@@ -72,8 +89,7 @@ def start_tile(trees: Trees, rows: Rows, sort_keys: Any, first: int, end: int, s
         row = row_on(rows, sort_keys[start + place])
         walkers.tile_pairs[place] = donor_of(rows, sort_keys, start + place, first, end) << 32 | row
         prefetch(rows.targets, row * trees.n_outputs, row * trees.n_outputs + 1)
-        if trees.n_features <= STREAMED_ROW_KEYS:
-            prefetch(rows.keys, row * trees.n_inputs & -16, row * trees.n_inputs + 1 + trees.n_features)
+        fetch_row(trees, rows.keys, row)
     return count
 
 
@@ -141,7 +157,9 @@ def _shuffle_trees(
     return numbers[:n_listed], features[:n_listed], totals[:n_listed]
 
 
-def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.ndarray:
+def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.ndarray | StoredKeys:
+    if has_stored_form(matrix) and matrix.shape[0] * model.trees.n_inputs > MOST_FILLED_KEYS:
+        return stored_keys(model, matrix.stored("csr"))
     keys = np.empty((matrix.shape[0], model.trees.n_inputs), np.uint32)
 
     def fill(span: tuple[int, int]) -> None:

@@ -27,7 +27,7 @@ UNSHUFFLED = 0
 class Rows(NamedTuple):
     """The training rows, ready to walk."""
 
-    keys: Array  # uint32 (rows, inputs)
+    keys: Array  # uint32 (rows, inputs), or on the CPU the `StoredKeys` of a sparse matrix
     targets: Array  # float64 (rows, outputs): classes, or values in the model's unit
     features: Array  # int64 (inputs,): the feature that each input is made from
     n_rows: int
@@ -51,7 +51,8 @@ class Rises(NamedTuple):
 
 def plan_rows(trees: Trees, keys: Array, targets: np.ndarray) -> Rows:
     features = np.concatenate([np.arange(1 + trees.n_features), 1 + trees.fine_features], dtype=np.int64)
-    return Rows(keys, np.array(targets.T, np.float64, order="C"), features, len(keys), (len(keys) - 1).bit_length())
+    n_rows = targets.shape[1]
+    return Rows(keys, np.array(targets.T, np.float64, order="C"), features, n_rows, (n_rows - 1).bit_length())
 
 
 @rule
