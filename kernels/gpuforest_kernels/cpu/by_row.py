@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import load_pair, offset, pointers
+from ..jit.lanes import load_pair, offset
 from ..jit.threads import in_threads, spans
 
 LINE = 64

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..arrays import NARROW_CODES, CodedMatrix
 from ..host.bins import Bins, assemble, column_stride
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel, read_only
-from ..jit.lanes import as_bytes, offset, pointers
+from ..jit.lanes import as_bytes, offset
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.codes import count_low_bits

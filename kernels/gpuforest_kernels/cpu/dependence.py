@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import MASK_LEVELS, Array, Model, Trees
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.node_word import input_in, is_leaf, key_in, left_child

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..arrays import Sampling
 from ..host.plan import reweigh
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import pointers
 from ..rules.draws import BOOTSTRAP, drawn_row, tree_key
 from .bagging import bags
 

@@ -22,8 +22,9 @@ from ..arrays import (
     GrowthParams,
     Sampling,
 )
+from ..jit.bundles import pointers
 from ..jit.compiling import by_types, kernel
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..jit.threads import in_threads, tapering_spans
 from ..model.summary import with_node_values_in_leaves
 from ..objectives.merit import least_score, may_split
@@ -61,7 +62,7 @@ from .workspace import (
 # A task covers at least this many rows times features tried, so that Python's share of it is small.
 TASK_CELLS = 100_000
 # While there are trees enough to keep all threads busy, it covers this many rows, which makes that share smaller still.
-TASK_ROWS = 200_000
+TASK_ROWS = 100_000
 
 search = by_types(lambda _, __, source, *___: search_columns if source.instance_class is ByRow else search_entries)
 
@@ -222,7 +223,7 @@ def _grow_trees(
         out.n_nodes[index], out.n_listed[index] = n_nodes, n_listed
         n_leaves = (n_nodes + 1) // 2
         list_limit -= n_listed
-        out = GrownTrees(
+        rest = GrownTrees(
             offset(out.nodes, n_nodes),
             out.n_nodes,
             offset(out.lists, n_listed),
@@ -236,6 +237,7 @@ def _grow_trees(
             offset(out.node_losses, n_nodes),
             out.input_bits,
         )
+        out = pointers(rest)
     return n_fine
 
 

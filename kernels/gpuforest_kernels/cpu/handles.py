@@ -10,7 +10,7 @@ from numba import typeof, types
 from numba.extending import intrinsic
 
 from ..arrays import Model, Trees
-from ..jit.lanes import pointer_type
+from ..jit.bundles import make_bundle, pointer_type
 
 HOST = -1
 _DTYPES = {
@@ -41,12 +41,12 @@ def trees_at(_: Any, handle: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fields = []
-        for index, kind in enumerate(result):
+        for index, kind in enumerate(result.tuple_type):
             word = builder.load(builder.gep(values[0], [context.get_constant(types.intp, index)]))
             if isinstance(kind, types.CPointer):
                 fields.append(builder.inttoptr(word, context.get_value_type(kind)))
             else:
                 fields.append(context.cast(builder, word, types.int64, kind))
-        return context.make_tuple(builder, result, fields)
+        return make_bundle(context, builder, result, fields)
 
     return result(handle), emit

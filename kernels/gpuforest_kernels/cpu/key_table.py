@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..arrays import Model
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import pointers
 from .handles import handle_of, trees_at
 from .keys import fill_tile
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import MASK_LEVELS, MISSING_KEY, Array, Trees
+from ..jit.bundles import pointers
 from ..jit.compiling import by_types
-from ..jit.lanes import WIDTH, offset, pointers
+from ..jit.lanes import WIDTH, offset
 from ..rules import inlined
 from ..rules.primitives import bit_length, choose
 from ..rules.routing import fine_key, key_of, level_key

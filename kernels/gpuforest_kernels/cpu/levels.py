@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import NARROW_CODES, CodedMatrix, GrowthParams
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..objectives.base import is_classifier
 from ..rules import inlined
 from ..rules.draws import draw

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..arrays import Model
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel, read_only
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..jit.threads import in_threads, spans
 from ..rules.draws import tree_key
 from ..rules.node_word import is_leaf, key_in

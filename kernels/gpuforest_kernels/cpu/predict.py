@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Model, OutOfBag, Trees
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers, prefetch
+from ..jit.lanes import offset, prefetch
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.node_word import key_in

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers, prefetch
+from ..jit.lanes import offset, prefetch
 from ..rules import inlined
 from ..rules import proximity as rules
 from ..rules.proximity import NOBODY, LeafIds, Matches, Pairs

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import WIDTH, as_lanes, load, offset, pointers, prefetch, store
+from ..jit.lanes import WIDTH, as_lanes, load, offset, prefetch, store
 from ..jit.threads import in_threads, spans
 from ..rules.proximity import NO_LEAF, LeafIds, Lists
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import pointers
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.codes import count_below

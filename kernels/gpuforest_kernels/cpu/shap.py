@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import MASK_LEVELS, Array, Model, Trees
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import WIDTH, as_lanes, load, offset, pointers, store, unrolled_no_further
+from ..jit.lanes import WIDTH, as_lanes, load, offset, store, unrolled_no_further
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.node_word import input_in

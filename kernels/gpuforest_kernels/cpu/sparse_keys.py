@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Model
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..rules.codes import count_below
 from ..rules.primitives import choose
 from ..rules.routing import fine_key, key_of

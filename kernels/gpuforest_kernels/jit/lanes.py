@@ -355,28 +355,3 @@ def prefetch(_: Any, source: Any, first: Any, end: Any) -> Any:
             builder.call(function, [builder.bitcast(builder.gep(values[0], [index]), address), *map(INT32, (0, 3, 1))])
 
     return types.none(source, types.int64, types.int64), emit
-
-
-def pointer_type(kind: Any) -> Any:
-    if isinstance(kind, types.Array):
-        return types.CPointer(kind.dtype)
-    if isinstance(kind, types.BaseNamedTuple):
-        return types.BaseTuple.from_types([pointer_type(field) for field in kind], kind.instance_class)
-    return kind
-
-
-@intrinsic
-def pointers(_: Any, bundle: Any) -> Any:
-    """A contiguous array, or a bundle of them, as bare pointers: no reference counts, no test for a negative index."""
-
-    def convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            return context.make_array(kind)(context, builder, value).data
-        if isinstance(kind, types.BaseNamedTuple):
-            fields = [convert(context, builder, field, builder.extract_value(value, i)) for i, field in enumerate(kind)]
-            return context.make_tuple(builder, pointer_type(kind), fields)
-        return value
-
-    return pointer_type(bundle)(bundle), lambda context, builder, _, values: convert(
-        context, builder, bundle, values[0]
-    )

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, GrownTrees
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, pointers
+from ..jit.lanes import offset
 from ..objectives.base import Objective, Statistics, by_statistics
 from ..objectives.classification import class_gain, class_loss, split_gain
 from ..objectives.regression import loss_of, mean_gain

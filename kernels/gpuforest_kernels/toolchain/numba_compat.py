@@ -1,5 +1,7 @@
 """All that gpuforest uses of Numba's private parts. `pyproject.toml` bounds Numba to the versions tested with it."""
 
+import copy
+import functools
 import os
 import pickle
 import sys
@@ -9,16 +11,28 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import config, serialize
+from numba.core import config, serialize, typed_passes, untyped_passes
 from numba.core.caching import NullCache
-from numba.core.cgutils import false_bit, for_range_slice, get_or_insert_function
+from numba.core.cgutils import alloca_once, false_bit, for_range_slice, get_or_insert_function
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.lowering import Lower
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
 
 from . import cache
 
-__all__ = ["INLINED", "cached_dispatcher", "false_bit", "for_range_slice", "get_or_insert_function"]
+__all__ = [
+    "INLINED",
+    "AttributeTemplate",
+    "alloca_once",
+    "cached_dispatcher",
+    "false_bit",
+    "for_range_slice",
+    "get_or_insert_function",
+    "infer_getattr",
+]
 
 # A child that is forked while another thread compiles would inherit the lock, and no thread to release it.
 if hasattr(os, "register_at_fork"):
@@ -32,21 +46,121 @@ class _UnfinishedLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        """With all that it calls. Numba would copy a helper into each caller, and again into each caller's caller."""
+        callees_first: dict[Any, Any] = {}
 
-class _InliningCompiler(Compiler):
-    """Numba would optimise a helper and make machine code of it, and again inside each helper that calls it."""
+        def visit(library: Any) -> None:
+            if library not in callees_first:
+                for callee in library._linking_libraries if isinstance(library, _UnfinishedLibrary) else ():
+                    visit(callee)
+                callees_first[library] = JITCodeLibrary._get_module_for_linking(library)
+
+        visit(self)
+        # The linker drops a function that nothing calls yet.
+        whole = callees_first.pop(self).clone()
+        for module in reversed(callees_first.values()):
+            whole.link_in(module, preserve=True)
+        return whole
+
+
+class _KernelLibrary(JITCodeLibrary):
+    _optimize_functions = _UnfinishedLibrary._optimize_functions
+
+    def _optimize_final_module(self) -> None:
+        """Inline, and then optimise once."""
+        for level in (0, config.OPT):
+            passes, builder = self._codegen._module_pass_manager(opt=level)
+            passes.run(self._final_module, builder)
+
+
+class _Lower(Lower):
+    """Numba clears every variable after its last use, which only those that count references need."""
+
+    def _is_counted(self, kind: Any) -> bool:
+        return _holds_references(self.context.data_model_manager[kind])
+
+    def delvar(self, name: str) -> None:
+        if self._is_counted(self.typeof(name)):
+            super().delvar(name)
+
+    def incref(self, kind: Any, value: Any) -> None:
+        if self._is_counted(kind):
+            super().incref(kind, value)
+
+    def decref(self, kind: Any, value: Any) -> None:
+        if self._is_counted(kind):
+            super().decref(kind, value)
+
+
+@functools.cache
+def _holds_references(model: Any) -> bool:
+    return model.contains_nrt_meminfo()
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.BaseNativeLowering):
+    _name = "gpuforest_lowering"
+    lowering_class = _Lower
+
+
+class _Passes(PassManager):
+    def _runPass(self, index: int, step: Any, state: Any) -> None:
+        """Numba would check the code, and work out every variable's lifetime again, after each pass."""
+        step.run_pass(state)
+
+
+@functools.cache
+def _remembering(typing_context: Any) -> Any:
+    """A copy of the context that resolves each call once. Inference asks again in every round, for every operator."""
+    context, resolve, known = copy.copy(typing_context), typing_context.resolve_function_type, {}
+
+    def resolve_once(function: Any, arguments: Any, keywords: Any) -> Any:
+        key = function, tuple(arguments), tuple(dict(keywords).items())
+        if known.get(key) is None:
+            known[key] = resolve(function, arguments, keywords)
+        return known[key]
+
+    context.resolve_function_type = resolve_once
+    return context
+
+
+class _KernelCompiler(Compiler):
+    """Leaves out the passes for what no kernel has: closures, `with`, literal unrolling and array expressions."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = _Passes("gpuforest")
+        for step in (
+            *(untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing),
+            *(untyped_passes.GenericRewrites, untyped_passes.ReconstructSSA),
+            *(typed_passes.NopythonTypeInference, typed_passes.PreLowerStripPhis, typed_passes.InlineOverloads),
+            *(typed_passes.IRLegalization, _Lowering, typed_passes.NoPythonBackend),
+        ):
+            passes.add_pass(step)
+        passes.finalize()
+        return [passes]
+
+    def new_library(self, name: str) -> JITCodeLibrary:
+        library = _KernelLibrary(self.state.targetctx.codegen(), name)
+        library.enable_object_caching()
+        return library
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.typingctx = _remembering(self.state.typingctx)
+        self.state.library = self.new_library(function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _InliningCompiler(_KernelCompiler):
+    """Numba would optimise a helper and make machine code of it, and again inside each helper that calls it."""
+
+    def new_library(self, name: str) -> JITCodeLibrary:
         # Nothing calls the entry point. It must be a built-in function, and serves as the helper's key.
         self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: object().__sizeof__)
-        self.state.library = _UnfinishedLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+        return _UnfinishedLibrary(self.state.targetctx.codegen(), name)
 
 
 # The options of a function that only compiled code calls.
@@ -88,7 +202,7 @@ def _jit_enabled() -> Iterator[None]:
 def cached_dispatcher(function: Callable[..., Any], before_compiling: Callable[[], None], **options: Any) -> Any:
     """`numba.njit(function, **options)`, which calls `before_compiling` whenever the cache has nothing for it."""
     with _jit_enabled():
-        dispatcher = numba.njit(function, **options)
+        dispatcher = numba.njit(function, pipeline_class=_KernelCompiler, **options)
     compile_anew = dispatcher._compiler.compile
 
     def compile_now(*signature: Any) -> Any:
