@@ -1,7 +1,7 @@
 """One interface over every library, set to grow the same kind of forest.
 
-All use bootstrap samples and leaves of one row or more. Each keeps its own way of finding splits. An adapter
-imports its library when it is made, so imports are never timed; converting the input always is.
+All but fastforest use bootstrap samples and leaves of one row or more. Each keeps its own way of finding splits. An
+adapter imports its library when it is made, so imports are never timed; converting the input always is.
 """
 
 import math
@@ -35,6 +35,7 @@ class Adapter:
     is_ours = False
     needs_gpu = False
     can_fit = True
+    approximates = False
     counts_nodes_quickly = True
 
     def __init__(self, settings: Settings) -> None:
@@ -202,6 +203,26 @@ class OpenCv(Adapter):
             return path.read_bytes()
 
 
+class FastForest(Adapter):
+    """Keeps its defaults but for the number of trees, so it samples rows and grows smaller trees."""
+
+    module = "fastforest"
+    approximates = True
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
+        forest = self.library.FastForest if self.settings.is_regression else self.library.FastForestClassifier
+        self.model = forest(n_trees=self.settings.trees, seed=0).fit(X, y)
+
+    def n_nodes(self) -> int:
+        return int(self.model.tree_node_counts_.sum())
+
+    def saved_bytes(self) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "forest.ffm"
+            self.model.save(path)
+            return path.stat().st_size
+
+
 class NvForest(Adapter):
     """Inference only, on the CPU, of a forest that scikit-learn grew. Its threads follow OMP_NUM_THREADS."""
 
@@ -228,6 +249,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "scikit-learn": ScikitLearn,
     "ydf": Ydf,
     "opencv": OpenCv,
+    "fastforest": FastForest,
     "nvforest": NvForest,
     "cuml": Cuml,
 }

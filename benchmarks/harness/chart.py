@@ -22,6 +22,7 @@ STYLES = {
     "ydf": ("#CC79A7", "D"),
     "opencv": ("#56B4E9", "v"),
     "nvforest": ("#009E73", "P"),
+    "fastforest": ("#882255", "*"),
     "cuml": ("#777777", "X"),
 }
 

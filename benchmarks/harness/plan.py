@@ -1,13 +1,25 @@
 """What the suite measures: its parts, each a list of jobs."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks.harness.adapters import ADAPTERS
-from sample_data.tables import NOISY_ROWS
+from sample_data.tables import HELD_OUT, NOISY_ROWS
 
 PARTS = ("speed", "memory", "stages", "startup", "curves", "gpu")
-DEFAULT_TABLES = ("letter", "adult", "california", "covertype", "flights", "fashion", "noisy", "wide", "tiny")
+DEFAULT_TABLES = (
+    "letter",
+    "adult",
+    "california",
+    "covertype",
+    "flights",
+    "fashion",
+    "noisy",
+    "wide",
+    "tiny",
+    *HELD_OUT,
+)
 
 CURVE_ROWS = 20_000
 CURVES = {"rows": (2_000, 20_000, 200_000), "features": (7, 28, 112, 448), "classes": (2, 10, 100)}
@@ -40,6 +52,7 @@ class Job:
     time_limit: float = 60.0
     model_cache: str | None = None
     preload: str | None = None
+    python: str = sys.executable
 
 
 def default_libraries(part: str, available: Sequence[str]) -> list[str]:

@@ -20,15 +20,20 @@ class Speedup(NamedTuple):
         return f"{text} ({self.peer})" if self.peer else text
 
 
-def speedup(case: dict[str, Record], library: str, step: str) -> Speedup | None:
-    """`case` maps each library to its record. The CPU path is compared with CPU peers only."""
+def speedup(case: dict[str, Record], library: str, step: str, approximate: bool = False) -> Speedup | None:
+    """`case` maps each library to its record. The CPU path is compared with CPU peers only.
+
+    The peers are those that grow the same kind of forest, or if `approximate` those that do not.
+    """
     if step not in case.get(library, {}):
         return None
     ours = case[library][step]["seconds"]
     peers = {
         name: record
         for name, record in case.items()
-        if not ADAPTERS[name].is_ours and (ADAPTERS[library].needs_gpu or not ADAPTERS[name].needs_gpu)
+        if not ADAPTERS[name].is_ours
+        and ADAPTERS[name].approximates == approximate
+        and (ADAPTERS[library].needs_gpu or not ADAPTERS[name].needs_gpu)
     }
     finished = [(record[step]["seconds"], name) for name, record in peers.items() if step in record]
     limits = [limit for record in peers.values() if (limit := exceeded_limit(record, step))]

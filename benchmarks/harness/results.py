@@ -17,7 +17,18 @@ Record = dict[str, Any]
 Results = dict[str, Any]
 
 PROJECT_ROOT = Path(__file__).resolve().parents[2]
-_PACKAGE_PREFIXES = ("gpuforest", "numpy", "numba", "cupy", "scikit-learn", "ydf", "opencv", "nvforest", "cuml")
+_PACKAGE_PREFIXES = (
+    "gpuforest",
+    "numpy",
+    "numba",
+    "cupy",
+    "scikit-learn",
+    "ydf",
+    "fastforest",
+    "opencv",
+    "nvforest",
+    "cuml",
+)
 
 
 def write_json(path: Path, content: object) -> None:
@@ -43,12 +54,14 @@ def hardware() -> dict[str, Any]:
     }
 
 
-def begin_run(path: Path, setup: dict[str, Any]) -> Results:
-    """The results at `path`, or new ones, with an entry for this run."""
+def begin_run(path: Path, setup: dict[str, Any], pythons: dict[str, str] | None = None) -> Results:
+    """The results at `path`, or new ones, with an entry for this run. `pythons` names those that some libraries use."""
     results = json.loads(path.read_text()) if path.exists() else {"setup": setup, "runs": [], "records": []}
     if results.get("setup") != setup:
         raise ValueError(f"{path} was measured with {results.get('setup')}, not {setup}; choose another output file")
     versions = {package.name: package.version for package in metadata.distributions() if package.name}
+    for library, python in (pythons or {}).items():
+        versions[library] = _output_of(python, "-c", f"import importlib.metadata as m; print(m.version({library!r}))")
     run = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "commit": _output_of("git", "describe", "--always", "--dirty") or None,

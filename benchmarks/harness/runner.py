@@ -5,7 +5,6 @@ import os
 import signal
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import asdict
@@ -73,8 +72,9 @@ def _python(
     arguments: list[str], job: Job, variables: dict[str, str], timeout: float
 ) -> subprocess.CompletedProcess[str]:
     search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PROJECT_ROOT)]))
-    environment = {**os.environ, "PYTHONPATH": search_path, "OMP_NUM_THREADS": str(job.threads), **variables}
-    command = [sys.executable, *arguments]
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(job.threads))
+    environment = {**os.environ, "PYTHONPATH": search_path, **threads, **variables}
+    command = [job.python, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", timeout=timeout)
 
 

@@ -23,6 +23,7 @@ FOOTNOTES = {
     "†": "† The first call, too slow to repeat. Other times are medians of warm calls.",
     "‡": "‡ Against the fastest peer that finished; another, stopped by its time limit, is not ruled out.",
     "opencv": "OpenCV caps the depth at 25, fits on one thread and saves its model as text.",
+    "fastforest": "fastforest keeps its defaults but for the number of trees: it samples rows and grows smaller trees.",
     "nvforest": "nvForest predicts with scikit-learn's forest, on the CPU.",
 }
 
@@ -61,7 +62,26 @@ def summary(results: Results) -> str:
             rows.append(["**geometric mean**", *(str(geometric_mean(ones)) if ones else ABSENT for ones in columns)])
             table = markdown_table(["table", *STEPS.values()], rows)
             blocks.append(f"The fastest peer's time divided by that of {library}:\n\n{table}")
-    return "\n\n".join(blocks)
+    return "\n\n".join(blocks + _beside_fastforest(results))
+
+
+def _beside_fastforest(results: Results) -> list[str]:
+    libraries = "gpuforest-cpu", "fastforest"
+    rows = [
+        [
+            name,
+            *(
+                str(one._replace(peer="")) if (one := speedup(case, libraries[0], step, True)) else ABSENT
+                for step in STEPS
+            ),
+            *(quality(case[library]) for library in libraries),
+        ]
+        for name, case in cases(results, "speed").items()
+        if case.keys() >= set(libraries)
+    ]
+    header = ["table", *STEPS.values(), *(f"{name}: accuracy or RMSE" for name in libraries)]
+    lead = "fastforest approximates a forest, so it is compared apart. Its time divided by that of gpuforest-cpu:"
+    return [f"{lead}\n\n{markdown_table(header, rows)}"] if rows else []
 
 
 def speed(results: Results) -> str:

@@ -82,7 +82,7 @@ def test_peer_grows_the_forest_asked_for(library: str, is_regression: bool) -> N
         source = ScikitLearn(settings)
         source.fit(X, y)
         adapter.adopt(source.model)
-    assert 5 * 3 < adapter.n_nodes() <= 5 * 7
+    assert 5 * 3 < adapter.n_nodes() <= 5 * 7 or adapter.approximates
     assert np.mean(np.rint(adapter.predict(table.X_test)) == table.y_test) > 0.6
 
 
@@ -102,6 +102,21 @@ def test_suite_goes_on_and_updates_its_file(tmp_path: Path, monkeypatch: pytest.
 
     with pytest.raises(SystemExit):
         suite.main([*common, "--trees", "4"])
+
+
+def test_a_library_can_run_on_another_python(tmp_path: Path) -> None:
+    python, output = tmp_path / "python", tmp_path / "results.json"
+    python.write_text("#!/bin/sh\necho the other one >&2; exit 1\n")
+    python.chmod(0o755)
+    options = ["--parts", "speed", "--tables", "tiny", "--libraries", "fastforest", "--python", f"fastforest={python}"]
+    assert suite.main([*options, "--output", str(output)]) == 1
+    assert json.loads(output.read_text())["records"][0]["reason"] == "the other one"
+
+
+def test_a_peer_that_approximates_is_compared_apart() -> None:
+    case = {name: finished(name, seconds) for name, seconds in (("gpuforest-cpu", 1), ("ydf", 4), ("fastforest", 2))}
+    found = [str(speedup(case, "gpuforest-cpu", "fit", approximate)) for approximate in (False, True)]
+    assert found == ["4x (ydf)", "2x (fastforest)"]
 
 
 def test_time_limit_is_recorded_as_a_bound() -> None:
