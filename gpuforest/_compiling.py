@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from gpuforest_kernels.cpu.importance import MOST_FILLED_KEYS
 from gpuforest_kernels.host.distinct import MOST_DISTINCT
 from gpuforest_kernels.objectives import OBJECTIVES
 from gpuforest_kernels.toolchain.cache import store
@@ -58,13 +59,20 @@ def _sparse_growth(criterion: str, device: str) -> None:
     _forest(criterion, device).fit(_thin(X), y)
 
 
+def _sparse_importance(device: str) -> None:
+    """So many cells that they are not filled in."""
+    X, y = _table()
+    rows = sparse.hstack([_thin(X), sparse.csr_matrix((len(X), MOST_FILLED_KEYS // len(X)))], format="csr")
+    _forest("gini", device, max_depth=2).fit(rows, y).oob_importance(rows, y)
+
+
 def _analyses(criterion: str, dtype: Any, device: str) -> None:
     X, y = _table(dtype)
     # Enough trees to be predicted in blocks.
     for rows in (X, _thin(X)):
         forest = _forest(criterion, device, 120, max_depth=2, oob_score=True).fit(rows, y)
         forest.decision_path(rows), forest.predict(rows), forest.oob_importance(rows, y, local=True)
-    forest = _forest(criterion, device, categorical_features=[3], max_surrogates=1).fit(X, y)
+    forest = _forest(criterion, device, categorical_features=[3], max_surrogates=1, oob_score=True).fit(X, y)
     forest.predict(X), forest.estimators_samples_[0], forest.partial_dependence(X, 0, individual=True)
     forest.explain(X[:2], interactions=True), forest.explain(X[:2]), forest.explain(X[:2], background=X[:2])
     _forest(criterion, device).fit(X[:, :3], y)
@@ -104,6 +112,7 @@ def _jobs() -> list[Callable[[str], None]]:
         *(partial(_proximities, *case) for case in (("plain", 20), ("oob", 20), ("gap", 20), ("oob", 256))),
         *(partial(_images, dtype) for dtype in (np.uint8, np.uint16, np.float32)),
         _quantiles_and_files,
+        _sparse_importance,
     ]
 
 

@@ -44,7 +44,7 @@ class Schema:
         self._is_plain = fields.names is None and not self._recoded and not self._has_origins
         is_simple = np.isin(fields.kinds, (Kind.NUMBERS, Kind.TEXT)).all() and not self._has_origins
         has_reader = fields.names is not None and is_simple and self.n_features <= MOST_CELLS
-        self._row_reader = RowReader(list(self._names), fields.levels) if has_reader else None
+        self._row_reader = RowReader(list(fields.names or ()), fields.levels) if has_reader else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and all(

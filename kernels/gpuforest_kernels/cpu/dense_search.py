@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import NARROW_CODES, SMALL_NODE, CodedMatrix, GrowthParams
 from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
+from ..objectives.base import ONE
 from ..objectives.merit import column_direction, level_discount, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
@@ -60,7 +61,7 @@ def gather_codes(coded: CodedMatrix, by_row: ByRow, ranks: Any, feature: int, ro
         gather(offset(coded.wide, feature * coded.stride), rows, codes, size)
     else:
         gather(offset(coded.narrow, 2 * feature * coded.stride), rows, codes, size)
-    if coded.level_start[feature] >= 0:
+    if coded.n_ranks > 0 and coded.level_start[feature] >= 0:
         for i in range(size):
             codes[i] = ranks[coded.level_start[feature] + codes[i]]
     store(codes, size, codes[0])
@@ -176,8 +177,8 @@ def search_columns(
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:
                 n_cuts = sum_by_slot(work, growth, at, size, n_present, codes, layout)
-            direction = column_direction(coded, growth, entry[FEATURE], entry[LOW], entry[HIGH])
-            terms = level_discount(coded, growth, entry[FEATURE], size), least, direction
+            discount = level_discount(coded, growth, entry[FEATURE], size) if coded.n_ranks > 0 else ONE
+            terms = discount, least, column_direction(coded, growth, entry[FEATURE], entry[LOW], entry[HIGH])
             best = score_cuts(work, growth, n_present, n_cuts, pick, (layout, codes), terms, best)
     merit, candidate, slot = winning_cut(best)
     if not worth_splitting(merit, least):

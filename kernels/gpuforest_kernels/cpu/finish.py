@@ -163,7 +163,7 @@ def finish_tree(
             out.leaf_rows[n_leaves], out.leaf_weights[n_leaves] = record[SIZE], record[WEIGHT]
             n_leaves += 1
             continue
-        if coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
+        if coded.n_ranks > 0 and coded.level_start[record[TEST] >> FLAG_BITS] >= 0:
             n_listed = finish_level_set(work, coded, ranks, out, node, n_listed)
         distance = 2 * (place - n_leaves) + 1 - place
         out.nodes[place] = finished_split(coded, growth, work.records, 0, node * FIELDS, distance)

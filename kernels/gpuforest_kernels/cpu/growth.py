@@ -40,6 +40,7 @@ from .dense_search import search_columns
 from .finish import finish_tree, set_thresholds
 from .levels import level_ranks
 from .medians import measure_node, order_children, order_root, write_medians
+from .plain import plainest
 from .search import ALIKE, NO_SPLIT, SPLIT, UNDECIDED, UNSPLIT, Split, part_rows
 from .small_nodes import is_small, split_small_node
 from .sparse_coding import SparseCodedMatrix
@@ -276,6 +277,7 @@ def grow(
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks
     listed_per_leaf = 2 + 2 * min(growth.n_channels, growth.n_outputs * -(-sampling.n_rows // most_leaves))
     is_sorted = growth.objective.sorts_targets
+    variant, parameters = (coded, growth) if entries else plainest(coded, growth)
     by_target = np.argsort(targets if is_sorted else targets[:, :0]).astype(np.int32)
 
     def grow_span(span: tuple[int, int]) -> GrownTrees:
@@ -305,7 +307,7 @@ def grow(
                 input_bits=growth.input_bits,
             )
             n_fine = _grow_trees(
-                own.workspace, coded, own.source, growth, in_bag, targets, ranks, numbers.start, grown, list_limit
+                own.workspace, variant, own.source, parameters, in_bag, targets, ranks, numbers.start, grown, list_limit
             )
             if n_fine >= 0:
                 return with_node_values_in_leaves(_sized(grown, growth, n_fine))

@@ -11,8 +11,9 @@ from numba.extending import intrinsic
 
 from ..arrays import Model, Trees
 from ..jit.bundles import make_bundle, pointer_type
+from .plain import PlainTrees, fits
 
-HOST = -1
+HOST, HOST_WALK = -1, -2
 _DTYPES = {
     np.uint64: "nodes surrogates",
     np.int64: "node_start list_start fine_start surrogate_list_start",
@@ -33,11 +34,18 @@ def handle_of(model: Model) -> np.ndarray:
     return model.resident[HOST]
 
 
+def walk_handle_of(model: Model) -> np.ndarray:
+    """The handle, which is signed if the trees are plain, so that a kernel is compiled apart for those."""
+    if HOST_WALK not in model.resident:
+        model.resident[HOST_WALK] = handle_of(model).view(np.int64 if fits(PlainTrees, model.trees) else np.uint64)
+    return model.resident[HOST_WALK]
+
+
 @intrinsic
 def trees_at(_: Any, handle: Any) -> Any:
     """The `Trees` behind a pointer to a handle, with pointers for arrays."""
-    kinds = Trees.__annotations__
-    result = pointer_type(typeof(Trees(*(np.empty(0, _ARRAYS[n]) if n in _ARRAYS else kinds[n]() for n in kinds))))
+    kinds, bundle = Trees.__annotations__, PlainTrees if handle.dtype.signed else Trees
+    result = pointer_type(typeof(bundle(*(np.empty(0, _ARRAYS[n]) if n in _ARRAYS else kinds[n]() for n in kinds))))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fields = []

@@ -49,7 +49,7 @@ def fill_tile(trees: Trees, values: Any, n_rows: int, keys: Any, pitch: int, twi
             fine = index - 1 - trees.n_features
             for row in range(n_rows):
                 out[row] = fine_key(trees, fine, values[row * trees.n_features + trees.fine_features[fine]])
-        elif trees.n_levels[index] > 0:
+        elif trees.categorical and trees.n_levels[index] > 0:
             for row in range(n_rows):
                 out[row] = level_key(values[row * trees.n_features + index - 1], np.int64(trees.n_levels[index]))
         else:

@@ -15,7 +15,7 @@ from ..rules import inlined
 from ..rules.node_word import key_in
 from ..rules.primitives import choose
 from ..rules.routing import add_vote, vote_loss
-from .handles import handle_of, trees_at
+from .handles import handle_of, trees_at, walk_handle_of
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .sparse_coding import has_stored_form
 from .sparse_keys import SparseBlocks
@@ -90,6 +90,11 @@ def dense_rows(matrix: Any, dtype: np.dtype, span: tuple[int, int]) -> np.ndarra
     return rows if rows.dtype == dtype and rows.flags.carray else np.array(rows, dtype, order="C")
 
 
+def _handle_for(model: Model, rows: Rows) -> np.ndarray:
+    """A sparse block with missing values is GENERAL, whatever the trees."""
+    return handle_of(model) if isinstance(rows, Block) else walk_handle_of(model)
+
+
 def is_quick(trees: Trees, n_rows: int) -> bool:
     return n_rows * (trees.n_trees + trees.n_inputs // KEYS_PER_PAIR) < FEWEST_THREAD_PAIRS
 
@@ -117,14 +122,14 @@ def _each_block(
 
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> np.ndarray:
     """float64 (rows, classes or outputs): the sum of the trees' predictions."""
-    trees, handle, n_rows = model.trees, handle_of(model), matrix.shape[0]
+    trees, n_rows = model.trees, matrix.shape[0]
     totals = np.zeros((n_rows, trees.n_classes or trees.n_outputs))
     if n_rows == 1:
-        _walk_block(handle, dense_rows(matrix, dtype, (0, 1)), hard, totals, _NO_LEAVES)
+        _walk_block(walk_handle_of(model), dense_rows(matrix, dtype, (0, 1)), hard, totals, _NO_LEAVES)
         return totals
 
     def work(place: slice, rows: Rows) -> None:
-        _walk_block(handle, rows, hard, totals[place], _NO_LEAVES)
+        _walk_block(_handle_for(model, rows), rows, hard, totals[place], _NO_LEAVES)
 
     _each_block(model, matrix, dtype, n_threads, work)
     return totals
@@ -135,7 +140,7 @@ def leaves(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np.nda
     leaf_ids = np.empty((matrix.shape[0], model.trees.n_trees), np.int32)
 
     def work(place: slice, rows: Rows) -> None:
-        _walk_block(handle_of(model), rows, False, _NO_VOTES, leaf_ids[place])
+        _walk_block(_handle_for(model, rows), rows, False, _NO_VOTES, leaf_ids[place])
 
     _each_block(model, matrix, dtype, n_threads, work)
     return leaf_ids
@@ -211,7 +216,7 @@ def vote_out_of_bag(
 
         def work(place: slice, rows: Rows) -> np.ndarray:
             curve = np.empty((end - first, 2))
-            _vote_out_of_bag(handle_of(model), rows, hard, first, in_bag, targets, place.start, running, curve)
+            _vote_out_of_bag(_handle_for(model, rows), rows, hard, first, in_bag, targets, place.start, running, curve)
             return curve
 
         return np.sum(_each_block(model, matrix, dtype, n_threads, work), axis=0)

@@ -131,7 +131,7 @@ def _sum_scores(
         left = load(work.left, channel * LEFT_STRIDE + entry)
         score += channel_score(growth.objective, left, work.totals[channel], left_weight, weight, work.origins[channel])
         index = unrolled_no_further(index + 1)
-    if direction != ZERO:
+    if growth.is_constrained and direction != ZERO:
         channel = growth.n_channels - 1
         left = load(work.left, channel * LEFT_STRIDE + entry)
         score = keep_direction(score, direction, left, work.totals[channel], left_weight, weight)

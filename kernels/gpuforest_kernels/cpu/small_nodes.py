@@ -142,7 +142,7 @@ def gather_lane(
             code = load_pair(source, places[first + i]) & mask
             codes[QUAD * (first + i)], differences = code, differences | code ^ first_code
         first = unrolled_no_further(first + QUAD)
-    if coded.level_start[feature] >= 0:
+    if coded.n_ranks > 0 and coded.level_start[feature] >= 0:
         while first > 0:
             first = unrolled_no_further(first - QUAD)
             for i in range(QUAD):
@@ -306,6 +306,6 @@ def split_small_node(
         if not worth_splitting(merit, least):
             return UNSPLIT, NO_SPLIT, 0
         gather_lane(work, coded, by_row, ranks, work.picks[(candidate >> 1) * PICK_FIELDS + FEATURE], size, work.quads)
-    low, high = lane_range(work.quads, choose(growth.random_cuts, size, 0))
+    low, high = lane_range(work.quads, size) if growth.random_cuts else (0, 0)
     cut = work.picks[(candidate >> 1) * PICK_FIELDS + FEATURE], limit, candidate & 1 == 1
     return SPLIT, part_few_rows(work, coded, at, to, size, cut), low << 16 | high

@@ -9,25 +9,32 @@ from typing import Any
 import numpy as np
 
 from ..arrays import MISSING_KEY, Trees
+from ..jit.compiling import by_types
 from ..jit.dealing import HAND, chosen_bits, deal
 from ..jit.lanes import WIDTH, any_lane, as_halves, as_lanes, lane_numbers, load, offset, prefetch, store
 from ..rules import inlined
 from ..rules.node_word import distance_in, flag_in, input_in, is_far, is_leaf, key_in, left_child
-from ..rules.primitives import choose
+from ..rules.primitives import choose, to_int64
 from ..rules.routing import key_of, next_node, word_sends_right
 from .keys import DIRECT, LISTED, MARK_SHIFT, MASKED, PLAIN, TILE, Block
 from .moves import gather
+from .plain import PlainTrees
 
 # A walk's scratch is int64 (11, ROOM). A pair's tag is its number, and in the low half its row within the tile.
 ROOM = TILE + WIDTH
 NODES, TAGS, TREES, LEAVES, TOPS, WORDS, CELLS, FOUND, WAITING, FIRSTS, LENGTHS = (part * ROOM for part in range(11))
 SCRATCH = 11 * ROOM
 # Steps between two looks for pairs that have reached a leaf.
-STEPS = 3
+STEPS, PLAIN_STEPS = 3, 4
 # In the first five levels it is cheaper to put every row through every split, sixteen at a time.
 TOP_NODES = 31
 # A tree is worth fetching whole for a block that has a row for every so many of its nodes.
 NODES_PER_ROW = 32
+
+
+def by_plainness(for_plain: Any, for_any: Any) -> Any:
+    """A block of plain trees is never GENERAL, so their kernels leave that code out."""
+    return by_types(lambda trees, *_: for_plain if trees.instance_class is PlainTrees else for_any)
 
 
 @inlined
@@ -48,6 +55,20 @@ def general_moves(trees: Trees, low_halves: Any, thresholds: Any, keys: Any) -> 
 
 
 @inlined
+def plain_moves(trees: Trees, block: Block, low_halves: Any, thresholds: Any, keys: Any) -> Any:
+    return as_lanes(keys > thresholds, np.uint32) + distance_in(trees, low_halves)
+
+
+def _any_moves(trees: Trees, block: Block, low_halves: Any, thresholds: Any, keys: Any) -> Any:
+    if block.way == PLAIN:
+        return plain_moves(trees, block, low_halves, thresholds, keys)
+    return general_moves(trees, low_halves, thresholds, keys)[0]
+
+
+top_moves = by_plainness(plain_moves, _any_moves)
+
+
+@inlined
 def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: int, pairs: Any, first: int) -> bool:
     """Set up a tile's pairs with one tree, numbered from `first`. Returns whether all are at their leaves already."""
     root, n_nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
@@ -64,10 +85,7 @@ def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: i
         keys = offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch)
         low_halves, thresholds = as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32)
         for row in range(0, choose(is_leaf(word), 0, n_rows), WIDTH):
-            if block.way == PLAIN:
-                moves = as_lanes(load(keys, row) > thresholds, np.uint32) + distance_in(trees, word)
-            else:
-                moves = general_moves(trees, low_halves, thresholds, load(keys, row))[0]
+            moves = top_moves(trees, block, low_halves, thresholds, load(keys, row))
             at = load(tops, row)
             store(tops, row, at + choose(at == node, moves, 0))
     for row in range(0, n_rows, WIDTH):
@@ -91,13 +109,55 @@ def fetch_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) ->
 
 
 @inlined
-def plain_step(trees: Trees, pairs: Any, count: int) -> None:
-    """`next_node` in lanes, for keys that need no care for missing values or levels."""
-    for i in range(0, count, WIDTH):
-        word = load(pairs, WORDS + i)
-        right = as_lanes(load(as_halves(offset(pairs, FOUND)), i) > as_lanes(key_in(word), np.uint32), np.uint32)
-        distance = distance_in(trees, as_lanes(word, np.uint32)) + right
-        store(pairs, NODES + i, load(pairs, NODES + i) + as_lanes(distance, np.int64))
+def plain_step(trees: Trees, block: Block, node: int, row_keys: Any) -> int:
+    """`next_node` for keys that need no care for missing values or levels."""
+    halves = offset(as_halves(trees.nodes), 2 * node)
+    low_half = to_int64(halves[0])
+    key = row_keys[(low_half & block.input_mask) * block.pitch]
+    return node + distance_in(trees, low_half) + to_int64(key > halves[1])
+
+
+@inlined
+def four_plain_steps(trees: Trees, block: Block, nodes: Any, rows: Any) -> Any:
+    return (
+        plain_step(trees, block, nodes[0], rows[0]),
+        plain_step(trees, block, nodes[1], rows[1]),
+        plain_step(trees, block, nodes[2], rows[2]),
+        plain_step(trees, block, nodes[3], rows[3]),
+    )
+
+
+@inlined
+def four_pairs(keys: Any, pairs: Any, i: int) -> tuple[Any, Any]:
+    """Their nodes, and the first keys of their rows."""
+    nodes, rows = offset(pairs, NODES + i), as_halves(offset(pairs, TAGS + i))
+    row_keys = offset(keys, rows[0]), offset(keys, rows[2]), offset(keys, rows[4]), offset(keys, rows[6])
+    return (nodes[0], nodes[1], nodes[2], nodes[3]), row_keys
+
+
+@inlined
+def keep_unless_done(trees: Trees, pairs: Any, i: int, node: int, n_kept: int) -> int:
+    """Note that pair `i` is at `node`, and list it after the `n_kept` that go on. Returns their new number."""
+    tag = pairs[TAGS + i]
+    pairs[LEAVES + (tag >> 32)], pairs[NODES + n_kept], pairs[TAGS + n_kept] = node, node, tag
+    return n_kept + (not is_leaf(to_int64(trees.nodes[node])))
+
+
+@inlined
+def plain_round(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> int:
+    """Take PLAIN_STEPS with eight pairs at a time, in registers. Returns how many go on."""
+    # The padding stands on the forest's last node, which is a leaf.
+    store(pairs, NODES + count, trees.node_start[trees.n_trees] - 1)
+    store(pairs, TAGS + count, TILE << 32)
+    n_kept = 0
+    for i in range(0, count, 8):
+        (some, some_rows), (others, other_rows) = four_pairs(keys, pairs, i), four_pairs(keys, pairs, i + 4)
+        for _ in range(PLAIN_STEPS):
+            some = four_plain_steps(trees, block, some, some_rows)
+            others = four_plain_steps(trees, block, others, other_rows)
+        for j, node in enumerate(some + others):
+            n_kept = keep_unless_done(trees, pairs, i + j, node, n_kept)
+    return n_kept
 
 
 @inlined
@@ -175,29 +235,33 @@ def direct_step(trees: Trees, block: Block, first_row: int, pairs: Any, count: i
         pairs[NODES + i] = left_child(trees, pairs[NODES + i], word) + word_sends_right(trees, word, key, 0)
 
 
+def _any_steps(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
+    if block.way == DIRECT:
+        direct_step(trees, block, first_row, pairs, count)
+        return
+    store(pairs, NODES + count, pairs[NODES])
+    store(pairs, TAGS + count, pairs[TAGS])
+    for _ in range(STEPS):
+        fetch_step(trees, block, tile_keys(block, first_row), pairs, count)
+        general_step(trees, block, tile_keys(block, first_row), pairs, count)
+
+
+# Moves the pairs on in a block that is not PLAIN.
+careful_steps = by_plainness(direct_step, _any_steps)
+
+
 @inlined
 def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
     """Walk the first `count` pairs, and set LEAVES for each to its leaf's index in `trees.nodes`."""
-    nodes, tags, keys = offset(pairs, NODES), offset(pairs, TAGS), tile_keys(block, first_row)
+    keys = tile_keys(block, first_row)
+    while count > 0 and block.way == PLAIN:
+        count = plain_round(trees, block, keys, pairs, count)
     while count > 0:
-        if block.way != DIRECT:
-            store(nodes, count, nodes[0])
-            store(tags, count, tags[0])
-            for _ in range(STEPS):
-                fetch_step(trees, block, keys, pairs, count)
-                if block.way == PLAIN:
-                    plain_step(trees, pairs, count)
-                else:
-                    general_step(trees, block, keys, pairs, count)
-        else:
-            direct_step(trees, block, first_row, pairs, count)
-        n_left = 0
+        careful_steps(trees, block, first_row, pairs, count)
+        n_kept = 0
         for i in range(count):
-            node, tag = nodes[i], tags[i]
-            pairs[LEAVES + (tag >> 32)] = node
-            nodes[n_left], tags[n_left] = node, tag
-            n_left += not is_leaf(np.int64(trees.nodes[node]))
-        count = n_left
+            n_kept = keep_unless_done(trees, pairs, i, pairs[NODES + i], n_kept)
+        count = n_kept
 
 
 @inlined

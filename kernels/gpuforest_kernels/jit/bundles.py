@@ -13,10 +13,14 @@ from ..toolchain.numba_compat import AttributeTemplate, alloca_once, infer_getat
 
 
 class Bundle(types.Type):
-    """A named tuple on the stack of the function that made it, which therefore must not return it."""
+    """A named tuple on the stack of the function that made it, which therefore must not return it.
+
+    A subclass of the tuple may have a dict `fixed`, of the fields whose values its kernels are compiled for.
+    """
 
     def __init__(self, tuple_type: Any) -> None:
         self.tuple_type, self.fields, self.instance_class = tuple_type, tuple_type.fields, tuple_type.instance_class
+        self.fixed = getattr(self.instance_class, "fixed", {})
         super().__init__(f"Bundle({self.instance_class.__module__}.{tuple_type})")
 
     def __getitem__(self, index: int) -> Any:
@@ -45,7 +49,10 @@ def _field_address(context: Any, builder: Any, bundle: Bundle, address: Any, ind
 
 @lower_getattr_generic(Bundle)
 def _load_field(context: Any, builder: Any, bundle: Bundle, address: Any, name: str) -> Any:
-    return builder.load(_field_address(context, builder, bundle, address, bundle.fields.index(name)))
+    index = bundle.fields.index(name)
+    if name in bundle.fixed:
+        return context.get_constant(bundle[index], bundle.fixed[name])
+    return builder.load(_field_address(context, builder, bundle, address, index))
 
 
 def make_bundle(context: Any, builder: Any, bundle: Bundle, fields: list[Any]) -> Any:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import CLIPPED_WEIGHT, Array
+from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import pointers
 from ..rules import inlined
 from ..rules.primitives import choose
 

@@ -11,13 +11,15 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import config, serialize, typed_passes, untyped_passes
+from numba.core import config, ir, serialize, typed_passes, untyped_passes
+from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.caching import NullCache
 from numba.core.cgutils import alloca_once, false_bit, for_range_slice, get_or_insert_function
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
+from numba.core.ir_utils import build_definitions, get_definition, guard, require
 from numba.core.lowering import Lower
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 
@@ -107,6 +109,41 @@ class _Lowering(typed_passes.BaseNativeLowering):
     lowering_class = _Lower
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _SettleBranches(FunctionPass):
+    """Drops each branch that a `fixed` field of an argument rules out, so that what it calls is never compiled."""
+
+    _name = "gpuforest_settle_branches"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        code = state.func_ir
+
+        def value_of(variable: Any) -> Any:
+            node = get_definition(code, variable)
+            if isinstance(node, ir.Const | ir.Global):
+                return node.value
+            require(isinstance(node, ir.Expr))
+            if node.op == "binop":
+                return node.fn(value_of(node.lhs), value_of(node.rhs))
+            if node.op == "call" and value_of(node.func) is bool:
+                return bool(value_of(node.args[0]))
+            require(node.op == "getattr" and isinstance(owner := get_definition(code, node.value), ir.Arg))
+            require(node.attr in (fixed := getattr(state.args[owner.index], "fixed", {})))
+            return fixed[node.attr]
+
+        for block in code.blocks.values():
+            branch = block.terminator
+            if isinstance(branch, ir.Branch) and (taken := guard(value_of, branch.cond)) is not None:
+                block.body[-1] = ir.Jump(branch.truebr if taken else branch.falsebr, branch.loc)
+        for label in compute_cfg_from_blocks(code.blocks).dead_nodes():
+            del code.blocks[label]
+        code._definitions = build_definitions(code.blocks)
+        return True
+
+
 class _Passes(PassManager):
     def _runPass(self, index: int, step: Any, state: Any) -> None:
         """Numba would check the code, and work out every variable's lifetime again, after each pass."""
@@ -116,7 +153,8 @@ class _Passes(PassManager):
 @functools.cache
 def _remembering(typing_context: Any) -> Any:
     """A copy of the context that resolves each call once. Inference asks again in every round, for every operator."""
-    context, resolve, known = copy.copy(typing_context), typing_context.resolve_function_type, {}
+    context, resolve = copy.copy(typing_context), typing_context.resolve_function_type
+    known: dict[Any, Any] = {}
 
     def resolve_once(function: Any, arguments: Any, keywords: Any) -> Any:
         key = function, tuple(arguments), tuple(dict(keywords).items())
@@ -134,8 +172,8 @@ class _KernelCompiler(Compiler):
     def define_pipelines(self) -> list[PassManager]:
         passes = _Passes("gpuforest")
         for step in (
-            *(untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing),
-            *(untyped_passes.GenericRewrites, untyped_passes.ReconstructSSA),
+            *(untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, _SettleBranches),
+            *(untyped_passes.IRProcessing, untyped_passes.GenericRewrites, untyped_passes.ReconstructSSA),
             *(typed_passes.NopythonTypeInference, typed_passes.PreLowerStripPhis, typed_passes.InlineOverloads),
             *(typed_passes.IRLegalization, _Lowering, typed_passes.NoPythonBackend),
         ):
