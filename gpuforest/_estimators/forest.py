@@ -208,7 +208,7 @@ class Forest(MultiOutputMixin, BaseForest):
         any batch of rows.
 
         The result is dense, also for sparse input. If it would not fit in memory, there is a `MemoryError` at once. The
-        first call lays out the trees for this work, and a forest keeps that layout if it has up to about four
+        first call lays out the trees for this work, and a forest keeps that layout if it has up to about sixteen
         million nodes, or fewer with many classes.
 
         A row that would follow a surrogate split has no exact SHAP values. A forest with surrogates therefore refuses

@@ -149,7 +149,7 @@ def test_threads_batches_and_parts_change_nothing(monkeypatch, with_background):
     monkeypatch.setattr(shap_trees, "PART_SIZE", 200)
     monkeypatch.setattr(cpu_shap, "TASK_SPLITS", 1)
     assert len(shap_trees.part_spans(forest._fitted.trees)) > 1
-    found = forest.set_params(n_jobs=3).explain(X, others)
+    found = clone(forest).set_params(n_jobs=3).fit(X, y).explain(X, others)
     assert_array_equal(found.values, expected.values)
     assert_allclose(found.base_values, expected.base_values, rtol=1e-14)
 
@@ -287,6 +287,18 @@ def test_bad_requests_are_refused():
     wide = scipy.sparse.eye(20, 500_000, format="csr")
     with pytest.raises(MemoryError, match="fewer rows"):
         make(RandomForestRegressor, n_estimators=1).fit(wide, np.arange(20)).explain(wide, interactions=True)
+
+
+@pytest.mark.parametrize(("n_trees", "n_layouts"), [(4, 4), (5, 10)])
+def test_only_a_forest_of_a_few_parts_keeps_its_layout(n_trees, n_layouts, monkeypatch):
+    X, y = table()
+    forest, made = make(RandomForestClassifier, n_estimators=n_trees).fit(X, y), []
+    monkeypatch.setattr(shap_trees, "PART_SIZE", 1)
+    monkeypatch.setattr(
+        "gpuforest._analysis.explain.shap.lay_out", lambda *given: made.append(given) or shap_trees.lay_out(*given)
+    )
+    assert_array_equal(forest.explain(X[:2]).values, forest.explain(X[:2]).values)
+    assert len(made) == n_layouts
 
 
 def test_rows_of_many_values_get_fewer_threads(monkeypatch):

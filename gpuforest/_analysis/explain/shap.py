@@ -24,6 +24,8 @@ NODES_PER_PREDICTION = 20
 PREDICTIONS_PER_WALK = 100
 # Each thread has its own sums, so rows with millions of values get fewer threads.
 MOST_SCRATCH_CELLS = 1 << 28
+# About 300 MB.
+MOST_KEPT_PARTS = 4
 
 
 def explain(
@@ -95,12 +97,10 @@ def _refuse_surrogates(fitted: FittedForest, matrix: Matrix, name: str) -> None:
 
 
 def _parts(fitted: FittedForest, hard: bool, columns: Columns) -> Iterable[tuple[int, Part]]:
-    """Each with its number of trees. A forest of one part keeps it, since it takes longer to make than one row does."""
-    if len(bounds := part_spans(fitted.trees)) == 1:
-        return [
-            (fitted.n_trees, fitted.cached(("shap", hard), lambda: lay_out(fitted.model, *bounds[0], hard, columns)))
-        ]
-    return ((end - first, lay_out(fitted.model, first, end, hard, columns)) for first, end in bounds)
+    """Each with its number of trees. A forest of a few parts keeps them, since they take longer than one row does."""
+    bounds = part_spans(fitted.trees)
+    parts = ((end - first, lay_out(fitted.model, first, end, hard, columns)) for first, end in bounds)
+    return fitted.cached(("shap", hard), lambda: list(parts)) if len(bounds) <= MOST_KEPT_PARTS else parts
 
 
 def _add_up(
