@@ -36,10 +36,9 @@ def steps(folder: Path, rehearse: bool) -> list[Step]:
     on_gpu = ["--device", "cuda", *stand_in]
     importance = [*python, "benchmarks.features.importance", *on_gpu, "--no-peer", "--tables", "covertype", "wide"]
     proximity = [*python, "benchmarks.features.proximity", *on_gpu, "--check", "--no-peers"]
-    explain = [*python, "benchmarks.features.explain", *on_gpu, "--no-peers", "--quick", "--trees"]
-    explain += (
-        ["1", "--training-rows", "40", "--tables", "tiny", "--parts", "shap", "dependence"] if rehearse else ["100"]
-    )
+    explain = [*python, "benchmarks.features.explain", *on_gpu, "--no-peers", "--tables"]
+    explain += ["tiny", "--trees", "1", "--training-rows", "40"] if rehearse else ["california", "bank", "letter"]
+    explain += ["--parts", "shap", "dependence"] if rehearse else []
     uncertainty = [*python, "benchmarks.features.uncertainty", *on_gpu, "--no-peer", "--parts", "agreement"]
     nsight = ["--clock-control", "none", "--kernel-name", "regex:split_|_large|walk_", "--launch-count", "200"]
     nsight += ["--set", "detailed", "--force-overwrite", "--export", str(folder / "nsight")]
