@@ -23,6 +23,8 @@ TAKE_TEXT = [
     ensemble.BaggingClassifier(CLASSIFIER, 2),
     ensemble.StackingClassifier([("forest", CLASSIFIER)], cv=2),
     ensemble.VotingClassifier([("forest", CLASSIFIER)]),
+    feature_selection.RFE(CLASSIFIER),
+    feature_selection.RFECV(CLASSIFIER, cv=2),
     feature_selection.SelectFromModel(CLASSIFIER),
     GridSearchCV(CLASSIFIER, {"max_depth": [2]}, cv=2),
     multiclass.OneVsRestClassifier(CLASSIFIER),
@@ -30,7 +32,6 @@ TAKE_TEXT = [
     TunedThresholdClassifierCV(CLASSIFIER, cv=2),
 ]
 REFUSE_TEXT = [
-    feature_selection.RFECV(CLASSIFIER),
     feature_selection.SequentialFeatureSelector(CLASSIFIER),
     multiclass.OneVsOneClassifier(CLASSIFIER),
     multioutput.ClassifierChain(CLASSIFIER),
