@@ -92,3 +92,11 @@ def test_auto_uses_the_cpu_if_the_compiler_lacks_its_libraries(machine, monkeypa
     assert RandomForestClassifier(1).fit(*blobs(50)).device_ == "cpu"
     with pytest.raises(RuntimeError, match="NVVM"):
         RandomForestClassifier(1, device="cuda").fit(*blobs(50))
+
+
+def test_a_model_reaches_the_gpu_without_pinning_host_memory(machine):
+    from gpuforest_kernels.cuda.predict import resident_trees
+
+    model = RandomForestClassifier(3, device="cpu", random_state=0).fit(*blobs(100))._fitted.model
+    assert resident_trees(model).nodes.tobytes() == model.trees.nodes.tobytes()
+    assert machine.pinned_by_uploads == 0

@@ -69,6 +69,24 @@ def test_a_damaged_file_is_passed_over(tmp_path, monkeypatch, damage):
     assert cache.find("kernel") == tmp_path / "second" / "kernel"
 
 
+def test_a_tilde_that_no_shell_expanded_means_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "~/kernels")
+    assert cache.store("kernel", b"code") == tmp_path / "home" / "kernels" / "gpuforest" / "kernel"
+
+
+def test_without_a_cache_a_gpu_kernel_is_compiled_once(cuda, tmp_path, monkeypatch):
+    from gpuforest_kernels.cuda import bagging, compiler
+
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "a file"))
+    build, compiled = bagging.draw_bags.build((), False, "90"), []
+    monkeypatch.setattr(compiler, "_compile", lambda build: compiled.append(build) or (build, "", b""))
+    assert compiler.cubins([build]) == compiler.cubins([build])
+    assert compiled == [build]
+
+
 def test_a_gpu_kernel_needs_no_cache(cuda, tmp_path, monkeypatch):
     from gpuforest_kernels.cuda import bagging
 

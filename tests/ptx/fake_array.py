@@ -166,6 +166,7 @@ def copy_of(values: np.ndarray | np.generic) -> ndarray:
 def upload(values: np.ndarray) -> ndarray:
     array = copy_of(values)
     machine.bytes_to_device += array.nbytes
+    machine.pinned_by_uploads = max(machine.pinned_by_uploads, array.nbytes)
     return array
 
 

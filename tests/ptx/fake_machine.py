@@ -39,6 +39,7 @@ class Machine:
         self.syncs = 0  # times that the host would have waited for the device
         self.bytes_to_device = 0
         self.bytes_to_host = 0
+        self.pinned_by_uploads = 0  # the largest array that `cupy.asarray` would have staged in pinned memory
         self.peak_bytes = self.live_bytes
         self.kernels: dict[str, Counts] = defaultdict(Counts)
 

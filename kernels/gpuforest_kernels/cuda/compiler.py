@@ -31,6 +31,8 @@ FEWEST_PROCESSES = 4
 
 _DEVICE_FUNCTIONS: set[Callable[..., Any]] = set()
 _lock = threading.Lock()
+# The files that the cache would not take, by name.
+_uncached: dict[str, Path] = {}
 
 
 def device[Function: Callable[..., Any]](function: Function) -> Function:
@@ -178,13 +180,14 @@ def _keep(name: str, content: bytes) -> Path:
     """CuPy loads only from a file, so there must be one even if the cache takes none."""
     if (path := files.store(name, content)) is None:
         (path := Path(_folder_of_this_process().name, name)).write_bytes(content)
+        _uncached[name] = path
     return path
 
 
 def cubins(builds: list[Build], n_processes: int = 1) -> list[Path]:
     """Their files, each with its PTX beside it. Those that the cache lacks are compiled first."""
     with _lock:
-        paths = {build: files.find(build.file_name(".cubin")) for build in builds}
+        paths = {build: files.find(name := build.file_name(".cubin")) or _uncached.get(name) for build in builds}
         if missing := [build for build in paths if paths[build] is None]:
             files.say_once("compiling kernels for this GPU, once. `python -m gpuforest --compile` builds them all.")
             n_jobs = min(n_processes, len(missing)) if n_processes >= FEWEST_PROCESSES else 1

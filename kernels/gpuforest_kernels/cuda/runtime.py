@@ -129,8 +129,15 @@ def use_device(number: int) -> Iterator[None]:
             cupy.cuda.get_current_stream().synchronize()
 
 
+def _to_device(array: np.ndarray) -> Any:
+    """`cupy.asarray` would pin up to twice the array's size in host memory, and its pool would never give that back."""
+    copy = cupy.empty(array.shape, array.dtype)
+    copy.set(array)
+    return copy
+
+
 def bundle_to_device[Bundle](bundle: Bundle) -> Bundle:
-    fields = [cupy.asarray(field) if isinstance(field, np.ndarray) else field for field in bundle]  # type: ignore[attr-defined]
+    fields = [_to_device(field) if isinstance(field, np.ndarray) else field for field in bundle]  # type: ignore[attr-defined]
     return type(bundle)(*fields)
 
 

@@ -20,7 +20,7 @@ from .sources import ROOT
 def folders() -> list[Path]:
     """All are read, and the first that takes a file is written."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen, "gpuforest")]
+        return [Path(os.path.expanduser(chosen), "gpuforest")]  # a CI's settings pass through no shell
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return [ROOT / "__pycache__" / "compiled", Path(users, "gpuforest")]
 
