@@ -27,11 +27,11 @@ from ..jit.lanes import (
     unrolled_no_further,
 )
 from ..objectives.base import ONE, ZERO, channel_score, forbids_cuts, node_scale, row_statistic
-from ..objectives.merit import NO_CUT, beats, cut_merit, least_score, worth_splitting
+from ..objectives.merit import NO_CUT, beats, column_direction, cut_merit, keep_direction, least_score, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, has_own_values, low_column
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
-from ..rules.primitives import bit_length, choose, to_int64
+from ..rules.primitives import bit_length, choose, to_float32, to_int64
 from ..rules.slots import goes_left, random_code
 from ..rules.splits import NO_CODE, split_test
 from .by_row import ByRow
@@ -39,8 +39,8 @@ from .search import ALIKE, NO_SPLIT, SPLIT, UNDECIDED, UNSPLIT, Split, no_cuts, 
 from .sums import by_task
 from .workspace import FEATURE, PICK_FIELDS, Workspace
 
-# After the codes in `work.quads`: each feature's missing code, and its random cut.
-MISSING_CODES, RANDOM_CUTS = QUAD * SMALL_NODE, QUAD * SMALL_NODE + QUAD
+# After the codes in `work.quads`: each feature's missing code, its random cut, and its monotonic direction.
+MISSING_CODES, RANDOM_CUTS, DIRECTIONS = (QUAD * (SMALL_NODE + row) for row in range(3))
 # `work.addends` starts with a 1 for each row, which counts them.
 ADDENDS = SMALL_NODE
 
@@ -48,13 +48,14 @@ ADDENDS = SMALL_NODE
 @inlined
 def is_small(coded: CodedMatrix, growth: GrowthParams, size: int) -> bool:
     """Whether a node can be split here: it has few rows, and nothing but the sums of one output decides its cut."""
-    is_plain = growth.n_outputs == 1 and growth.accuracy == 0.0 and not growth.is_constrained
+    is_plain = growth.n_outputs == 1 and growth.accuracy == 0.0
     return size <= SMALL_NODE and is_plain and (coded.n_ranks == 0 or size <= growth.undiscounted_rows)
 
 
 @inlined
 def any_cut_will_do(growth: GrowthParams) -> bool:
-    return growth.min_gain == 0.0 and growth.min_leaf_weight == 1 and not forbids_cuts(growth.objective)
+    is_free = not forbids_cuts(growth.objective) and not growth.is_constrained
+    return growth.min_gain == 0.0 and growth.min_leaf_weight == 1 and is_free
 
 
 def _pack_classes(work: Workspace, growth: GrowthParams, at: int, size: int, weight: int) -> tuple[int, int, float]:
@@ -175,6 +176,19 @@ def draw_cut(work: Workspace, coded: CodedMatrix, key: int, feature: int, size: 
 
 
 @inlined
+def note_direction(
+    work: Workspace, coded: CodedMatrix, growth: GrowthParams, feature: int, size: int, lane: int
+) -> None:
+    codes = offset(work.quads, lane)
+    low, high, i = to_int64(coded.missing_code[feature]), to_int64(0), 0
+    while i < choose(growth.directions[feature] != 0, size, 0):
+        code = to_int64(codes[QUAD * i])
+        low, high = min(low, code), max(high, choose(code == coded.missing_code[feature], 0, code))
+        i = unrolled_no_further(i + 1)
+    work.quads[DIRECTIONS + lane] = column_direction(coded, growth, feature, low, high)
+
+
+@inlined
 def sum_left(work: Workspace, addends: Any, size: int, cuts: Any) -> Any:
     sums, first = as_lanes(0, np.int32), 0
     while first < size:
@@ -197,10 +211,16 @@ def cut_merits(work: Workspace, growth: GrowthParams, node: Any, cuts: Any) -> A
         channel, left = work.present[index], (fields >> shift) & mask
         score += channel_score(growth.objective, left, work.totals[channel], left_weight, weight, work.origins[channel])
         index, shift = unrolled_no_further(index + 1), shift + n_bits
+    if growth.is_constrained:
+        # The last channel is the output, or the second class.
+        left, total = (fields >> (shift - n_bits)) & mask, work.totals[growth.n_channels - 1]
+        score = keep_direction(score, to_float32(load_quad(work.quads, DIRECTIONS)), left, total, left_weight, weight)
     left_rows = left_weight
     if growth.min_leaf_rows > 1:
         left_rows = sum_left(work, work.addends, size, cuts)
-    return cut_merit(growth, score, left_weight, weight, left_rows, size, (ONE, least, ZERO))
+    return cut_merit(
+        growth, score, left_weight, weight, left_rows, size, (ONE, least, ONE if growth.is_constrained else ZERO)
+    )
 
 
 @inlined
@@ -294,6 +314,8 @@ def split_small_node(
                 return UNDECIDED, NO_SPLIT, 0
             if growth.random_cuts and varies and not is_pair and not draw_cut(work, coded, key, feature, size, lane):
                 return UNDECIDED, NO_SPLIT, 0
+            if growth.is_constrained:
+                note_direction(work, coded, growth, feature, size, lane)
             work.picks[n_found * PICK_FIELDS + FEATURE] = feature
             work.quads[MISSING_CODES + lane] = coded.missing_code[feature]
             work.constant_until[feature] = choose(varies, 0, start + size)

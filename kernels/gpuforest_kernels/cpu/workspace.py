@@ -72,7 +72,7 @@ class Workspace(NamedTuple):
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
     # `small_nodes` explains these three.
-    quads: Array  # int32 (SMALL_NODE + 2, QUAD)
+    quads: Array  # int32 (SMALL_NODE + 3, QUAD)
     addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE)
     places: Array  # int64 (2, SMALL_NODE)
     order: Array  # int32 (walk_length,)
@@ -118,7 +118,7 @@ def new_workspace(
         totals=np.zeros(n_sums + WIDTH, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
-        quads=aligned((SMALL_NODE + 2) * QUAD, np.int32),
+        quads=aligned((SMALL_NODE + 3) * QUAD, np.int32),
         addends=aligned((2 + SMALL_NODE) * SMALL_NODE, np.int32),
         places=np.zeros(2 * SMALL_NODE, np.int64),
         order=np.zeros(coded.walk_length, np.int32),
