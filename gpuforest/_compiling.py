@@ -17,7 +17,11 @@ import numpy as np
 from scipy import sparse
 from tqdm.auto import tqdm
 
+from gpuforest_kernels import cpu
+from gpuforest_kernels.cpu.by_row import SMALLEST_TABLE
+from gpuforest_kernels.cpu.drawing import counted_draws
 from gpuforest_kernels.cpu.importance import MOST_FILLED_KEYS
+from gpuforest_kernels.host.bins import bins_of
 from gpuforest_kernels.host.distinct import MOST_DISTINCT
 from gpuforest_kernels.objectives import OBJECTIVES
 from gpuforest_kernels.toolchain.cache import store
@@ -102,6 +106,15 @@ def _quantiles_and_files(device: str) -> None:
         load(Path(folder, "model"))
 
 
+def _large_tables_and_clusters(device: str) -> None:
+    """The CPU copies a large table by row. A Dask worker draws its own bag, and may code float32 with float64 bins."""
+    X = np.random.default_rng(0).random((SMALLEST_TABLE // 16, 8), np.float32)
+    fitted = _forest("gini", device, 4, max_depth=1).fit(X, X[:, 0] > 0.5)._fitted
+    counted_draws(fitted.bootstraps[0].sampling(), 0, 0)
+    rows = X[:100]
+    cpu.recode(rows, rows.dtype, bins_of(cpu.encode(rows, np.dtype(np.float64), np.zeros(8, int), 1), cpu.to_host))
+
+
 def _jobs() -> list[Callable[[str], None]]:
     """The slowest come first, so that the processes end together."""
     floats = np.float64, np.float32
@@ -110,9 +123,10 @@ def _jobs() -> list[Callable[[str], None]]:
         *(partial(job, criterion) for job in (_growth, _sparse_growth) for criterion in OBJECTIVES),
         *(partial(_analyses, *case) for case in zip(("squared_error", "gini"), floats, strict=True)),
         *(partial(_proximities, *case) for case in (("plain", 20), ("oob", 20), ("gap", 20), ("oob", 256))),
-        *(partial(_images, dtype) for dtype in (np.uint8, np.uint16, np.float32)),
+        *(partial(_images, dtype) for dtype in (np.uint8, np.float32, np.float64)),
         _quantiles_and_files,
         _sparse_importance,
+        _large_tables_and_clusters,
     ]
 
 

@@ -27,7 +27,10 @@ def held_on_device(execution: Execution, matrix: Matrix) -> Matrix:
     n_bytes = values.shape[0] * values.shape[1] * dtype.itemsize
     if gpu == execution.gpu or execution.gpu is None or n_bytes > free_gpu_bytes(execution.gpu) // 4:
         return matrix
-    return Matrix(execution.xp.asarray(np.ascontiguousarray(values[: values.shape[0]], dtype)), dtype, execution.gpu)
+    # `asarray` would pin as much host memory again, for good.
+    rows = execution.xp.empty(values.shape, dtype)
+    rows.set(np.ascontiguousarray(values[: values.shape[0]], dtype))
+    return Matrix(rows, dtype, execution.gpu)
 
 
 def find_leaf_targets(fitted: FittedForest, execution: Execution, matrix: Matrix, y: np.ndarray) -> list[LeafTargets]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import warnings
 from functools import partial
 from typing import Any
 
@@ -20,8 +19,6 @@ from ._source import import_extra, read_forest
 # SHAP sends x left if bit x - 1 of a mask is set, and passes the mask through float32, which has 24 bits. So with
 # masks an unseen level is 1, and the others start at 2.
 FIRST_MASKED_LEVEL, MOST_MASKED_LEVELS = 2, 23
-# Given background data, earlier versions read masks as thresholds.
-SHAP_WITH_MASKS = (0, 55)
 # With this many features on a path, SHAP's values miss the prediction by about 1e-6 of its range. With 60, by 1e-2.
 MOST_PATH_FEATURES = 48
 PATH_CELLS = 1 << 20
@@ -42,25 +39,8 @@ class ShapTree(Stored, dict[str, np.ndarray]):
 class MaskedTrees(Stored, list[Any]):
     """What `to_shap` gives with level masks: a list of SHAP's own trees, which also holds the maps."""
 
-    def _from_plain(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        _warn_if_masks_are_misread(stacklevel=4)
-        return attributes
 
-
-def _reads_masks() -> bool:
-    return tuple(map(int, import_extra("shap").__version__.split(".")[:2])) >= SHAP_WITH_MASKS
-
-
-def _warn_if_masks_are_misread(stacklevel: int) -> None:
-    if not _reads_masks():
-        warnings.warn(
-            "This version of SHAP misreads level masks if it is given background data or approximate=True. Give it "
-            "neither, upgrade to SHAP 0.55, or export with level_masks=False.",
-            stacklevel=stacklevel,
-        )
-
-
-def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: int = 10_000_000) -> Any:
+def to_shap(forest: Any, *, level_masks: bool = True, max_added_nodes: int = 10_000_000) -> Any:
     """The forest as a model for ``shap.TreeExplainer``, which the extra `shap` installs.
 
     For the SHAP values themselves, the forest's `explain` is much faster, and takes forests that this refuses.
@@ -68,9 +48,8 @@ def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: in
     Parameters
     ----------
     forest : fitted classifier or regressor
-    level_masks : bool, optional
-        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds. By default
-        they are kept with SHAP 0.55 or later. Earlier versions misread masks if they are given background data.
+    level_masks : bool
+        Keep splits on columns of up to 23 levels as bit masks, instead of rewriting them as thresholds.
     max_added_nodes : int
         The most nodes that rewriting categorical splits as thresholds may add.
 
@@ -87,8 +66,7 @@ def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: in
 
     Notes
     -----
-    Always make the input with `to_matrix` from this export, since masks number the levels from 2. SHAP before 0.55 also
-    misreads masks with `approximate=True`.
+    Always make the input with `to_matrix` from this export, since masks number the levels from 2.
 
     Categorical splits without a mask are rewritten with copies of their subtrees, as in `to_sklearn`. A leaf's weight
     is divided evenly among its copies, so values without background data still add up, but are shared out differently
@@ -101,10 +79,9 @@ def to_shap(forest: Any, *, level_masks: bool | None = None, max_added_nodes: in
     arrays, maps, _ = read_forest(forest, "SHAP", np.float64)
     n_levels = np.array([len(column["levels"] or ()) for column in maps["columns"]])
     is_masked = arrays.is_categorical & (n_levels[np.maximum(arrays.feature, 0)] <= MOST_MASKED_LEVELS)
-    if is_masked.any() and (_reads_masks() if level_masks is None else level_masks):
-        _warn_if_masks_are_misread(stacklevel=3)
+    if is_masked.any() and level_masks:
         return _with_masks(arrays, is_masked, maps, max_added_nodes)
-    remedy = " Without background data, try level_masks=True." if is_masked.any() else ""
+    remedy = " Try level_masks=True." if is_masked.any() else ""
     trees = _rewritten(arrays, max_added_nodes, remedy)
     return {
         "trees": [_tree(arrays, index, tree) for index, tree in enumerate(trees)],

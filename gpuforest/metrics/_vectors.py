@@ -33,6 +33,10 @@ def beside(*arrays: Array | None) -> Iterator[ModuleType]:
     else:
         import cupy
 
+        for other in filter(is_gpu_array, arrays):
+            # CuPy copies from another GPU without waiting for its kernels.
+            if other.device != on_gpu.device:
+                other.device.synchronize()
         with on_gpu.device:
             yield cupy
 

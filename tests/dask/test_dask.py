@@ -69,6 +69,8 @@ def customers(n_rows=400):
 
 def assert_same(spread, local):
     ours, theirs = to_state(spread._fitted), to_state(local._fitted)
+    for state, forest in ((ours, spread), (theirs, local)):
+        state["fitted"]["tree_parameters"] = forest._fitted.tree_parameters  # a file has them once for each fit
     if local._fitted.oob is not None and not (is_classifier(local) and local.n_outputs_ == 1):
         curves = (state["fitted"]["oob"].pop("error_curve") for state in (ours, theirs))
         np.testing.assert_allclose(*curves, rtol=1e-12)

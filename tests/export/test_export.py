@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import shap
@@ -16,6 +15,7 @@ from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestCla
 
 
 def session_of(model):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime has no build for the newest Python")
     return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
 
 

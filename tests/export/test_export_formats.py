@@ -204,7 +204,7 @@ def test_shap_values_are_those_of_the_same_scikit_learn_forest_even_after_anothe
     assert_allclose(shap.TreeExplainer(model).shap_values(X[:20]), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("level_masks", [None, False])
+@pytest.mark.parametrize("level_masks", [True, False])
 def test_interventional_shap_values_of_categorical_columns_are_the_forests_shapley_values(level_masks):
     forest, X = fitted("levels in extra trees")
     model, row, background, n = export.to_shap(forest, level_masks=level_masks), X[0], X[1:9], X.shape[1]
@@ -221,20 +221,6 @@ def test_level_masks_keep_the_forests_own_nodes_and_weights():
     forest = customers()[0]
     for tree, masked in zip(forest, export.to_shap(forest, level_masks=True, max_added_nodes=0), strict=True):
         assert_array_equal(masked.node_sample_weight, tree.tree_.weighted_n_node_samples)
-
-
-@pytest.mark.filterwarnings("error")
-def test_level_masks_are_the_default_only_if_shap_reads_them_with_background_data(monkeypatch):
-    forest = customers()[0]
-    monkeypatch.setattr(shap, "__version__", "0.55.0")
-    masked = export.to_shap(forest)
-    assert isinstance(masked, export.MaskedTrees)
-    monkeypatch.setattr(shap, "__version__", "0.54.1")
-    assert isinstance(export.to_shap(forest), dict)
-    for get_masks in (lambda: export.to_shap(forest, level_masks=True), lambda: pickle.loads(pickle.dumps(masked))):
-        with pytest.warns(UserWarning, match="misreads level masks") as caught:
-            get_masks()
-        assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("explainer", [shap.TreeExplainer, shap.Explainer])

@@ -98,7 +98,7 @@ def test_duplicates_add_up_and_stored_zeros_are_zeros_in_a_matrix_that_stays_as_
 
 
 def test_memory_follows_the_stored_entries():
-    X = sparse.random_array((20_000, 50_000), density=1e-4, random_state=0, format="csr")
+    X = sparse.random_array((20_000, 50_000), density=1e-4, rng=np.random.default_rng(0), format="csr")
     forest, y = make(RandomForestClassifier, n_estimators=2, max_depth=5), np.arange(20_000) % 2
     forest.fit(X[:50], y[:50])
     tracemalloc.start()

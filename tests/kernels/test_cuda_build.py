@@ -1,4 +1,4 @@
-"""Every kernel compiles and assembles for old, current and new GPUs, and none spills registers on an H100."""
+"""Every kernel compiles and assembles for old, current and new GPUs, and keeps to its registers on an H100."""
 
 import re
 
@@ -14,15 +14,17 @@ from tests.reference.parity import assert_same_forest, every_size_class
 
 
 @pytest.fixture
-def launched(machine):
+def launched(machine, monkeypatch):
     """Each kernel, with argument types that a real call gave it."""
     from gpuforest_kernels.cuda import runtime
 
+    for kernel in runtime.KERNELS:
+        monkeypatch.setattr(kernel, "loaded", {})
     random = np.random.default_rng(0)
     X = np.column_stack([random.normal(size=14_000), random.integers(0, 5, 14_000)])
     y = X[:, 0] + X[:, 1] + random.normal(size=len(X)) > 2
     settings = {"max_depth": 7, "max_surrogates": 1, "categorical_features": [1], "oob_score": True, "random_state": 0}
-    RandomForestRegressor(1, max_depth=7, device="cuda").fit(X, X[:, 0] + y).predict(X[:5])
+    RandomForestRegressor(1, max_depth=7, min_samples_leaf=2, device="cuda").fit(X, X[:, 0] + y).predict(X[:5])
     RandomForestRegressor(1, criterion="absolute_error", device="cuda").fit(X[:99], y[:99])
     with pytest.warns(UserWarning):  # one tree leaves most rows without an out-of-bag vote
         RandomForestClassifier(1, device="cuda", **settings).fit(X, y).predict(X[:5])

@@ -63,7 +63,22 @@ def sweep_of(**columns):
 def draw(chart, labels, ax=None):
     """A chart that shows each of these labels."""
     n = len(labels)
+
+    def reports():
+        return dict.fromkeys(labels[:8], forest(oob_score=True).fit(X, Y).oob_report_)
+
+    def explanation():
+        frame = pd.DataFrame(np.resize(X, (len(X), n)), columns=labels)
+        return forest(n_estimators=3).fit(frame, Y).explain(frame[:5])
+
+    def dependence():
+        frame = pd.DataFrame({"level": np.resize(labels, len(Y))})
+        return forest(n_estimators=3).fit(frame, Y).partial_dependence(frame, "level")
+
     subjects = {
+        **dict.fromkeys(["roc", "precision_recall", "calibration"], reports),
+        **dict.fromkeys(["shap_summary", "shap_row"], explanation),
+        "partial_dependence": dependence,
         "importance": lambda: importance_of(np.arange(1, n + 1), labels),
         "oob_curve": lambda: dict.fromkeys(labels, forest(oob_score=True).fit(X, Y)),
         "confusion": lambda: ClassificationReport.from_confusion(100 * np.eye(n, dtype=int) + np.eye(n, k=1), labels),
