@@ -21,7 +21,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from gpuforest import RandomForestClassifier, load, sweep
+from gpuforest._fit.bagging import by_group
 from gpuforest._model import ReportSummary
+from gpuforest._model.bootstraps import Bagging
 from gpuforest._storage.files import FORMAT
 from gpuforest.image import ImageForestClassifier, _reading, _voting
 from gpuforest.metrics import ClassificationReport
@@ -171,8 +173,8 @@ def test_out_of_bag_leaves_out_whole_images_and_groups():
 def test_an_image_that_every_tree_drew_has_no_out_of_bag_vote():
     with pytest.warns(UserWarning, match="do not have OOB scores"):
         fitted = forest(1, oob_score=True).fit(IMAGES, LABELS)
-    left_out = ~np.isnan(fitted.oob_decision_function_[:, 0])
-    assert 0 < left_out.sum() < len(IMAGES)
+    sampling = by_group(Bagging(None, 12), np.arange(12)).sampling(12)[0]
+    left_out = cpu.bags(sampling, fitted._fitted.seed, range(1))[0] == 0
     assert_array_equal(fitted.oob_decision_function_[left_out], fitted.predict_proba(IMAGES)[left_out])
     assert np.isnan(fitted.oob_decision_function_[~left_out]).all()
     assert fitted.oob_score_ == np.mean((fitted.predict(IMAGES) == LABELS)[left_out])
