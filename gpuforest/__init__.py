@@ -20,7 +20,7 @@ from ._storage.pickles import publish
 from ._trees.arrays import TreeArrays
 from ._tuning.sweep import Sweep, sweep
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BorutaSelector",
