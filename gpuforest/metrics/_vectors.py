@@ -33,9 +33,9 @@ def beside(*arrays: Array | None) -> Iterator[ModuleType]:
     else:
         import cupy
 
-        for other in filter(is_gpu_array, arrays):
+        for other in arrays:
             # CuPy copies from another GPU without waiting for its kernels.
-            if other.device != on_gpu.device:
+            if other is not None and is_gpu_array(other) and other.device != on_gpu.device:
                 other.device.synchronize()
         with on_gpu.device:
             yield cupy
