@@ -18,10 +18,15 @@ PLAIN, GENERAL, DIRECT = range(3)
 # The top bits of keys that no number has. They mark a level, and tell whether its splits hold masks or lists.
 MARK_SHIFT = 20
 MASKED, LISTED = 0xFF9, 0xFFA
+# A step that reads its value in place costs as much more as it does to make this many keys.
+KEYS_PER_STEP = 4
 
 
 class Block(NamedTuple):
     """Rows that are ready to walk. Input i of row r has its key at `r // TILE * tile_keys + i * pitch + r % TILE`.
+
+    Long rows are not turned into columns, which would cost more than lanes gain. `r % TILE` is then multiplied by
+    `row_step`, and the pitch is 1.
 
     If any value is missing, a PLAIN block has a second copy of its inputs, 2**input_bits further on, in which missing
     is the lowest key, not the highest. A node's flag then picks the copy, as part of the input's number.
@@ -36,6 +41,7 @@ class Block(NamedTuple):
     pitch: int
     tile_keys: int
     input_mask: int
+    row_step: int = 1
 
 
 @inlined
@@ -75,10 +81,25 @@ def mark_levels(trees: Trees, n_rows: int, keys: Any, pitch: int) -> None:
 
 
 @inlined
+def fill_rows(trees: Trees, values: Any, n_rows: int, keys: Any) -> None:
+    """Row by row, for trees that are `all_numeric`."""
+    for row in range(n_rows):
+        own, out = offset(values, row * trees.n_features), offset(keys, row * trees.n_inputs)
+        out[0] = 0
+        for feature in range(trees.n_features):
+            out[1 + feature] = key_of(own[feature])
+
+
+@inlined
+def all_numeric(trees: Trees) -> bool:
+    return not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
+
+
+@inlined
 def reads_in_place(trees: Trees) -> bool:
-    """Keys would cost more than the walk itself if a row has more values than its paths have steps."""
-    numeric = not trees.categorical and trees.max_surrogates == 0 and trees.n_inputs == 1 + trees.n_features
-    return numeric and trees.n_features > trees.n_trees * bit_length(trees.node_start[trees.n_trees] // trees.n_trees)
+    """Keys would cost more than they save if a row has many more values than its paths have steps."""
+    n_steps = trees.n_trees * bit_length(trees.node_start[trees.n_trees] // trees.n_trees)
+    return all_numeric(trees) and trees.n_features > KEYS_PER_STEP * n_steps
 
 
 @inlined
@@ -88,33 +109,39 @@ def pitch_of(n_rows: int) -> int:
 
 
 @inlined
-def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, int, int]:
-    """The way to walk, whether there are two copies, the pitch and the keys of a tile."""
+def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, bool]:
+    """The way to walk, whether there are two copies, and whether the keys stay in rows."""
     n_rows, values = len(rows), pointers(rows)
     if reads_in_place(trees):
-        return DIRECT, False, 0, 0
+        return DIRECT, False, False
     any_missing = False
     for index in range(n_rows * trees.n_features):
         any_missing |= values[index] != values[index]
-    general = trees.categorical or trees.is_wide or (any_missing and trees.max_surrogates > 0)
-    twice = any_missing and not general
-    pitch = pitch_of(n_rows)
-    n_lines = (trees.n_inputs << trees.categorical) + (twice << trees.input_bits)
-    return choose(general, GENERAL, PLAIN), twice, pitch, pitch * n_lines
+    if trees.categorical or trees.is_wide or (any_missing and trees.max_surrogates > 0):
+        return GENERAL, False, False
+    return (
+        PLAIN,
+        any_missing,
+        all_numeric(trees) and not any_missing and (n_rows < WIDTH or trees.n_features > trees.n_trees),
+    )
 
 
 def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
-    way, twice, pitch, tile_keys = plan_block(trees, rows)
-    keys = np.empty(-(-len(rows) // TILE) * tile_keys, np.uint32)
-    for first in range(0, choose(way == DIRECT, 0, len(rows)), TILE):
-        values, tile = (
-            offset(pointers(rows), first * trees.n_features),
-            offset(pointers(keys), first // TILE * tile_keys),
-        )
-        fill_tile(trees, values, min(TILE, len(rows) - first), tile, pitch, twice)
+    n_rows, values = len(rows), pointers(rows)
+    way, twice, in_rows = plan_block(trees, rows)
+    pitch, n_lines = pitch_of(n_rows), (trees.n_inputs << trees.categorical) + (twice << trees.input_bits)
+    tile_keys = choose(way == DIRECT, 0, choose(in_rows, min(n_rows, TILE), pitch) * n_lines)
+    keys = np.empty(-(-n_rows // TILE) * tile_keys, np.uint32)
+    for first in range(0, choose(way == DIRECT, 0, n_rows), TILE):
+        own, tile = offset(values, first * trees.n_features), offset(pointers(keys), first // TILE * tile_keys)
+        if in_rows:
+            fill_rows(trees, own, min(TILE, n_rows - first), tile)
+        else:
+            fill_tile(trees, own, min(TILE, n_rows - first), tile, pitch, twice)
         if trees.categorical:
-            mark_levels(trees, min(TILE, len(rows) - first), tile, pitch)
-    return Block(way, rows, keys, len(rows), pitch, tile_keys, (1 << (trees.input_bits + twice)) - 1)
+            mark_levels(trees, min(TILE, n_rows - first), tile, pitch)
+    input_mask, row_step = (1 << (trees.input_bits + twice)) - 1, choose(in_rows, trees.n_inputs, 1)
+    return Block(way, rows, keys, n_rows, choose(in_rows, 1, pitch), tile_keys, input_mask, row_step)
 
 
 # It takes the rows as an array, or as a block that is ready.

@@ -82,6 +82,19 @@ def fill_sort_keys(key: int, n_levels: int, sums: Any, sort_keys: Any) -> None:
         )
 
 
+@inlined
+def shell_sort(keys: Any, count: int) -> None:
+    """Numba's own sort takes a second to compile."""
+    gap = count
+    while gap > 1:
+        gap = max(gap * 4 // 11, 1)
+        for first in range(gap, count):
+            key, place = keys[first], first
+            while place >= gap and keys[place - gap] > key:
+                keys[place], place = keys[place - gap], place - gap
+            keys[place] = key
+
+
 @kernel
 def _rank_levels(
     matrix: CodedMatrix,
@@ -120,7 +133,7 @@ def _rank_levels(
             else:
                 add_levels(offset(coded.narrow, 2 * feature * coded.stride), rows, weights, quanta, size, sums)
             fill_sort_keys(draw(order_key(growth.seed, tree, BLUR), feature), n_levels, sums, pointers(sort_keys))
-            sort_keys[:n_levels].sort()
+            shell_sort(pointers(sort_keys), n_levels)
             column = offset(pointers(ranks), index * coded.n_ranks + coded.level_start[feature])
             column[n_codes - 1] = n_levels
             for rank in range(n_levels):

@@ -9,8 +9,9 @@ import numpy as np
 from ..arrays import Model, OutOfBag, Trees
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import offset, prefetch
+from ..jit.lanes import offset
 from ..jit.threads import in_threads, spans
+from ..jit.touching import touch
 from ..rules import inlined
 from ..rules.node_word import key_in
 from ..rules.primitives import choose
@@ -41,7 +42,13 @@ BAG_BYTES = 1 << 24
 @inlined
 def fetch_keys(trees: Trees, block: Block, first_row: int) -> None:
     if block.n_rows * trees.n_inputs > BLOCK_KEYS and trees.n_inputs <= STREAMED_ROW_KEYS and block.way != DIRECT:
-        prefetch(tile_keys(block, first_row), 0, trees.n_inputs * block.pitch)
+        touch(tile_keys(block, first_row), 0, trees.n_inputs * block.pitch)
+
+
+@inlined
+def add_votes(trees: Trees, tree: int, leaves: Any, n_rows: int, hard: bool, totals: Any, width: int) -> None:
+    for i in range(n_rows):
+        add_vote(trees, tree, key_in(np.int64(trees.nodes[leaves[i]])), hard, totals, i * width)
 
 
 @kernel
@@ -66,11 +73,11 @@ def _walk_block(handle: np.ndarray, rows: Rows, hard: bool, votes: np.ndarray, l
                 if width == 0:
                     for i in range(n_rows):
                         pointers(leaf_ids)[(first_row + i) * trees.n_trees + tree] = leaves[i] - trees.node_start[tree]
+                elif trees.n_classes == 0 and trees.n_outputs == 1:
+                    # Told this, LLVM makes the loop so short that its cache misses overlap.
+                    add_votes(trees, tree, leaves, n_rows, hard, offset(totals, first_row), np.int64(1))
                 else:
-                    for i in range(n_rows):
-                        add_vote(
-                            trees, tree, key_in(np.int64(trees.nodes[leaves[i]])), hard, totals, (first_row + i) * width
-                        )
+                    add_votes(trees, tree, leaves, n_rows, hard, offset(totals, first_row * width), width)
     return keep_alive(owner.keys, scratch)
 
 

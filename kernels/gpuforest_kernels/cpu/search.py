@@ -62,10 +62,13 @@ def random_cut_among(
     coded: CodedMatrix, key: int, feature: int, codes: Any, step: int, size: int, low: int, high: int
 ) -> int:
     """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
+    if high == low + 1:
+        return low
     threshold, cut = random_threshold(coded, key, feature, low, high), low
-    i = 0
-    while i < size:
-        code = min(to_int64(codes[i * step]), high)
+    # Either the rows' codes are tried, or all that lie between, whichever are fewer.
+    i, n_between = 0, high - low - 1
+    while i < min(size, n_between):
+        code = choose(n_between < size, low + 1 + i, min(to_int64(codes[i * step]), high))
         cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
         i = unrolled_no_further(i + 1)
     return cut

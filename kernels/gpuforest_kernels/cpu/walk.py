@@ -12,6 +12,7 @@ from ..arrays import MISSING_KEY, Trees
 from ..jit.compiling import by_types
 from ..jit.dealing import HAND, chosen_bits, deal
 from ..jit.lanes import WIDTH, any_lane, as_halves, as_lanes, lane_numbers, load, offset, prefetch, store
+from ..jit.touching import touch
 from ..rules import inlined
 from ..rules.node_word import distance_in, flag_in, input_in, is_far, is_leaf, key_in, left_child
 from ..rules.primitives import choose, to_int64
@@ -20,7 +21,7 @@ from .keys import DIRECT, LISTED, MARK_SHIFT, MASKED, PLAIN, TILE, Block
 from .moves import gather
 from .plain import PlainTrees
 
-# A walk's scratch is int64 (11, ROOM). A pair's tag is its number, and in the low half its row within the tile.
+# A walk's scratch is int64 (11, ROOM). A pair's tag is its number, and in the low half where its row's keys start.
 ROOM = TILE + WIDTH
 NODES, TAGS, TREES, LEAVES, TOPS, WORDS, CELLS, FOUND, WAITING, FIRSTS, LENGTHS = (part * ROOM for part in range(11))
 SCRATCH = 11 * ROOM
@@ -72,9 +73,9 @@ top_moves = by_plainness(plain_moves, _any_moves)
 def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: int, pairs: Any, first: int) -> bool:
     """Set up a tile's pairs with one tree, numbered from `first`. Returns whether all are at their leaves already."""
     root, n_nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
-    if block.way == DIRECT or n_rows < WIDTH:
+    if block.way == DIRECT or block.row_step > 1 or n_rows < WIDTH:
         for row in range(n_rows):
-            pairs[NODES + first + row], pairs[TAGS + first + row] = root, (first + row) << 32 | row
+            pairs[NODES + first + row], pairs[TAGS + first + row] = root, (first + row) << 32 | row * block.row_step
             pairs[TREES + first + row] = tree
         return False
     tops = as_halves(offset(pairs, TOPS))
@@ -269,6 +270,6 @@ def fetch_trees(trees: Trees, first_tree: int, end_tree: int, n_rows: int) -> No
     """Stream the trees into the cache, if so many rows would touch most of their lines one miss at a time."""
     first, end = trees.node_start[first_tree], trees.node_start[end_tree]
     if end - first < NODES_PER_ROW * n_rows:
-        prefetch(trees.nodes, first, end)
+        touch(trees.nodes, first, end)
         if trees.n_classes == 0 and trees.n_outputs == 1:
-            prefetch(trees.leaf_values, (first + first_tree) >> 1, (end + end_tree) >> 1)
+            touch(trees.leaf_values, (first + first_tree) >> 1, (end + end_tree) >> 1)
