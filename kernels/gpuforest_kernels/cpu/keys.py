@@ -119,11 +119,8 @@ def plan_block(trees: Trees, rows: np.ndarray) -> tuple[int, bool, bool]:
         any_missing |= values[index] != values[index]
     if trees.categorical or trees.is_wide or (any_missing and trees.max_surrogates > 0):
         return GENERAL, False, False
-    return (
-        PLAIN,
-        any_missing,
-        all_numeric(trees) and not any_missing and (n_rows < WIDTH or trees.n_features > trees.n_trees),
-    )
+    lanes_pay = n_rows >= WIDTH and trees.n_features <= trees.n_trees
+    return PLAIN, any_missing, all_numeric(trees) and not any_missing and not lanes_pay
 
 
 def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
