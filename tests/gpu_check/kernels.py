@@ -21,6 +21,8 @@ import numpy as np
 from sample_data.tables import noisy
 
 CASES = ("two-classes", "regression", "26-classes", "784-features", "categories")
+# How the kernels' names start that code the table, or predict.
+NOT_GROWTH = ("write_", "make_keys", "walk_trees", "add_votes")
 
 
 def resources(cubin: Path) -> dict[str, int]:
@@ -62,7 +64,10 @@ def count_kernels(job: Callable[[], Any]) -> dict[str, dict[str, float]]:
     machine.counting, machine.capacity = True, 1 << 34
     job()
     print(f"{machine.launches} launches, {machine.syncs} host syncs,", end=" ")
-    print(f"{machine.bytes_to_device:,} bytes to the device, {machine.bytes_to_host:,} to the host\n")
+    print(f"{machine.bytes_to_device:,} bytes to the device, {machine.bytes_to_host:,} to the host")
+    growing = [counts for name, counts in machine.kernels.items() if not name.startswith(NOT_GROWTH)]
+    instructions, sectors = (sum(getattr(each, name) for each in growing) for name in ("warp_instructions", "sectors"))
+    print(f"Growing the trees took {instructions:,} warp instructions and {sectors:,} sectors.\n")
     return {
         name: {
             "warp instructions": counts.warp_instructions,
