@@ -92,7 +92,7 @@ def walk_trees(
     """
     staged = cuda.shared.array(0, np.uint32)
     row_blocks = (n_rows + THREADS - 1) // THREADS
-    group = block_number() // row_blocks
+    group = quotient(block_number(), row_blocks)
     first_row = (block_number() - group * row_blocks) * THREADS
     if staging:
         for index in range(thread_number(), min(THREADS, n_rows - first_row) * trees.n_inputs, THREADS):
