@@ -1,6 +1,7 @@
 """Growing a fit's trees on a back end: all that were asked for, or as many as an out-of-bag goal needs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple, cast
@@ -82,8 +83,11 @@ def grow_model(
     # Only the CPU is ever given a sparse one, and only without surrogates.
     coded = cast(CodedMatrix, coded)
     execution, targets, sampling, growth = inputs
-    back_end, builder = execution.back_end, ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers))
+    back_end, copier = execution.back_end, None
     with ExitStack() as cleanup:
+        if execution.gpu is None and execution.n_threads > 1:
+            copier = cleanup.enter_context(ThreadPoolExecutor(execution.n_threads, "gpuforest"))
+        builder = ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers), copier)
         batches: Iterator[GrownTrees] = back_end.grow(coded, targets, sampling, growth, numbers, execution.n_threads)
         if hasattr(batches, "close"):
             # An exception's traceback would keep the generator alive, and its threads growing trees.

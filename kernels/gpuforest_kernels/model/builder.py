@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from ..arrays import Array, Counts, GrownTrees, Model, Trees, input_bits
 from ..rules.node_word import distance_in, flag_in, input_in, is_leaf, key_in, split_word
 from .slicing import starts_of
+
+# The first write to fresh memory costs more than the copy itself. From this size, it costs more than handing it over.
+THREAD_COPY_BYTES = 1 << 17
 
 
 def _far_distances(nodes: np.ndarray, node_start: np.ndarray, n_input_bits: int) -> np.ndarray:
@@ -64,10 +68,13 @@ def bundle_trees(
 class ModelBuilder:
     """Collects trees in order. Its arrays grow in place, so a model is never held twice."""
 
-    def __init__(self, n_levels: np.ndarray, classes_per_output: np.ndarray, n_trees: int = 0) -> None:
+    def __init__(
+        self, n_levels: np.ndarray, classes_per_output: np.ndarray, n_trees: int = 0, copier: Executor | None = None
+    ) -> None:
         """`n_levels` is 0 for a numeric feature, and `classes_per_output` is all zeros for regression.
 
         `n_trees`, if known, lets the arrays be sized from the first trees instead of growing with each.
+        Large parts are copied by `copier`'s threads, if given, and so must not change after they are added.
         """
         self._n_features = len(n_levels)
         self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
@@ -76,6 +83,7 @@ class ModelBuilder:
         self._arrays: dict[str, np.ndarray] = {}
         self._lengths: dict[str, int] = defaultdict(int)
         self._n_trees, self._first_batch = n_trees, 0
+        self._copier, self._copies = copier, list[Future[None]]()
         self._append(fine_nodes=np.zeros(0, np.int64), fine_features=np.zeros(0, np.int32), fine_thresholds=np.zeros(0))
         self._append(surrogate_lists=np.zeros(0, np.int32))
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
@@ -112,6 +120,7 @@ class ModelBuilder:
 
     def build(self) -> Model:
         """The model, which takes over the builder's arrays."""
+        self._finish_copies()
         arrays, self._arrays = self._arrays, {}
         for name, array in arrays.items():
             array.resize(self._lengths[name], refcheck=False)
@@ -170,5 +179,13 @@ class ModelBuilder:
                 # Room that is never written takes no memory.
                 self._arrays[name] = np.empty(int(1.1 * end * self._n_trees / max(self._first_batch, 1)), part.dtype)
             if end > len(self._arrays[name]):
+                self._finish_copies()
                 self._arrays[name].resize(end, refcheck=False)
-            self._arrays[name][start:end] = part
+            if self._copier is not None and part.nbytes >= THREAD_COPY_BYTES:
+                self._copies.append(self._copier.submit(np.copyto, self._arrays[name][start:end], part, "unsafe"))
+            else:
+                self._arrays[name][start:end] = part
+
+    def _finish_copies(self) -> None:
+        while self._copies:
+            self._copies.pop().result()
