@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from .._evaluation.reports import classification_reports, probabilities
 from .._model import ClassLabels, FittedForest
@@ -113,7 +113,13 @@ class ForestClassifier(BaseClassifier, Forest):
         return classification_reports(fitted.targets, y, shares, sample_weight)
 
     def _is_hard(self) -> bool:
-        return is_hard(self.voting)
+        hard, calibrations = is_hard(self.voting), cast(ClassLabels, self._fitted.targets).calibrations
+        if calibrations and calibrations[0]["hard"] != hard:
+            raise ValueError(
+                f"This forest was calibrated with voting={'soft' if hard else 'hard'!r}, so its probabilities would be "
+                f"wrong with voting={self.voting!r}. Set voting back, or fit it again."
+            )
+        return hard
 
 
 @documented(ATTRIBUTES)

@@ -97,7 +97,7 @@ oob_error_goal : float or None
 max_iter : int
     Rounds of fitting a forest and filling the gaps again.
 voting : "soft" or "hard"
-    Whether a tree gives its leaf's class shares, or one vote. It can be changed after a fit.
+    Whether a tree gives its leaf's class shares, or one vote. It can be changed after a fit without `calibrate`.
 calibrate : bool
     Whether to turn shares of the votes into probabilities that fit the out-of-bag rows. Predictions, reports and the
     `oob_` attributes then follow those probabilities. Only `oob_error_curve_`, `oob_error_goal`, importances,
@@ -105,7 +105,7 @@ calibrate : bool
 
     No probability is exactly 0, and on a small table the map stays close to the votes. It undoes the shift of
     `class_weight` and of drawing by class, but not that of `sample_weight`, which says how common a row really is.
-    The map belongs to the `voting` of the fit. Learning it takes an array of rows x classes.
+    Learning the map takes an array of rows x classes.
 regression_accuracy : float
     A node whose targets all lie this close to its prediction is a leaf."""
 

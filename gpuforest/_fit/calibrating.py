@@ -36,12 +36,16 @@ class Cells(NamedTuple):
     terms: np.ndarray  # (4, cells): what each of the first four parameters adds to the cell, over a share of zero
 
 
-def calibrate(shares: np.ndarray, true: np.ndarray, weights: np.ndarray, n_trees: int, seed: int) -> Calibration:
+def calibrate(
+    shares: np.ndarray, true: np.ndarray, weights: np.ndarray, n_trees: int, seed: int, hard: bool
+) -> Calibration:
     """The calibration of one output, from the rows that have a vote. It turns their `shares` into probabilities."""
     offsets = np.array([LOWEST_OFFSET, max(UNVOTED / n_trees, LOWEST_OFFSET), HIGHEST_OFFSET])
     rows, scaled = _sample(true, in_effective_rows(weights), int(np.count_nonzero(shares)), seed)
     powers, log_factors = _most_probable(shares[rows], true[rows], scaled, offsets)
-    calibration = Calibration(offsets=offsets, powers=powers, log_factors=log_factors, set_errors=np.zeros(0))
+    calibration = Calibration(
+        offsets=offsets, powers=powers, log_factors=log_factors, set_errors=np.zeros(0), hard=hard
+    )
     PowerMap(calibration).apply(shares, np)
     pairs = np.array([shares[np.arange(len(true)), true], shares.max(axis=1)]).T
     calibration["set_errors"] = coverage_table(set_errors(pairs, np)[:, 0], weights)

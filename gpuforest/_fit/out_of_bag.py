@@ -50,7 +50,7 @@ def with_out_of_bag(
         truth = truth - fitted.trees.class_start[:-1]
         if parameters.calibrate:
             weights = np.ones(len(truth)) if problem.sample_weight is None else problem.sample_weight[voted]
-            targets, votes = _calibrated(fitted, targets, votes, truth, weights)
+            targets, votes = _calibrated(fitted, targets, votes, truth, weights, parameters.hard)
         guess, summary, rankings = summarise_classes(targets, votes, truth)
     if not voted.any():
         score = float("nan")
@@ -62,14 +62,14 @@ def with_out_of_bag(
 
 
 def _calibrated(
-    fitted: FittedForest, targets: ClassLabels, votes: Votes, truth: np.ndarray, weights: np.ndarray
+    fitted: FittedForest, targets: ClassLabels, votes: Votes, truth: np.ndarray, weights: np.ndarray, hard: bool
 ) -> tuple[ClassLabels, np.ndarray]:
     """The labels with their calibrations, and the probabilities that these make of the votes."""
     if not len(truth):
         raise ValueError("calibrate needs rows that some tree left out, and every tree drew every row.")
     probabilities, seed = dense_copy(votes), fitted.bootstraps[0].seed
     calibrations = [
-        calibrate(probabilities[:, start:end], true, weights, fitted.n_trees, seed)
+        calibrate(probabilities[:, start:end], true, weights, fitted.n_trees, seed, hard)
         for (start, end), true in zip(targets.spans, truth.T, strict=True)
     ]
     return replace(targets, calibrations=calibrations), probabilities

@@ -28,6 +28,7 @@ class Calibration(TypedDict):
     powers: np.ndarray  # float64 (3,)
     log_factors: np.ndarray  # float64 (classes,), of which the highest is 0
     set_errors: np.ndarray  # a `coverage_table` of what `set_errors` gives the true classes
+    hard: bool  # whether the shares were of hard votes
 
 
 class PowerMap:

@@ -90,6 +90,7 @@ def _check_calibrations(targets: ClassLabels, trees: Trees) -> None:
             and are_numbers(each["powers"], 3, 0, HIGHEST_POWER)
             and are_numbers(each["log_factors"], len(labels), LOWEST_LOG_FACTOR, 0)
             and are_numbers(each["set_errors"], STEPS, 0, 1)
+            and type(each["hard"]) is bool
         )
         require(is_sound, BAD_CALIBRATION)
 

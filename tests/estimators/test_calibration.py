@@ -124,7 +124,20 @@ def test_files_pickles_warm_starts_and_dask_carry_it(tmp_path):
     assert_array_equal(gpuforest.dask.predict_proba(forest, X).compute(scheduler="sync"), forest.predict_proba(X))
 
 
-@pytest.mark.parametrize("field", ["offsets", "powers", "log_factors", "set_errors"])
+@pytest.mark.parametrize(("fitted", "other"), [("soft", "hard"), ("hard", "soft")])
+def test_it_is_not_applied_to_another_kind_of_votes(fitted, other, tmp_path):
+    forest = calibrated(voting=fitted, max_depth=2).fit(X, Y)
+    expected = forest.predict_proba(X)
+    forest.set_params(voting=other).save(tmp_path / "forest")
+    for each in (forest, load(tmp_path / "forest")):
+        for ask in (each.predict, each.predict_proba, each.predict_set):
+            with pytest.raises(ValueError, match=f"calibrated with voting='{fitted}'"):
+                ask(X)
+        assert_array_equal(each.set_params(voting=fitted).predict_proba(X), expected)
+    assert (forest.set_params(voting=other).fit(X, Y).predict_proba(X) != expected).any()
+
+
+@pytest.mark.parametrize("field", ["offsets", "powers", "log_factors", "set_errors", "hard"])
 def test_a_file_with_a_bad_calibration_is_refused(field, tmp_path):
     forest = calibrated().fit(X, Y)
     (own,) = (targets := forest._fitted.targets).calibrations
