@@ -76,6 +76,7 @@ def _facts(fitted: FittedForest, sample: Model) -> list[list[str]]:
         "classes": shorten(", ".join(f"{n:,}" for n in np.diff(trees.class_start))) if trees.n_classes else "",
         "rows": f"{fitted.bootstraps[-1].n_rows:,}",
         "features": f"{trees.n_features:,}" + (f" ({n_categorical:,} categorical)" if n_categorical else ""),
+        "monotonic features": "" if fitted.directions is None else f"{np.count_nonzero(fitted.directions):,}",
         "trees": f"{trees.n_trees:,}",
         "nodes": f"{len(trees.nodes):,}",
         "depth": f"{depths.min():,} to {depths.max():,}, mean {depths.mean():,.1f}",

@@ -160,6 +160,8 @@ def take_columns(X: Any, table: InputTable, features: list[int]) -> Any:
 
 def open_records(X: Any, names: list[str]) -> InputTable | None:
     """A list of dicts as a table of these columns, in which an absent key is missing. None for anything else."""
+    if isinstance(X, Mapping) and all(value is None or np.isscalar(value) for value in X.values()):
+        raise TypeError("X is a single dict. To predict one row, put it in a list, as in [X].")
     if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
         return None
     if unknown := set().union(*X).difference(names):

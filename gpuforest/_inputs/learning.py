@@ -15,7 +15,7 @@ from .matrix import Matrix
 from .names import Labels, chosen_features, column_label
 from .schema import Schema
 from .schema_state import Fields
-from .spellings import DATE, NUMBER, as_spelt, strays
+from .spellings import AMOUNT, DATE, LOCAL_DATE, NUMBER, as_spelt, strays
 from .warm_start import check_same_columns, check_same_levels, lasting_schema
 
 # Text is nearly all distinct with a level for this share of its rows, if it has this many.
@@ -128,6 +128,15 @@ def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:
             f"{examples(heapq.nsmallest(3, rows))}. As categories they tell nothing about new rows. Drop the column "
             "if it holds identifiers or free text, and convert it if it holds numbers or dates in another spelling."
         )
+    # Plain numbers that are still text are codes, such as postcodes.
+    if not is_declared and len(rows) >= FEWEST_SPELT and any(strays(NUMBER, rows)):
+        for pattern, kind in ((AMOUNT, "numbers"), (LOCAL_DATE, "dates")):
+            if len(list(itertools.islice(strays(pattern, rows), MOST_STRAYS + 1))) <= MOST_STRAYS:
+                return (
+                    f"The text in {label} looks like {kind}, such as {examples(heapq.nsmallest(3, rows))}, "
+                    f"but in this spelling it is read as categories with no order. Convert it to {kind}, or if it is "
+                    "meant so, declare the column categorical."
+                )
     return None
 
 

@@ -26,6 +26,9 @@ CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 TIME_OF_DAY = _pattern(CLOCK)
 # The group is the offset from UTC.
 DATE = re.compile(rf"\d{{4}}-\d\d(?:-\d\d(?:[T ]{CLOCK}(Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?)?", re.ASCII)
+# Spellings for people. They are not read, since 1,234 and 01/02/2024 each mean two things.
+AMOUNT = _pattern(r"[+-]?[$€£¥]? ?-?(?:\d{1,3}(?:[,.]\d{3})+|\d+)(?:[.,]\d+)?(?: ?[%$€£¥])?")
+LOCAL_DATE = _pattern(r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}/\d\d?/\d\d?|\d\d?/\d\d?/\d\d)(?: \d\d?:\d\d.*)?")
 # What libraries write for a missing number or date.
 GAP = _pattern("|[+-]?nan|nat")
 ANY_VALUE = _pattern("|".join(each.pattern for each in (NUMBER, BOOLEAN, DATE)))

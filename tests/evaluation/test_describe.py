@@ -25,6 +25,12 @@ def depth_of(trees):
     return f"{min(depths)} to {max(depths)}, mean {np.mean(depths):.1f}"
 
 
+def test_it_counts_the_monotonic_constraints():
+    X, y = np.eye(3), [0, 1, 2]
+    assert facts(RandomForestRegressor(2, monotonic_cst=[1, 0, -1]).fit(X, y))["monotonic features"] == "2"
+    assert "monotonic features" not in facts(RandomForestRegressor(2).fit(X, y))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_facts_are_the_forests(kind):
     forest, frame, y = fit_kind(kind, bootstrap=True, oob_score=True)

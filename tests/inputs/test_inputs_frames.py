@@ -371,6 +371,8 @@ def test_dicts_are_read_by_the_fitted_names(copies):
     assert_array_equal(dense(schema.read_small(schema.open(rows)) or schema.read(rows)), expected)
     with pytest.raises(ValueError, match=r"not columns in the fit.*seets"):
         schema.read([*rows, {"seets": 3}])
+    with pytest.raises(TypeError, match="put it in a list"):
+        schema.read(rows[0])
     with pytest.raises(TypeError, match="dicts or records"):
         learn([[1, 2]])[0].read(rows)
 

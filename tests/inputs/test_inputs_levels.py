@@ -100,6 +100,11 @@ def test_new_aircraft_do_not_warn(data_folder):
         ([f"id{row}" for row in range(60)], "column 'c' is nearly all distinct: 60 rows have 60 values, such as 'id0'"),
         (pd.date_range("2024", periods=60).strftime("%d/%m/%Y"), "nearly all distinct.*'01/01/2024'"),
         ([*map(str, range(25)), "?"] * 9, r"column 'c' are numbers but for '\?'"),
+        *(
+            ([spelling.format(90 * number) for number in range(25)] * 9, "column 'c' looks like numbers")
+            for spelling in ("${:,}", "{:,}", " {}.5%", "{},50 €")
+        ),
+        ([*pd.date_range("2024", periods=25).strftime("%d/%m/%Y"), "?"] * 9, "column 'c' looks like dates"),
     ],
 )
 def test_text_that_is_hardly_categories_warns_at_fit(cells, message):
@@ -112,6 +117,8 @@ def test_text_with_repeats_or_few_rows_and_numbers_do_not_warn_at_fit():
     assert one(list("abcdef"))[0].n_levels == 6
     assert one(range(200), ["c"])[0].n_levels == 200
     assert one([*map(str, range(25)), "?"] * 9, ["c"])[0].n_levels == 26
+    assert one([f"${number}" for number in range(25)] * 9, ["c"])[0].n_levels == 25
+    assert one([f"{number:05}" for number in range(25)] * 9)[0].n_levels == 25
 
 
 @pytest.fixture
