@@ -1,6 +1,7 @@
 """The fingerprints that keep stale compiled code out of the caches."""
 
 import ast
+import functools
 import importlib.util
 
 import pytest
@@ -10,18 +11,22 @@ from gpuforest_kernels.toolchain import sources
 FILES = [path for path in sources.ROOT.rglob("*.py") if path.name != "__init__.py"]
 
 
+@functools.cache
 def name_of(path):
     return ".".join(path.relative_to(sources.ROOT.parent).with_suffix("").parts)
 
 
+@functools.cache
 def imported_files(path):
     """What a module imports from the package at its top level, by Python's own rules."""
+    found = []
     for statement in ast.parse(path.read_text()).body:
         if isinstance(statement, ast.ImportFrom):
             module = "." * statement.level + (statement.module or "")
             module = importlib.util.resolve_name(module, name_of(path).rpartition(".")[0])
             names = {module} | {f"{module}.{alias.name}" for alias in statement.names}
-            yield from (each for each in FILES if name_of(each) in names)
+            found += [each for each in FILES if name_of(each) in names]
+    return found
 
 
 @pytest.mark.parametrize("back_end", ["cpu", "cuda"])

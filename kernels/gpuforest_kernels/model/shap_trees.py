@@ -113,7 +113,10 @@ def _write_splits(
 ) -> np.ndarray:
     """Returns the most distinct features on a path of each tree. `no_vote` is each tree's value for other leaves."""
     marks, value_at = np.full(len(parents), -1, np.int64), np.empty(len(parents), np.float32)
-    most_features, room = np.zeros(out.n_trees, np.int64), np.diff(out.start).max() + 2
+    most_features, room = np.zeros(out.n_trees, np.int64), 2
+    # `np.diff` would take three seconds to compile.
+    for tree in range(out.n_trees):
+        room = max(room, out.start[tree + 1] - out.start[tree] + 2)
     # By depth: the path's split, the distinct features so far, and the share of the branch that leads there.
     path, n_distinct, shares = np.zeros(room, np.int64), np.zeros(room, np.int64), np.ones(room)
     last_depth = np.zeros(trees.n_features, np.int64)
