@@ -1,9 +1,9 @@
 """Fits and predictions on a cluster of two worker processes, held against those of one machine."""
 
+import itertools
 import os
 import pickle
 import signal
-import threading
 import time
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -143,21 +143,19 @@ def test_an_adaptive_cluster_starts_from_no_workers(job):
 def test_an_adaptive_cluster_grows_while_trees_do(monkeypatch, worker_memory):
     X, y = table(n_rows=3000)
     forest, growers = make(n_estimators=12, max_samples=300), set()
-    has_grown = threading.Event()
 
     def grow(*arguments, real=_growing._grow):
-        # Or else quick trees could all be done before the cluster looks at its backlog.
-        assert not growers or has_grown.wait(60)
         growers.add(get_worker().address)
         return real(*arguments)
 
     @contextmanager
     def adapt_after_the_first_trees(*_):
+        batches = itertools.count()
+
         def advance(_):
-            if len(client.nthreads()) == 1:
-                client.cluster.adapt(minimum=1, maximum=2, interval="20ms", target_duration="1ms")
+            if next(batches) == 0:
+                client.cluster.adapt(minimum=1, maximum=2, interval="20ms", target_duration="10us")
                 client.wait_for_workers(2, timeout=30)
-                has_grown.set()
 
         yield advance
 

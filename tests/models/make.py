@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpuforest import RandomForestClassifier
+from gpuforest import RandomForestClassifier, RandomForestQuantileRegressor
 from gpuforest._storage.files import FORMAT
 from gpuforest.image import ImageForestClassifier
 from tests.support.tree_tables import fit_kind, new_rows
@@ -19,6 +19,8 @@ MODELS = {
     "classifier": ("entropy", {"class_weight": {"top": 2, "low": 1}, "oob_score": True, "min_samples_leaf": 2}),
     "regressor": ("two numbers", {"max_depth": 3, "bootstrap": True, "oob_score": True}),
 }
+ROWS = np.arange(120).reshape(60, 2) * 37 % 101 / 101
+FEW_ROWS = ROWS[:8] + 0.003
 
 
 def answers(forest, rows):
@@ -63,9 +65,32 @@ def many_classes_model():
     return forest, {"oob_shares": forest.oob_decision_function_.tolist()}
 
 
+def calibrated_answers(forest):
+    return {"shares": forest.predict_proba(FEW_ROWS).tolist(), "sets": forest.predict_set(FEW_ROWS).tolist()}
+
+
+def calibrated_model():
+    """It also has groups and a constraint."""
+    forest = RandomForestClassifier(20, max_depth=2, calibrate=True, monotonic_cst=[1, 0], random_state=0)
+    forest.fit(ROWS, ROWS[:, 0] + ROWS[:, 1] > 1, groups=np.arange(len(ROWS)) // 2)
+    return forest, calibrated_answers(forest)
+
+
+def quantile_answers(forest):
+    quantiles, intervals = forest.predict(FEW_ROWS, quantiles=[0.2, 0.7]), forest.predict_interval(FEW_ROWS)
+    return {"quantiles": quantiles.tolist(), "intervals": intervals.tolist()}
+
+
+def quantile_model():
+    """Its leaves hold medians, so it has a value for every node."""
+    forest = RandomForestQuantileRegressor(20, criterion="absolute_error", max_depth=2, random_state=0)
+    return forest.fit(ROWS, ROWS.sum(axis=1)), quantile_answers(forest)
+
+
 def main():
     makers = {name: partial(table_model, *recipe) for name, recipe in MODELS.items()}
     makers |= {"image": image_model, "many-classes": many_classes_model}
+    makers |= {"calibrated": calibrated_model, "quantile": quantile_model}
     for name, make in makers.items():
         stem = Path(__file__).parent / f"{name}-{FORMAT}"
         if stem.with_suffix(".forest").exists():

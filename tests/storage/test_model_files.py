@@ -22,7 +22,7 @@ from gpuforest import RandomForestClassifier, RandomForestRegressor, load
 from gpuforest._storage import files
 from gpuforest._storage.files import FORMAT
 from gpuforest_kernels.model.check import model_arrays
-from tests.models.make import MODELS, answers
+from tests.models.make import MODELS, answers, calibrated_answers, quantile_answers
 from tests.support.tree_tables import KINDS, fit_kind, new_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -301,6 +301,15 @@ def test_files_of_every_format_still_give_their_answers(name, number, device):
     found = answers(forest, expected["rows"])
     assert found.pop("importances") == pytest.approx(expected.pop("importances"))
     assert found == expected
+
+
+@pytest.mark.parametrize("number", range(3, FORMAT + 1))
+@pytest.mark.parametrize(("name", "ask"), [("calibrated", calibrated_answers), ("quantile", quantile_answers)])
+def test_calibrated_and_quantile_files_still_give_their_answers(name, ask, number):
+    stem = Path(__file__).parents[1] / "models" / f"{name}-{number}"
+    found = ask(load(stem.with_suffix(".forest")))
+    for key, expected in json.loads(stem.with_suffix(".json").read_text()).items():
+        np.testing.assert_allclose(found[key], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("number", range(3, FORMAT + 1))
