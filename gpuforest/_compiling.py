@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 
 from gpuforest_kernels import cpu
 from gpuforest_kernels.cpu.by_row import SMALLEST_TABLE
-from gpuforest_kernels.cpu.drawing import counted_draws
+from gpuforest_kernels.cpu.drawing import bag_bits, counted_draws
 from gpuforest_kernels.cpu.importance import MOST_FILLED_KEYS
 from gpuforest_kernels.host.bins import bins_of
 from gpuforest_kernels.host.distinct import MOST_DISTINCT
@@ -110,7 +110,8 @@ def _large_tables_and_clusters(device: str) -> None:
     """The CPU copies a large table by row. A Dask worker draws its own bag, and may code float32 with float64 bins."""
     X = np.random.default_rng(0).random((SMALLEST_TABLE // 16, 8), np.float32)
     fitted = _forest("gini", device, 4, max_depth=1).fit(X, X[:, 0] > 0.5)._fitted
-    counted_draws(fitted.bootstraps[0].sampling(), 0, 0)
+    sampling = fitted.bootstraps[0].sampling()
+    counted_draws(sampling, 0, 0), bag_bits(sampling, 0, range(1))
     rows = X[:100]
     cpu.recode(rows, rows.dtype, bins_of(cpu.encode(rows, np.dtype(np.float64), np.zeros(8, int), 1), cpu.to_host))
 

@@ -21,7 +21,8 @@ def test_the_benchmark_of_importance_runs_and_skips_an_absent_table(device, tmp_
     assert row.startswith("| wide, 200 x 20 ") and row.strip("| ").endswith("x")
 
 
-def test_the_benchmark_of_proximities_runs_and_its_peers_give_the_same_matrix(capsys):
+def test_the_benchmark_of_proximities_runs_and_its_peers_give_the_same_matrix(capsys, monkeypatch):
+    monkeypatch.setattr("gc.collect", lambda: 0)  # each reading of memory would search the whole test run's heap
     proximity.main(["--rows", "400", "--trees", "3", "--no-peers"])
     assert capsys.readouterr().out.count("| top-10 neighbours |") == 4
     X = np.random.default_rng(0).normal(size=(70, 4))

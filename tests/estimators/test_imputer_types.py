@@ -85,7 +85,7 @@ def test_a_row_of_nothing_but_gaps_keeps_its_types(convert):
 
 def test_an_array_of_dates():
     days = np.array(cells(PAIRS[pa.date32()]), "M8[D]")[:, None]
-    filled = fill(np.where(GAPS[:, None], np.datetime64("NaT"), days))
+    filled = fill(np.where(GAPS[:, None], np.datetime64("NaT", "D"), days))
     assert filled.dtype == days.dtype and (filled == days).all()
 
 

@@ -148,7 +148,9 @@ def test_the_charts_draw_scikit_learns_curves():
     (recall, precision), _ = drawn(plot.precision_recall, report, label=0)
     expected = metrics.precision_recall_curve(true == 0, shares[:, 0])
     assert set(zip(precision[1:], recall[1:], strict=True)) <= set(zip(*expected[:2], strict=True))
-    assert_allclose(drawn(plot.calibration, report)[0], calibration_curve(true, shares[:, 1], n_bins=10)[::-1])
+    assert_allclose(
+        drawn(plot.calibration, report)[0], calibration_curve(true, shares[:, 1], n_bins=10, strategy="uniform")[::-1]
+    )
 
 
 @pytest.mark.parametrize(("chart", "n_lines"), [(plot.roc, 10), (plot.precision_recall, 10), (plot.calibration, 1)])
