@@ -16,6 +16,7 @@ from ..rules.slots import last_left_code, slot_of
 from .by_row import ByRow
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
+from .rare_values import has_unusual, note_unusual
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sums import add_rows, compare_rows
 from .workspace import (
@@ -133,6 +134,7 @@ def search_columns(
     key, start, at, size, n_present, least = node
     best = no_cuts()
     rows, segment = offset(work.rows, at), (size + 2 * WIDTH - 1) & -WIDTH
+    note_unusual(source.rare, rows, size, work.unusual)
     place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
@@ -147,7 +149,7 @@ def search_columns(
             # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
             entry = offset(work.picks, n_gathered * PICK_FIELDS)
             entry[FEATURE], entry[CODES] = feature, used
-            may_vary = start >= work.constant_until[feature]
+            may_vary = (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
             n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
         for pick in range(n_found, n_gathered):
             entry = offset(work.picks, pick * PICK_FIELDS)

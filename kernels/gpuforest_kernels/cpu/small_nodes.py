@@ -35,6 +35,7 @@ from ..rules.primitives import bit_length, choose, to_float32, to_int64
 from ..rules.slots import goes_left, random_code
 from ..rules.splits import NO_CODE, split_test
 from .by_row import ByRow
+from .rare_values import has_unusual, note_unusual
 from .search import ALIKE, NO_SPLIT, SPLIT, UNDECIDED, UNSPLIT, Split, no_cuts, random_cut_among, winning_cut
 from .sums import by_task
 from .workspace import FEATURE, PICK_FIELDS, Workspace
@@ -290,6 +291,7 @@ def split_small_node(
         for i in range(0, size, WIDTH):
             store(work.addends, i, lane_numbers() < size - i)
     place_rows(work, by_row, at, size)
+    note_unusual(by_row.rare, offset(work.rows, at), size, work.unusual)
     least, best, may_lack = least_score(growth, weight, scale), no_cuts(), False
     place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_scored, n_wanted = 0, 0, 0, features_wanted(growth, size)
@@ -306,7 +308,8 @@ def split_small_node(
         while n_ahead > 0:
             feature, place = next_feature(coded, work.order, 0, place, step)
             work.picks[n_listed * PICK_FIELDS + FEATURE] = feature
-            n_listed, n_ahead = n_listed + (start >= work.constant_until[feature]), unrolled_no_further(n_ahead - 1)
+            may_vary = (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
+            n_listed, n_ahead = n_listed + may_vary, unrolled_no_further(n_ahead - 1)
         for pick in range(n_found, n_listed):
             feature, lane = work.picks[pick * PICK_FIELDS + FEATURE], n_found - n_scored
             varies = gather_lane(work, coded, by_row, ranks, feature, size, offset(work.quads, lane))

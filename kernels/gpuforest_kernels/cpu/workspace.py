@@ -78,6 +78,7 @@ class Workspace(NamedTuple):
     order: Array  # int32 (walk_length,)
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
+    unusual: Array  # int32: the node's bits of `rare_values`, all set if the table has none
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     records: Array  # int32 (nodes, FIELDS)
     queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
@@ -123,6 +124,7 @@ def new_workspace(
         places=np.zeros(2 * SMALL_NODE, np.int64),
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
+        unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         records=np.empty(2 * n_rows * FIELDS, np.int32),
         queue=np.empty(2 * n_rows + 2, np.int32),

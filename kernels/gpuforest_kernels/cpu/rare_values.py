@@ -1,0 +1,86 @@
+"""A bit for each cell that differs from its column's usual code, for tables of one-hot or mostly empty columns.
+
+Most such columns are constant in a deep node. One pass over its rows' bits shows that for all of them, where gathering
+their codes would take a pass each.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..jit.bundles import pointers
+from ..jit.compiling import kernel
+from ..jit.lanes import WIDTH, as_lanes, load, offset, store, unrolled_no_further
+from ..jit.threads import in_threads, spans
+from ..rules import inlined
+from ..rules.primitives import to_int64
+
+SAMPLE_ROWS = 63
+# A column is rare if at most this share of its cells are unusual. The bits pay if enough of the columns are.
+RARE_SHARE, FEWEST_RARE, RARE_COLUMN_SHARE = 0.05, 8, 1 / 3
+# A larger node has few constant columns.
+MOST_ROWS = 2048
+TASK_CELLS = 1 << 20
+TILE = 256
+NO_USUAL_CODE = -1
+
+
+class RareValues(NamedTuple):
+    bits: Array  # int32 (rows, row_words), padded for lanes: feature f is bit `f % 32` of word `f // 32`
+    row_words: int  # 0 if the table has no bits
+
+
+NO_RARE_VALUES = RareValues(np.zeros(0, np.int32), 0)
+
+
+@kernel
+def _mark_unusual(matrix: CodedMatrix, usual: np.ndarray, out: RareValues, first_row: int, end_row: int) -> None:
+    coded, bits, words = pointers(matrix), pointers(out.bits), np.empty(TILE, np.int32)
+    for first in range(first_row, end_row, TILE):
+        count = min(TILE, end_row - first)
+        for word in range(out.row_words):
+            for row in range(count):
+                words[row] = 0
+            for feature in range(32 * word, min(32 * word + 32, coded.n_features)):
+                codes, own = offset(coded.narrow, 2 * feature * coded.stride + first), usual[feature]
+                for row in range(count):
+                    words[row] |= np.int32(codes[row] != own) << (feature & 31)
+            for row in range(count):
+                bits[(first + row) * out.row_words + word] = words[row]
+
+
+def find_rare_values(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads: int) -> RareValues:
+    """`n_columns_read` is as for `copy_by_row`. Only columns of narrow codes have a usual one."""
+    n_features, is_narrow = coded.n_features, coded.n_codes[: coded.n_features] <= NARROW_CODES
+    fewest = max(FEWEST_RARE, RARE_COLUMN_SHARE * n_features)
+    if is_narrow.sum() < fewest or n_columns_read < n_features:
+        return NO_RARE_VALUES
+    rows = np.linspace(0, n_rows - 1, SAMPLE_ROWS).astype(np.intp)
+    sample = np.sort(coded.narrow.reshape(n_features, -1)[:, rows], axis=1)
+    usual = np.where(is_narrow, sample[:, SAMPLE_ROWS // 2].astype(np.int32), NO_USUAL_CODE)
+    if ((sample != usual[:, None]).mean(axis=1) <= RARE_SHARE).sum() < fewest:
+        return NO_RARE_VALUES
+    row_words = -(-n_features // 32)
+    rare = RareValues(np.empty(n_rows * row_words + WIDTH, np.int32), row_words)
+    parts = spans(n_rows, max(TASK_CELLS // n_features, TILE))
+    list(in_threads(lambda span: _mark_unusual(coded, usual, rare, *span), parts, n_threads))
+    return rare
+
+
+@inlined
+def note_unusual(rare: RareValues, rows: Any, size: int, node_bits: Any) -> None:
+    """Clear the bits of the features in which all the node's rows have the usual code, and set the others."""
+    word = 0
+    while word < rare.row_words:
+        found, i = as_lanes(0 if size <= MOST_ROWS else -1, np.int32), 0
+        while i < size <= MOST_ROWS:
+            found = found | load(rare.bits, to_int64(rows[i]) * rare.row_words + word)
+            i = unrolled_no_further(i + 1)
+        store(node_bits, word, found)
+        word = unrolled_no_further(word + WIDTH)
+
+
+@inlined
+def has_unusual(node_bits: Any, feature: int) -> bool:
+    return (node_bits[feature >> 5] >> (feature & 31)) & 1 != 0
