@@ -61,6 +61,7 @@ def _growth(criterion: str, device: str) -> None:
 def _sparse_growth(criterion: str, device: str) -> None:
     X, y = _table()
     _forest(criterion, device).fit(_thin(X), y)
+    _forest(criterion, device, max_features=None).fit(_thin(X).toarray(), y)
 
 
 def _sparse_importance(device: str) -> None:

@@ -39,10 +39,10 @@ class Schema:
         self.n_levels[list(fields.levels)] = list(map(len, fields.levels.values()))
         self._has_origins = bool(fields.origins.any())
         # The features that an array of numbers cannot supply as they stand.
-        is_recoded = (self.n_levels > 0) | ~np.isin(fields.kinds, (Kind.NUMBERS, Kind.NOTHING))
+        is_recoded = (self.n_levels > 0) | ((fields.kinds != Kind.NUMBERS) & (fields.kinds != Kind.NOTHING))
         self._recoded = np.flatnonzero(is_recoded).tolist()
         self._is_plain = fields.names is None and not self._recoded and not self._has_origins
-        is_simple = np.isin(fields.kinds, (Kind.NUMBERS, Kind.TEXT)).all() and not self._has_origins
+        is_simple = ((fields.kinds == Kind.NUMBERS) | (fields.kinds == Kind.TEXT)).all() and not self._has_origins
         has_reader = fields.names is not None and is_simple and self.n_features <= MOST_CELLS
         self._row_reader = RowReader(list(fields.names or ()), fields.levels) if has_reader else None
 

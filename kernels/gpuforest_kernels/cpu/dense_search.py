@@ -16,7 +16,7 @@ from ..rules.slots import last_left_code, slot_of
 from .by_row import ByRow
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
-from .rare_values import has_unusual, note_unusual
+from .rare_values import codes_from_bits, has_unusual, is_in_bits, note_unusual
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
 from .sums import add_rows, compare_rows
 from .workspace import (
@@ -153,7 +153,11 @@ def search_columns(
             n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
         for pick in range(n_found, n_gathered):
             entry = offset(work.picks, pick * PICK_FIELDS)
-            gather_codes(coded, source, ranks, entry[FEATURE], rows, size, offset(work.codes, entry[CODES]))
+            feature, codes = entry[FEATURE], offset(work.codes, entry[CODES])
+            if is_in_bits(coded, source.rare, feature, size):
+                codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
+            else:
+                gather_codes(coded, source, ranks, feature, rows, size, codes)
         first_new = n_found
         for pick in range(first_new, n_gathered):
             feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]

@@ -1,7 +1,7 @@
 """A bit for each cell that differs from its column's usual code, for tables of one-hot or mostly empty columns.
 
 Most such columns are constant in a deep node. One pass over its rows' bits shows that for all of them, where gathering
-their codes would take a pass each.
+their codes would take a pass each. The bits also hold the whole of a 0/1 column, so 32 of those are gathered at once.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from ..jit.lanes import WIDTH, as_lanes, load, offset, store, unrolled_no_furthe
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.primitives import to_int64
+from .moves import GROUP
+from .workspace import NODE_WORDS, Workspace
 
 SAMPLE_ROWS = 63
 # A column is rare if at most this share of its cells are unusual. The bits pay if enough of the columns are.
@@ -29,13 +31,14 @@ NO_USUAL_CODE = -1
 class RareValues(NamedTuple):
     bits: Array  # int32 (rows, row_words), padded for lanes: feature f is bit `f % 32` of word `f // 32`
     row_words: int  # 0 if the table has no bits
+    usual: Array  # int32 (features,)
 
 
-NO_RARE_VALUES = RareValues(np.zeros(0, np.int32), 0)
+NO_RARE_VALUES = RareValues(np.zeros(0, np.int32), 0, np.zeros(0, np.int32))
 
 
 @kernel
-def _mark_unusual(matrix: CodedMatrix, usual: np.ndarray, out: RareValues, first_row: int, end_row: int) -> None:
+def _mark_unusual(matrix: CodedMatrix, out: RareValues, first_row: int, end_row: int) -> None:
     coded, bits, words = pointers(matrix), pointers(out.bits), np.empty(TILE, np.int32)
     for first in range(first_row, end_row, TILE):
         count = min(TILE, end_row - first)
@@ -43,7 +46,7 @@ def _mark_unusual(matrix: CodedMatrix, usual: np.ndarray, out: RareValues, first
             for row in range(count):
                 words[row] = 0
             for feature in range(32 * word, min(32 * word + 32, coded.n_features)):
-                codes, own = offset(coded.narrow, 2 * feature * coded.stride + first), usual[feature]
+                codes, own = offset(coded.narrow, 2 * feature * coded.stride + first), out.usual[feature]
                 for row in range(count):
                     words[row] |= np.int32(codes[row] != own) << (feature & 31)
             for row in range(count):
@@ -62,9 +65,9 @@ def find_rare_values(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_thr
     if ((sample != usual[:, None]).mean(axis=1) <= RARE_SHARE).sum() < fewest:
         return NO_RARE_VALUES
     row_words = -(-n_features // 32)
-    rare = RareValues(np.empty(n_rows * row_words + WIDTH, np.int32), row_words)
+    rare = RareValues(np.empty(n_rows * row_words + WIDTH, np.int32), row_words, usual)
     parts = spans(n_rows, max(TASK_CELLS // n_features, TILE))
-    list(in_threads(lambda span: _mark_unusual(coded, usual, rare, *span), parts, n_threads))
+    list(in_threads(lambda span: _mark_unusual(coded, rare, *span), parts, n_threads))
     return rare
 
 
@@ -84,3 +87,25 @@ def note_unusual(rare: RareValues, rows: Any, size: int, node_bits: Any) -> None
 @inlined
 def has_unusual(node_bits: Any, feature: int) -> bool:
     return (node_bits[feature >> 5] >> (feature & 31)) & 1 != 0
+
+
+@inlined
+def is_in_bits(coded: CodedMatrix, rare: RareValues, feature: int, size: int) -> bool:
+    has_room = 0 < rare.row_words * (size + GROUP) <= NODE_WORDS
+    return has_room and coded.n_codes[feature] == 2 and coded.level_start[feature] < 0
+
+
+@inlined
+def codes_from_bits(work: Workspace, rare: RareValues, feature: int, node: Any, codes: Any) -> None:
+    """As `gather_codes`, for a column of two codes. The node's words are gathered once, for all of their 32 columns."""
+    (key, rows, size), word = node, feature >> 5
+    words, i = offset(work.words, word * (size + GROUP)), 0
+    while i < size and work.word_keys[word] != key:
+        for j in range(GROUP):
+            words[i + j] = rare.bits[to_int64(rows[i + j]) * rare.row_words + word]
+        i = unrolled_no_further(i + GROUP)
+    work.word_keys[word], i = key, 0
+    while i < size:
+        store(codes, i, ((load(words, i) >> (feature & 31)) + rare.usual[feature]) & 1)
+        i = unrolled_no_further(i + WIDTH)
+    store(codes, size, codes[0])

@@ -16,6 +16,8 @@ TILE = 1024
 # The padding keeps different channels in different cache sets.
 LEFT_STRIDE = MAX_SLOTS + WIDTH
 STACK_FIELDS = 3
+# The room for a node's words of `rare_values`, which the second-level cache can hold.
+NODE_WORDS = 1 << 17
 # A round of features ends once it has gathered this many codes, which the first-level cache can hold.
 ROUND_CODES = 8192
 # What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
@@ -79,6 +81,8 @@ class Workspace(NamedTuple):
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
     unusual: Array  # int32: the node's bits of `rare_values`, all set if the table has none
+    words: Array  # int32 (words of a row, rows): its rows' own bits, as far as they have been gathered
+    word_keys: Array  # int64: for each word, the key of the node that gathered it last
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     records: Array  # int32 (nodes, FIELDS)
     queue: Array  # int32 (nodes,): the splits in the order made, and later all nodes breadth first
@@ -125,6 +129,8 @@ def new_workspace(
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),
+        words=np.empty(NODE_WORDS + WIDTH, np.int32),
+        word_keys=np.full(coded.n_features // 32 + 1, -1, np.int64),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         records=np.empty(2 * n_rows * FIELDS, np.int32),
         queue=np.empty(2 * n_rows + 2, np.int32),
