@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from benchmarks.harness.adapters import ADAPTERS
-from sample_data.tables import HELD_OUT, NOISY_ROWS
+from sample_data.tables import NOISY_ROWS, PACKAGED_TABLES
 
 PARTS = ("speed", "memory", "stages", "startup", "curves", "gpu")
 DEFAULT_TABLES = (
@@ -18,7 +18,7 @@ DEFAULT_TABLES = (
     "noisy",
     "wide",
     "tiny",
-    *HELD_OUT,
+    *PACKAGED_TABLES,
 )
 
 CURVE_ROWS = 20_000
