@@ -109,6 +109,7 @@ class GrowthParams(NamedTuple):
     min_leaf_rows: int
     min_leaf_weight: int
     undiscounted_rows: int  # in a node of up to this many, a categorical column competes on equal terms
+    discount_features: int  # the discount on levels is in full if this is `n_features`, and shrinks with it
     min_gain: float  # impurity decrease times weight, summed over outputs
     accuracy: float
     is_constrained: bool

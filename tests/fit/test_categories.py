@@ -139,10 +139,10 @@ def test_new_levels_cost_little_beside_dropping_the_column(kind, n_shops):
     assert forest.fit(X, y).score(new, truth) > without - 0.05
 
 
-def cost_of_levels(X, y, n_rows):
+def cost_of_levels(X, y, n_rows, **params):
     """How much better the rows after the first `n_rows` are predicted without the first column."""
-    without = RandomForestRegressor(60, random_state=0).fit(X[:n_rows, 1:], y[:n_rows])
-    forest = RandomForestRegressor(60, random_state=0, categorical_features=[0]).fit(X[:n_rows], y[:n_rows])
+    without = RandomForestRegressor(60, random_state=0, **params).fit(X[:n_rows, 1:], y[:n_rows])
+    forest = RandomForestRegressor(60, random_state=0, categorical_features=[0], **params).fit(X[:n_rows], y[:n_rows])
     return without.score(X[n_rows:, 1:], y[n_rows:]) - forest.score(X[n_rows:], y[n_rows:])
 
 
@@ -152,6 +152,13 @@ def test_new_levels_cost_little_in_a_small_table(n_shops):
     traits = random.normal(size=(500, 3))[shop]
     y = traits @ [1, 0.7, 0.5] + 0.4 * random.normal(size=2500)
     assert cost_of_levels(np.column_stack([shop, traits]), y, 5 * n_shops) < 0.06
+
+
+def test_a_regressor_that_tries_few_features_keeps_the_whole_discount():
+    random, shop = np.random.default_rng(0), np.r_[np.arange(9000) // 30, 300 + np.arange(1500) // 5]
+    X = np.column_stack([shop, random.normal(size=(600, 3))[shop], random.normal(size=(len(shop), 3))])
+    y = X @ [0, 2, 1, 0, 1, 0, 0] + random.normal(size=len(shop))
+    assert cost_of_levels(X, y, 9000, max_features=2) < 0.105
 
 
 @pytest.mark.parametrize(("n_rows", "n_makers", "noise"), [(3000, 4000, 1), (150, 100, 0.5), (150, 200, 0.5)])

@@ -210,7 +210,8 @@ class Tree:
         in_bag = problem.n_rows * (1 - math.exp(-problem.n_draws / problem.n_rows) if problem.n_draws else 1)
         share = max(2.0 ** -(problem.max_depth or np.inf), 2 * problem.min_weight_fraction_leaf)
         halfway = int(math.sqrt(in_bag * max(problem.min_samples_split, 2 * problem.min_samples_leaf, share * in_bag)))
-        discount = np.float32(n_features) / (n_features + (n_bits - 1) * min(problem.max_features, n_features))
+        tried = min(problem.max_features, n_features) if problem.n_classes else n_features
+        discount = np.float32(n_features) / (n_features + (n_bits - 1) * tried)
         return min(max(discount, np.float32(halfway) / size), np.float32(1))
 
     def _best_cuts(self, rows, slots, missing, sums, terms):

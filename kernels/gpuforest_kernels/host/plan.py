@@ -202,6 +202,8 @@ def plan_growth(
         min_leaf_rows=int(min(min_samples_leaf, UNLIMITED)),
         min_leaf_weight=max(math.ceil(min_weight_fraction_leaf * weight), 1),
         undiscounted_rows=halfway_rows(sampling, min_split_rows, smallest_share),
+        # Classifiers that try few features lose little on new levels, and the full discount costs them on known ones.
+        discount_features=int(min(max_features, n_features)) if n_classes else n_features,
         min_gain=min_gain,
         accuracy=accuracy,
         is_constrained=directions is not None,

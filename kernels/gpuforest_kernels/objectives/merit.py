@@ -46,8 +46,7 @@ def level_discount(coded: CodedMatrix, growth: GrowthParams, column: int, size: 
     if coded.level_start[column] < 0:
         return ONE
     n_bits = max(bit_length(np.int64(coded.missing_code[column]) - 1), 1)
-    # A node that tries few of the features gives the others their turn anyway.
-    discount = to_float32(growth.n_features) / to_float32(growth.n_features + (n_bits - 1) * growth.max_features)
+    discount = to_float32(growth.n_features) / to_float32(growth.n_features + (n_bits - 1) * growth.discount_features)
     return min(max(discount, to_float32(growth.undiscounted_rows) / to_float32(size)), ONE)
 
 
