@@ -84,15 +84,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     hardware = results.hardware()
     setup = {"hardware": hardware, "trees": options.trees, "threads": options.threads, "scale": options.scale}
+    pythons = dict(options.python)
     try:
-        measured = results.begin_run(options.output, setup, dict(options.python))
+        measured = results.begin_run(options.output, setup, pythons)
     except ValueError as error:
         parser.error(str(error))
     options.output.parent.mkdir(parents=True, exist_ok=True)
     results.write_json(options.output, measured)
 
     wanted = options.libraries or [name for name in ADAPTERS if hardware["gpu"] or not ADAPTERS[name].needs_gpu]
-    pythons = dict(options.python)
     available = [name for name in wanted if name in pythons or ADAPTERS[name].is_installed()]
     if absent := [name for name in wanted if name not in available]:
         print(f"Not installed: {', '.join(absent)}")

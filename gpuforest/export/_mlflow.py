@@ -1,6 +1,7 @@
 """MLflow's automatic logging, which by itself knows only scikit-learn's own estimators."""
 
 from typing import Any
+from unittest import mock
 
 from sklearn import utils
 
@@ -19,12 +20,8 @@ def autolog(**options: Any) -> None:
 
     ours = [(kind.__name__, kind) for kind in _descendants(Forest) if kind.__module__ == "gpuforest"]
     # MLflow has no way to register an estimator. It asks scikit-learn for the list, once.
-    listed, everything = utils.all_estimators, utils.all_estimators() + ours
-    utils.all_estimators = lambda: everything
-    try:
+    with mock.patch.object(utils, "all_estimators", return_value=utils.all_estimators() + ours):
         mlflow.sklearn.autolog(**options)
-    finally:
-        utils.all_estimators = listed
 
 
 def _descendants(kind: type) -> set[type]:
