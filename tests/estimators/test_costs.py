@@ -4,7 +4,6 @@ import copy
 import inspect
 import pickle
 import random
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from gpuforest._fit import vote_blocks
 from gpuforest._model import FittedForest
 from gpuforest._predict import predicting
 from gpuforest.image import ImageForestClassifier
+from tests.support.memory import peak_bytes
 from tests.support.problems import ESTIMATORS, make, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -28,14 +28,9 @@ MANY_X = MANY_Y[:, None] + np.random.default_rng(0).normal(size=(len(MANY_Y), 2)
 DENSE_BYTES = 8 * len(MANY_Y) * N_CLASSES
 
 
-def peak_bytes(call):
+def warm_peak_bytes(call):
     call()  # compiles and imports
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_bytes(call)
 
 
 @pytest.fixture
@@ -125,12 +120,14 @@ def test_a_fit_holds_no_votes_for_every_row_and_class(monkeypatch, weights):
     monkeypatch.setattr(predicting, "CHUNK_VOTES", 1 << 17)
     forest = make(RandomForestClassifier, n_estimators=3, max_features=None, oob_error_goal=0.0)
     without = make(RandomForestClassifier, n_estimators=3, max_features=None)
-    extra = peak_bytes(lambda: forest.fit(MANY_X, MANY_Y, weights)) - peak_bytes(lambda: without.fit(MANY_X, MANY_Y))
+    extra = warm_peak_bytes(lambda: forest.fit(MANY_X, MANY_Y, weights)) - warm_peak_bytes(
+        lambda: without.fit(MANY_X, MANY_Y)
+    )
     assert extra < DENSE_BYTES / 8
 
 
 def test_out_of_bag_shares_of_many_classes_are_expanded_only_on_demand(many, tmp_path):
-    assert peak_bytes(lambda: look_at(copy.copy(many))) < DENSE_BYTES / 8
+    assert warm_peak_bytes(lambda: look_at(copy.copy(many))) < DENSE_BYTES / 8
     assert "oob_decision_function_" in dir(many)
     shares = many.oob_decision_function_
     assert shares.nbytes == DENSE_BYTES and shares is many.oob_decision_function_
@@ -149,7 +146,7 @@ def test_text_and_charts_of_a_tree_hold_no_share_for_every_node_and_class(many):
         tree = copy.copy(many[0])
         return tree.to_text(max_depth=2), tree.to_text(), plot.tree(tree, Figure().subplots())
 
-    assert peak_bytes(show) < DENSE_BYTES / 8
+    assert warm_peak_bytes(show) < DENSE_BYTES / 8
 
 
 def test_the_outcomes_of_nodes_are_those_of_the_dense_values():

@@ -1,7 +1,6 @@
 """Quantile forests against a plain NumPy version, and their intervals against new rows."""
 
 import pickle
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import gpuforest
 from gpuforest import ExtraTreesQuantileRegressor, RandomForestQuantileRegressor, RandomForestRegressor, export, load
 from gpuforest._quantiles import intervals, leaf_targets, predicting
+from tests.support.memory import peak_bytes
 from tests.support.problems import make, same_trees, table
 
 Quantiles = RandomForestQuantileRegressor
@@ -195,11 +195,7 @@ def test_warm_starts():
 def test_memory_does_not_grow_with_rows_times_trees(monkeypatch):
     forest, many = make(Quantiles, n_estimators=50).fit(X, Y), np.tile(NEW, (800, 1))
     monkeypatch.setattr(predicting, "CHUNK_CELLS", 1 << 15)
-    tracemalloc.start()
-    forest.predict(many)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < len(many) * 50
+    assert peak_bytes(lambda: forest.predict(many)) < len(many) * 50
 
 
 def coverages(forest, X, y, coverage=0.9):

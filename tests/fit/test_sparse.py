@@ -1,7 +1,5 @@
 """Trees that grow on a sparse matrix's stored entries are those of the dense matrix."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,6 +17,7 @@ from gpuforest import (
 )
 from gpuforest._inputs import arrays
 from gpuforest_kernels.cpu import importance
+from tests.support.memory import peak_bytes
 from tests.support.problems import make, same_trees
 
 OPTIONS = {
@@ -101,11 +100,7 @@ def test_memory_follows_the_stored_entries():
     X = sparse.random_array((20_000, 50_000), density=1e-4, rng=np.random.default_rng(0), format="csr")
     forest, y = make(RandomForestClassifier, n_estimators=2, max_depth=5), np.arange(20_000) % 2
     forest.fit(X[:50], y[:50])
-    tracemalloc.start()
-    forest.fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < X.shape[0] * X.shape[1] / 20
+    assert peak_bytes(lambda: forest.fit(X, y)) < X.shape[0] * X.shape[1] / 20
 
 
 @pytest.mark.parametrize("form", ["coo", "csr", "csc"])
@@ -136,15 +131,6 @@ def test_indices_outside_the_matrix_are_refused(kind, indices, starts, message):
     for call in (forest.fit, forest.score):
         with pytest.raises(ValueError, match=message):
             call(stored, [0, 1, 1])
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_importance_from_stored_entries_is_that_of_the_dense_matrix(monkeypatch):

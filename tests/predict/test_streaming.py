@@ -1,7 +1,5 @@
 """Prediction in chunks, `out=`, and memory-mapped input."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,6 +10,7 @@ from scipy import sparse
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._predict import predicting
+from tests.support.memory import peak_bytes
 from tests.support.problems import FORESTS, make, outputs, same_trees, table
 
 
@@ -23,15 +22,6 @@ def small_chunks(monkeypatch):
 def mapped(path, values):
     np.save(path, values)
     return np.load(path, mmap_mode="r")
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 CONTAINERS = {
