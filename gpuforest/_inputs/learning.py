@@ -15,7 +15,7 @@ from .matrix import Matrix
 from .names import Labels, chosen_features, column_label
 from .schema import Schema
 from .schema_state import Fields
-from .spellings import AMOUNT, DATE, LOCAL_DATE, NUMBER, as_spelt, strays
+from .spellings import AMOUNT, DATE, LEADING_ZERO, LOCAL_DATE, NUMBER, as_spelt, strays
 from .warm_start import check_same_columns, check_same_levels, lasting_schema
 
 # Text is nearly all distinct with a level for this share of its rows, if it has this many.
@@ -108,8 +108,23 @@ def study_column(
             f"X has text in {label}, which categorical_features leaves out, such as {example}. List it there, use "
             'categorical_features="from_dtype", or convert it to numbers.'
         )
+    if not is_declared:
+        _refuse_unread_numbers(rows, label)
     warning = _doubt(rows, label, is_declared) if kind == Kind.TEXT else None
     return ColumnInfo(kind, 0.0, learn_levels(rows, kind), column.zoned, warning), column
+
+
+def _refuse_unread_numbers(rows: dict[str, int], label: str) -> None:
+    """A number that occurs once shows that new ones will come, and as new levels those would tell a forest nothing."""
+    words = set(itertools.islice(strays(AMOUNT, rows), MOST_STRAYS + 1))
+    if len(words) > MOST_STRAYS or len(rows) - len(words) < FEWEST_SPELT or any(map(LEADING_ZERO.fullmatch, rows)):
+        return
+    unread = sorted(strays(NUMBER, rows))
+    if unread and any(count == 1 and text.strip() not in words for text, count in rows.items()):
+        raise ValueError(
+            f"The text in {label} looks like numbers, but values such as {examples(unread[:3])} cannot be read as "
+            "numbers. Convert them, or make them missing. If they are codes, declare the column categorical."
+        )
 
 
 def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:

@@ -1,6 +1,7 @@
 """Levels that are written another way, new, too many, or absent from a warm start; and tables in partitions."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -110,6 +111,26 @@ def test_new_aircraft_do_not_warn(data_folder):
 def test_text_that_is_hardly_categories_warns_at_fit(cells, message):
     with pytest.warns(UserWarning, match=message):
         one(cells)
+
+
+@pytest.mark.parametrize("repeats", [1, 9])
+@pytest.mark.parametrize(
+    ("spelling", "strays", "example"),
+    [("${:,}", [], r"\$0"), ("{:,}", [], "1,080"), ("{}.5%", ["?"], "0.5%"), ("{}", ["?"], r"\?")],
+)
+def test_numbers_that_stay_text_are_refused_if_new_ones_will_come(spelling, strays, example, repeats):
+    cells = [*(spelling.format(90 * number) for number in range(25)), *strays] * repeats + [spelling.format(7)]
+    with pytest.raises(ValueError, match=f"column 'c' looks like numbers.*'{example}'.*categorical"):
+        one(cells)
+    with warnings.catch_warnings(action="ignore"):
+        assert one(cells, ["c"])[0].n_levels == 26 + len(strays)
+
+
+def test_postcodes_and_a_lone_stray_are_not_refused():
+    postcodes = [*(f"{number:05}" for number in range(25)), "unknown"]
+    for cells in (postcodes, [*map(str, range(25))] * 2 + ["A/5"]):
+        with pytest.warns(UserWarning, match="numbers but for"):
+            assert one(cells)[0].n_levels == 26
 
 
 def test_text_with_repeats_or_few_rows_and_numbers_do_not_warn_at_fit():
