@@ -8,7 +8,7 @@ from ..arrays import NARROW_CODES, CodedMatrix
 from ..host.bins import Bins, assemble, column_stride
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel, read_only
-from ..jit.lanes import as_bytes, offset
+from ..jit.lanes import WIDTH, load, load_at, offset, store, viewed_as
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.codes import count_low_bits
@@ -39,8 +39,9 @@ def _narrow_down(tile: Any, count: int, table: Any, span: int, found: Any) -> No
     """Move each of `found` on to the last of the next `span` entries of `table` that is at most its value."""
     while span > 1:
         half = span >> 1
-        for i in range(count):
-            found[i] += choose(table[found[i] + half] <= tile[i], half, 0)
+        for i in range(0, count, WIDTH):
+            is_within = load_at(offset(table, half), offset(found, i)) <= load(tile, i)
+            store(found, i, load(found, i) + choose(is_within, np.int32(half), np.int32(0)))
         span -= half
 
 
@@ -75,24 +76,26 @@ def _write_codes(
 ) -> None:
     """Give each value the last rank whose value is at most that."""
     (n_columns, n_rows), table, plane = columns.shape, pointers(values), pointers(low)
-    found, lowest = pointers(scratch[0]), pointers(scratch[1])
+    found, lowest, tile = pointers(scratch[0]), pointers(scratch[1]), pointers(scratch[2])
     for column in range(n_columns):
         n_codes, missing_code, n_low_bits = counts[0, column], counts[1, column], counts[2, column]
         # Side by side, the first values of a long feature's codes fit the cache.
         for code in range(missing_code):
             lowest[code] = table[code << n_low_bits]
         for first in range(0, n_rows, TILE):
-            count, tile = min(TILE, n_rows - first), offset(pointers(columns), column * n_rows + first)
-            codes = offset(pointers(wide), column * wide.shape[1])
+            count, codes = min(TILE, n_rows - first), offset(pointers(wide), column * wide.shape[1])
+            # Lanes would read past the end of the columns, so they get a copy.
             for i in range(count):
-                found[i] = 0
+                tile[i] = pointers(columns)[column * n_rows + first + i]
+            for i in range(0, count, WIDTH):
+                store(found, i, 0)
             _narrow_down(tile, count, lowest, np.int64(missing_code), found)
             for i in range(count):
                 code = choose(tile[i] == tile[i], found[i], missing_code)
                 if n_codes > NARROW_CODES:
                     codes[first + i] = code
                 else:
-                    as_bytes(codes)[first + i] = code
+                    viewed_as(codes, plane)[first + i] = code
             if n_low_bits > 0:
                 for i in range(count):
                     found[i] <<= n_low_bits
@@ -106,7 +109,11 @@ def _write_codes(
 def _code_block(columns: np.ndarray, bins: Bins, wide: np.ndarray) -> np.ndarray:
     """Fill `wide`, and return the planes of low bits."""
     low = np.empty((bins.low_planes()[-1], columns.shape[1]), np.uint8)
-    scratch = np.empty(TILE, np.int32), np.empty(bins.missing_code.max(), bins.values.dtype)
+    scratch = (
+        np.empty(TILE, np.int32),
+        np.empty(bins.missing_code.max(), bins.values.dtype),
+        np.zeros(TILE, columns.dtype),
+    )
     _write_codes(read_only(columns), np.array(bins[:3]), bins.values, wide, low, scratch)
     return low
 

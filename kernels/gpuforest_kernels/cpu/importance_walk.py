@@ -17,8 +17,10 @@ from ..rules.primitives import choose, to_int64
 from ..rules.routing import word_sends_right
 from .keys import TILE
 from .moves import gather
-from .walk import ROOM, STEPS
 
+ROOM = TILE + WIDTH
+# Steps between two looks for walkers that have reached a leaf.
+STEPS = 3
 LOW = 0xFFFFFFFF
 # A tag is `feature << PLACE_BITS | the row's place in the tile`. A turn is `node within the tree << 32 | tag`.
 PLACE_BITS = 8

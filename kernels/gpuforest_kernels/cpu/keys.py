@@ -42,6 +42,7 @@ class Block(NamedTuple):
     tile_keys: int
     input_mask: int
     row_step: int = 1
+    has_lists: bool = False
 
 
 @inlined
@@ -137,8 +138,11 @@ def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
             fill_tile(trees, own, min(TILE, n_rows - first), tile, pitch, twice)
         if trees.categorical:
             mark_levels(trees, min(TILE, n_rows - first), tile, pitch)
-    input_mask, row_step = (1 << (trees.input_bits + twice)) - 1, choose(in_rows, trees.n_inputs, 1)
-    return Block(way, rows, keys, n_rows, choose(in_rows, 1, pitch), tile_keys, input_mask, row_step)
+    input_mask, has_lists = (1 << (trees.input_bits + twice)) - 1, False
+    for index in range(trees.categorical * (1 + trees.n_features)):
+        has_lists |= trees.n_levels[index] > MASK_LEVELS
+    row_step = choose(way == DIRECT, trees.n_features, choose(in_rows, trees.n_inputs, 1))
+    return Block(way, rows, keys, n_rows, choose(row_step > 1, 1, pitch), tile_keys, input_mask, row_step, has_lists)
 
 
 # It takes the rows as an array, or as a block that is ready.

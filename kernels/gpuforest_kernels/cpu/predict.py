@@ -13,14 +13,25 @@ from ..jit.lanes import offset
 from ..jit.threads import in_threads, spans
 from ..jit.touching import touch
 from ..rules import inlined
-from ..rules.node_word import key_in
-from ..rules.primitives import choose
 from ..rules.routing import add_vote, vote_loss
 from .handles import handle_of, trees_at, walk_handle_of
 from .keys import DIRECT, TILE, Block, make_block, reads_in_place
 from .sparse_coding import has_stored_form
 from .sparse_keys import SparseBlocks
-from .walk import LEAVES, NODES, SCRATCH, TAGS, descend, fetch_trees, start_pairs, tile_keys
+from .walk import (
+    LEAVES,
+    NODES,
+    PAIRS,
+    SCRATCH,
+    TAGS,
+    descend,
+    fetch_trees,
+    group_end,
+    leaf_keys,
+    start_pairs,
+    tag_of,
+    tile_keys,
+)
 
 Rows = np.ndarray | Block
 
@@ -46,38 +57,41 @@ def fetch_keys(trees: Trees, block: Block, first_row: int) -> None:
 
 
 @inlined
-def add_votes(trees: Trees, tree: int, leaves: Any, n_rows: int, hard: bool, totals: Any, width: int) -> None:
+def add_votes(trees: Trees, tree: int, keys: Any, n_rows: int, hard: bool, totals: Any, width: int) -> None:
     for i in range(n_rows):
-        add_vote(trees, tree, key_in(np.int64(trees.nodes[leaves[i]])), hard, totals, i * width)
+        add_vote(trees, tree, np.int64(keys[i]), hard, totals, i * width)
 
 
 @kernel
 def _walk_block(handle: np.ndarray, rows: Rows, hard: bool, votes: np.ndarray, leaf_ids: np.ndarray) -> int:
     """Add up the rows' `votes`, or if that is empty write their `leaf_ids`."""
     trees = trees_at(pointers(handle))
-    owner, scratch = make_block(trees, rows), np.empty(SCRATCH, np.int64)
+    owner, scratch = make_block(trees, rows), np.empty(SCRATCH, np.uint32)
     block, pairs, totals, width = pointers(owner), pointers(scratch), pointers(votes), votes.shape[1]
-    # A few rows fill the pairs by taking several trees at once.
-    group = max(TILE // block.n_rows, 1)
-    for first_tree in range(0, trees.n_trees, group):
-        end_tree = min(first_tree + group, trees.n_trees)
+    end_tree = np.int64(0)
+    while end_tree < trees.n_trees:
+        first_tree, end_tree = end_tree, group_end(trees, end_tree, trees.n_trees, block.n_rows)
+        root = trees.node_start[first_tree]
         fetch_trees(trees, first_tree, end_tree, block.n_rows)
         for first_row in range(0, block.n_rows, TILE):
-            n_rows, arrived = min(TILE, block.n_rows - first_row), True
+            n_rows, origin = min(TILE, block.n_rows - first_row), (first_row, first_tree)
             fetch_keys(trees, block, first_row)
-            for tree in range(first_tree, end_tree):
-                arrived &= start_pairs(trees, block, first_row, n_rows, tree, pairs, (tree - first_tree) * n_rows)
-            descend(trees, block, first_row, pairs, choose(arrived, 0, (end_tree - first_tree) * n_rows))
+            for member in range(end_tree - first_tree):
+                start_pairs(trees, block, origin, n_rows, member, pairs, member * n_rows)
+            descend(trees, block, origin, pairs, (end_tree - first_tree) * n_rows)
+            all_keys = leaf_keys(trees, first_tree, pairs, (end_tree - first_tree) * n_rows)
             for tree in range(first_tree, end_tree):
                 leaves = offset(pairs, LEAVES + (tree - first_tree) * n_rows)
+                keys = offset(all_keys, (tree - first_tree) * n_rows)
                 if width == 0:
                     for i in range(n_rows):
-                        pointers(leaf_ids)[(first_row + i) * trees.n_trees + tree] = leaves[i] - trees.node_start[tree]
+                        leaf = root + np.int64(leaves[i]) - trees.node_start[tree]
+                        pointers(leaf_ids)[(first_row + i) * trees.n_trees + tree] = leaf
                 elif trees.n_classes == 0 and trees.n_outputs == 1:
                     # Told this, LLVM makes the loop so short that its cache misses overlap.
-                    add_votes(trees, tree, leaves, n_rows, hard, offset(totals, first_row), np.int64(1))
+                    add_votes(trees, tree, keys, n_rows, hard, offset(totals, first_row), np.int64(1))
                 else:
-                    add_votes(trees, tree, leaves, n_rows, hard, offset(totals, first_row * width), width)
+                    add_votes(trees, tree, keys, n_rows, hard, offset(totals, first_row * width), width)
     return keep_alive(owner.keys, scratch)
 
 
@@ -165,34 +179,43 @@ def _vote_out_of_bag(
     running: OutOfBag,
     curve: np.ndarray,
 ) -> int:
-    """Add a block's votes to `running`, and write its summed loss and its rows with a vote after each tree."""
+    """Add a block's votes to `running`, and to `curve` its summed loss and its rows with a vote after each tree."""
     trees = trees_at(pointers(handle))
-    owner, scratch = make_block(trees, rows), np.empty(SCRATCH + TILE, np.int64)
+    owner, scratch = make_block(trees, rows), np.empty(SCRATCH + 2 * PAIRS + 1, np.uint32)
     block, pairs, state = pointers(owner), pointers(scratch), pointers(running)
-    width, all_rows, voters = running.totals.shape[1], len(running.totals), offset(pairs, SCRATCH)
-    for index in range(len(in_bag)):
-        tree, bits = first_tree + index, offset(pointers(in_bag), index * in_bag.shape[1])
-        fetch_trees(trees, tree, tree + 1, block.n_rows)
+    width, all_rows, end_group = running.totals.shape[1], len(running.totals), first_tree
+    # Each pair's row in the tile, and where each tree's pairs end.
+    voters, ends = offset(pairs, SCRATCH), offset(pairs, SCRATCH + PAIRS + 1)
+    while end_group < first_tree + len(in_bag):
+        group, end_group = end_group, group_end(trees, end_group, first_tree + len(in_bag), block.n_rows)
+        fetch_trees(trees, group, end_group, block.n_rows)
         for first_row in range(0, block.n_rows, TILE):
-            n_rows, first, count = min(TILE, block.n_rows - first_row), block_start + first_row, 0
+            n_rows, first, count = min(TILE, block.n_rows - first_row), block_start + first_row, np.int64(0)
             fetch_keys(trees, block, first_row)
-            start_pairs(trees, block, first_row, n_rows, tree, pairs, count)
-            for i in range(n_rows):
-                pairs[NODES + count], pairs[TAGS + count], voters[count] = pairs[NODES + i], pairs[TAGS + i], i
-                count += 1 - (bits[(first + i) >> 3] >> ((first + i) & 7) & 1)
-            descend(trees, block, first_row, pairs, count)
-            for i in range(count):
-                row, leaf_key = first + voters[i], key_in(np.int64(trees.nodes[pairs[LEAVES + voters[i]]]))
-                add_vote(trees, tree, leaf_key, hard, state.totals, row * width)
-                state.n_votes[row] += 1
-                state.losses[row] = vote_loss(
-                    trees, state.totals, row * width, state.n_votes[row], pointers(targets), row, all_rows
-                )
-        loss, n_voted = 0.0, 0
-        for row in range(block_start, block_start + block.n_rows):
-            loss += state.losses[row]
-            n_voted += state.n_votes[row] > 0
-        curve[index, 0], curve[index, 1] = loss, n_voted
+            for member in range(end_group - group):
+                bits, start = offset(pointers(in_bag), (group + member - first_tree) * in_bag.shape[1]), count
+                start_pairs(trees, block, (first_row, group), n_rows, member, pairs, start)
+                for i in range(n_rows):
+                    pairs[NODES + count], voters[count] = pairs[NODES + start + i], i
+                    pairs[TAGS + count] = tag_of(count, member, i)
+                    count += 1 - (bits[(first + i) >> 3] >> ((first + i) & 7) & 1)
+                ends[member] = count
+            descend(trees, block, (first_row, group), pairs, count)
+            keys, start = leaf_keys(trees, group, pairs, count), 0
+            for tree in range(group, end_group):
+                for i in range(start, ends[tree - group]):
+                    row = first + np.int64(voters[i])
+                    add_vote(trees, tree, np.int64(keys[i]), hard, state.totals, row * width)
+                    state.n_votes[row] += 1
+                    state.losses[row] = vote_loss(
+                        trees, state.totals, row * width, state.n_votes[row], pointers(targets), row, all_rows
+                    )
+                loss, n_voted, start = 0.0, 0, np.int64(ends[tree - group])
+                for row in range(first, first + n_rows):
+                    loss += state.losses[row]
+                    n_voted += state.n_votes[row] > 0
+                curve[tree - first_tree, 0] += loss
+                curve[tree - first_tree, 1] += n_voted
     return keep_alive(owner.keys, scratch)
 
 
@@ -222,7 +245,7 @@ def vote_out_of_bag(
         in_bag = np.concatenate(list(in_threads(in_bag_bits, parts, n_threads)))
 
         def work(place: slice, rows: Rows) -> np.ndarray:
-            curve = np.empty((end - first, 2))
+            curve = np.zeros((end - first, 2))
             _vote_out_of_bag(_handle_for(model, rows), rows, hard, first, in_bag, targets, place.start, running, curve)
             return curve
 

@@ -1,7 +1,8 @@
-"""Sending a tile of rows down trees on the CPU.
+"""Sending a tile of rows down a group of trees on the CPU.
 
-One row's path is a chain of loads that each wait for the last. So a few hundred (row, tree) pairs take a few steps each
-in turn, which keeps many loads in flight and leaves no branch to mispredict.
+One row's path is a chain of loads that each wait for the last. So hundreds of (row, tree) pairs take their steps in
+turn, sixteen at a time, which keeps many loads in flight and leaves no branch to mispredict. Pairs that have reached a
+leaf are dealt out of the list.
 """
 
 from typing import Any
@@ -10,27 +11,49 @@ import numpy as np
 
 from ..arrays import MISSING_KEY, Trees
 from ..jit.compiling import by_types
-from ..jit.dealing import HAND, chosen_bits, deal
-from ..jit.lanes import WIDTH, any_lane, as_halves, as_lanes, lane_numbers, load, offset, prefetch, store
+from ..jit.dealing import HAND, deal, note_choices
+from ..jit.lanes import (
+    WIDTH,
+    as_lanes,
+    lane_max,
+    lane_numbers,
+    load,
+    load_at,
+    offset,
+    store,
+    unrolled_no_further,
+    viewed_as,
+)
 from ..jit.touching import touch
 from ..rules import inlined
-from ..rules.node_word import distance_in, flag_in, input_in, is_far, is_leaf, key_in, left_child
+from ..rules.node_word import LOW_HALF, distance_in, flag_in, is_far, is_leaf, key_in
 from ..rules.primitives import choose, to_int64
-from ..rules.routing import key_of, next_node, word_sends_right
+from ..rules.routing import key_of, next_node
 from .keys import DIRECT, LISTED, MARK_SHIFT, MASKED, PLAIN, TILE, Block
-from .moves import gather
 from .plain import PlainTrees
 
-# A walk's scratch is int64 (11, ROOM). A pair's tag is its number, and in the low half where its row's keys start.
-ROOM = TILE + WIDTH
-NODES, TAGS, TREES, LEAVES, TOPS, WORDS, CELLS, FOUND, WAITING, FIRSTS, LENGTHS = (part * ROOM for part in range(11))
-SCRATCH = 11 * ROOM
-# Steps between two looks for pairs that have reached a leaf.
-STEPS, PLAIN_STEPS = 3, 4
-# In the first five levels it is cheaper to put every row through every split, sixteen at a time.
-TOP_NODES = 31
+PAIRS, MOST_MEMBERS = 768, 256
+# Pairs whose steps are taken together, few enough that what they load stays in the first-level cache.
+CHUNK = 256
+# A walk's scratch is uint32, in these parts. Nodes count from the root of the group's first tree. NODES and TAGS
+# have the pairs that go on at the front, and those that have arrived at the back.
+ROOM = PAIRS + WIDTH
+NODES, TAGS, LEAVES = 0, 2 * ROOM, 4 * ROOM
+# These have an entry for each pair of a chunk, or for each that WAITING lists.
+LOW_HALVES, THRESHOLDS, CELLS, FOUND, FLAGS, FIRSTS, LENGTHS, WAITING, SPARE, SCRATCH = (
+    5 * ROOM + part * (CHUNK + WIDTH) for part in range(10)
+)
+# Steps between two looks for pairs that have arrived.
+STEPS = 3
+# In the first levels it is cheaper to put every row through every split.
+TOP_NODES, GENERAL_TOP_NODES = 31, 7
 # A tree is worth fetching whole for a block that has a row for every so many of its nodes.
 NODES_PER_ROW = 32
+# The most nodes and entries of lists in a group that is fetched, so that it stays in the cache.
+FETCHED_ENTRIES = 1 << 15
+
+# The first row of a tile, and the first tree of a group.
+Origin = tuple[int, int]
 
 
 def by_plainness(for_plain: Any, for_any: Any) -> Any:
@@ -44,15 +67,53 @@ def tile_keys(block: Block, first_row: int) -> Any:
 
 
 @inlined
-def general_moves(trees: Trees, low_halves: Any, thresholds: Any, keys: Any) -> tuple[Any, Any]:
-    """How far on each of sixteen pairs moves, as in `next_node`, and which need more than their word."""
-    marks, missing = keys >> MARK_SHIFT, keys == MISSING_KEY
-    above = as_lanes(choose(missing, flag_in(trees, low_halves) - 1, keys) > thresholds, np.uint32)
+def tag_of(place: Any, member: int, row: Any) -> Any:
+    """A pair's place in LEAVES, its tree's number in the group, and its row in the tile."""
+    return place << 16 | member << 8 | row
+
+
+@inlined
+def member_in(tag: Any) -> Any:
+    return tag >> 8 & (MOST_MEMBERS - 1)
+
+
+@inlined
+def row_in(tag: Any) -> Any:
+    return tag & (TILE - 1)
+
+
+@inlined
+def group_end(trees: Trees, first_tree: int, end_tree: int, n_rows: int) -> int:
+    """Where the group that starts at `first_tree` ends, for a block of `n_rows`."""
+    last_end, end = min(first_tree + min(PAIRS // min(n_rows, TILE), MOST_MEMBERS), end_tree), first_tree + 1
+    most_entries = choose(n_rows > TILE, FETCHED_ENTRIES, LOW_HALF)
+    start = trees.node_start[first_tree] + trees.list_start[first_tree]
+    while end < last_end and trees.node_start[end + 1] + trees.list_start[end + 1] - start <= most_entries:
+        end += 1
+    return end
+
+
+@inlined
+def is_above(trees: Trees, low_halves: Any, thresholds: Any, keys: Any) -> Any:
+    """1 where a numeric split sends the key right, and 0 elsewhere."""
+    return as_lanes(choose(keys == MISSING_KEY, flag_in(trees, low_halves) - 1, keys) > thresholds, np.uint32)
+
+
+@inlined
+def general_moves(trees: Trees, low_halves: Any, thresholds: Any, keys: Any) -> Any:
+    """How far on each of sixteen pairs moves, as in `next_node`. Those that need more than their word stay."""
+    marks, above = keys >> MARK_SHIFT, is_above(trees, low_halves, thresholds, keys)
     right = choose(marks == MASKED, (thresholds >> (keys & 31)) & 1, above)
-    waits = (marks == LISTED) | (missing & (trees.max_surrogates > 0))
-    if trees.is_wide:
-        waits = waits | is_far(trees, low_halves)
-    return choose(waits, 0, distance_in(trees, low_halves) + right), waits
+    moves = choose(marks == LISTED, 0, distance_in(trees, low_halves) + right)
+    if trees.max_surrogates > 0 or trees.is_wide:
+        moves = choose(needs_tables(trees, low_halves, keys), 0, moves)
+    return moves
+
+
+@inlined
+def needs_tables(trees: Trees, low_halves: Any, keys: Any) -> Any:
+    """Which pairs must look up a surrogate, or the distance to their children."""
+    return ((keys == MISSING_KEY) & (trees.max_surrogates > 0)) | is_far(trees, low_halves)
 
 
 @inlined
@@ -63,213 +124,211 @@ def plain_moves(trees: Trees, block: Block, low_halves: Any, thresholds: Any, ke
 def _any_moves(trees: Trees, block: Block, low_halves: Any, thresholds: Any, keys: Any) -> Any:
     if block.way == PLAIN:
         return plain_moves(trees, block, low_halves, thresholds, keys)
-    return general_moves(trees, low_halves, thresholds, keys)[0]
+    return general_moves(trees, low_halves, thresholds, keys)
 
 
-top_moves = by_plainness(plain_moves, _any_moves)
+word_moves = by_plainness(plain_moves, _any_moves)
 
 
 @inlined
-def start_pairs(trees: Trees, block: Block, first_row: int, n_rows: int, tree: int, pairs: Any, first: int) -> bool:
-    """Set up a tile's pairs with one tree, numbered from `first`. Returns whether all are at their leaves already."""
-    root, n_nodes = trees.node_start[tree], trees.node_start[tree + 1] - trees.node_start[tree]
-    if block.way == DIRECT or block.row_step > 1 or n_rows < WIDTH:
-        for row in range(n_rows):
-            pairs[NODES + first + row], pairs[TAGS + first + row] = root, (first + row) << 32 | row * block.row_step
-            pairs[TREES + first + row] = tree
-        return False
-    tops = as_halves(offset(pairs, TOPS))
-    for row in range(0, n_rows, WIDTH):
-        store(tops, row, 0)
-    for node in range(min(n_nodes, TOP_NODES)):
-        word = np.int64(trees.nodes[root + node])
+def start_pairs(trees: Trees, block: Block, origin: Origin, n_rows: int, member: int, pairs: Any, first: int) -> None:
+    """List a tile's pairs with one tree of the group, from the place `first` on."""
+    first_row, first_tree = origin
+    start, nodes = trees.node_start[first_tree + member], offset(pairs, NODES + first)
+    root, n_nodes = start - trees.node_start[first_tree], trees.node_start[first_tree + member + 1] - start
+    row = 0
+    while row < n_rows:
+        store(nodes, row, root)
+        store(pairs, TAGS + first + row, tag_of(lane_numbers() + (first + row), member, lane_numbers() + row))
+        row = unrolled_no_further(row + WIDTH)
+    has_columns = block.way != DIRECT and block.row_step == 1 and n_rows >= WIDTH
+    for node in range(choose(has_columns, min(n_nodes, choose(block.way == PLAIN, TOP_NODES, GENERAL_TOP_NODES)), 0)):
+        word = np.int64(trees.nodes[start + node])
         keys = offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch)
         low_halves, thresholds = as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32)
         for row in range(0, choose(is_leaf(word), 0, n_rows), WIDTH):
-            moves = top_moves(trees, block, low_halves, thresholds, load(keys, row))
-            at = load(tops, row)
-            store(tops, row, at + choose(at == node, moves, 0))
-    for row in range(0, n_rows, WIDTH):
-        nodes, rows = as_lanes(load(tops, row), np.int64) + root, as_lanes(lane_numbers(), np.int64) + row
-        store(pairs, NODES + first + row, nodes)
-        store(pairs, LEAVES + first + row, nodes)
-        store(pairs, TAGS + first + row, (rows + first) << 32 | rows)
-        store(pairs, TREES + first + row, tree)
-    return n_nodes <= TOP_NODES and block.way == PLAIN
+            moves, at = word_moves(trees, block, low_halves, thresholds, load(keys, row)), load(nodes, row)
+            store(nodes, row, at + choose(at == root + node, moves, 0))
 
 
 @inlined
-def fetch_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
-    """Load each pair's node into WORDS, and its row's key for that node into FOUND."""
-    cells = as_halves(offset(pairs, CELLS))
-    gather(trees.nodes, offset(pairs, NODES), offset(pairs, WORDS), count)
+def fetch_words(trees: Trees, block: Block, first_tree: int, chunk: Any, pairs: Any, count: int) -> None:
+    """Load the pairs' nodes, and work out the CELLS of the keys that they test."""
+    nodes, i = offset(trees.nodes, trees.node_start[first_tree]), 0
+    input_mask, pitch, row_step = block.input_mask, block.pitch, block.row_step
+    while i < count:
+        words, rows = load_at(nodes, offset(chunk, NODES + i)), row_in(load(chunk, TAGS + i))
+        store(pairs, LOW_HALVES + i, words)
+        store(pairs, THRESHOLDS + i, key_in(words))
+        store(pairs, CELLS + i, (as_lanes(words, np.uint32) & input_mask) * pitch + rows * row_step)
+        i = unrolled_no_further(i + WIDTH)
+
+
+@inlined
+def plain_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any, count: int) -> None:
+    keys, i = tile_keys(block, origin[0]), 0
+    while i < count:
+        found = load_at(keys, offset(pairs, CELLS + i))
+        moves = plain_moves(trees, block, load(pairs, LOW_HALVES + i), load(pairs, THRESHOLDS + i), found)
+        store(chunk, NODES + i, load(chunk, NODES + i) + moves)
+        i = unrolled_no_further(i + WIDTH)
+
+
+@inlined
+def list_waiting(pairs: Any, count: int) -> int:
+    """List in WAITING those of a chunk's pairs that have FLAGS. Returns their number."""
     for i in range(0, count, WIDTH):
-        inputs = as_lanes(load(pairs, WORDS + i), np.uint32) & block.input_mask
-        store(cells, i, inputs * block.pitch + as_lanes(load(pairs, TAGS + i), np.uint32))
-    gather(keys, cells, as_halves(offset(pairs, FOUND)), count)
-
-
-@inlined
-def plain_step(trees: Trees, block: Block, node: int, row_keys: Any) -> int:
-    """`next_node` for keys that need no care for missing values or levels."""
-    halves = offset(as_halves(trees.nodes), 2 * node)
-    low_half = to_int64(halves[0])
-    key = row_keys[(low_half & block.input_mask) * block.pitch]
-    return node + distance_in(trees, low_half) + to_int64(key > halves[1])
-
-
-@inlined
-def four_plain_steps(trees: Trees, block: Block, nodes: Any, rows: Any) -> Any:
-    return (
-        plain_step(trees, block, nodes[0], rows[0]),
-        plain_step(trees, block, nodes[1], rows[1]),
-        plain_step(trees, block, nodes[2], rows[2]),
-        plain_step(trees, block, nodes[3], rows[3]),
-    )
-
-
-@inlined
-def four_pairs(keys: Any, pairs: Any, i: int) -> tuple[Any, Any]:
-    """Their nodes, and the first keys of their rows."""
-    nodes, rows = offset(pairs, NODES + i), as_halves(offset(pairs, TAGS + i))
-    row_keys = offset(keys, rows[0]), offset(keys, rows[2]), offset(keys, rows[4]), offset(keys, rows[6])
-    return (nodes[0], nodes[1], nodes[2], nodes[3]), row_keys
-
-
-@inlined
-def keep_unless_done(trees: Trees, pairs: Any, i: int, node: int, n_kept: int) -> int:
-    """Note that pair `i` is at `node`, and list it after the `n_kept` that go on. Returns their new number."""
-    tag = pairs[TAGS + i]
-    pairs[LEAVES + (tag >> 32)], pairs[NODES + n_kept], pairs[TAGS + n_kept] = node, node, tag
-    return n_kept + (not is_leaf(to_int64(trees.nodes[node])))
-
-
-@inlined
-def plain_round(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> int:
-    """Take PLAIN_STEPS with eight pairs at a time, in registers. Returns how many go on."""
-    # The padding stands on the forest's last node, which is a leaf.
-    store(pairs, NODES + count, trees.node_start[trees.n_trees] - 1)
-    store(pairs, TAGS + count, TILE << 32)
-    n_kept = 0
-    for i in range(0, count, 8):
-        (some, some_rows), (others, other_rows) = four_pairs(keys, pairs, i), four_pairs(keys, pairs, i + 4)
-        for _ in range(PLAIN_STEPS):
-            some = four_plain_steps(trees, block, some, some_rows)
-            others = four_plain_steps(trees, block, others, other_rows)
-        for j, node in enumerate(some + others):
-            n_kept = keep_unless_done(trees, pairs, i + j, node, n_kept)
-    return n_kept
-
-
-@inlined
-def narrow_lists(trees: Trees, pairs: Any, long_ones: Any, count: int) -> None:
-    """Halve these pairs' lists of levels in turn, until the part of each that may hold its level fits the lanes."""
-    while count > 0:
-        n_left = 0
-        for index in range(count):
-            i = np.int64(long_ones[index])
-            first, length = pairs[FIRSTS + i], pairs[LENGTHS + i]
-            half, level = length >> 1, as_halves(offset(pairs, FOUND))[i] - (LISTED << MARK_SHIFT)
-            pairs[FIRSTS + i] = first + choose(trees.lists[first + half] <= level, half, 0)
-            pairs[LENGTHS + i], long_ones[n_left] = length - half, i
-            n_left += length - half > WIDTH
-        count = n_left
-
-
-@inlined
-def move_waiting(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
-    """Take a step for the first `count` pairs in WAITING."""
-    waiting, found = as_halves(offset(pairs, WAITING)), as_halves(offset(pairs, FOUND))
-    long_ones, unmarked = (
-        as_halves(offset(pairs, CELLS)),
-        offset(keys, trees.categorical * trees.n_inputs * block.pitch),
-    )
-    # Lanes must not read past the last list.
-    n_listed, n_long, last_start = 0, 0, choose(trees.is_wide, 0, trees.list_start[trees.n_trees] - WIDTH)
-    for index in range(count):
-        i = np.int64(waiting[index])
-        word, tree = pairs[WORDS + i], pairs[TREES + (pairs[TAGS + i] >> 32)]
-        first = trees.list_start[tree] + key_in(word) + 1
-        if found[i] >> MARK_SHIFT == LISTED and first + trees.lists[first - 1] < last_start:
-            length = trees.lists[first - 1]
-            pairs[FIRSTS + i], pairs[LENGTHS + i], waiting[n_listed], long_ones[n_long] = first, length, i, i
-            n_listed, n_long = n_listed + 1, n_long + (length > WIDTH)
-        else:
-            row = pairs[TAGS + i] & 0xFFFFFFFF
-            pairs[NODES + i] = next_node(trees, tree, pairs[NODES + i], word, unmarked, row, block.pitch)
-    narrow_lists(trees, pairs, long_ones, n_long)
-    for index in range(n_listed):
-        i = np.int64(waiting[index])
-        levels, word = load(trees.lists, pairs[FIRSTS + i]), pairs[WORDS + i]
-        is_listed = any_lane((levels == found[i] - (LISTED << MARK_SHIFT)) & (lane_numbers() < pairs[LENGTHS + i]))
-        pairs[NODES + i] += distance_in(trees, word) + (is_listed == flag_in(trees, word))
-
-
-@inlined
-def general_step(trees: Trees, block: Block, keys: Any, pairs: Any, count: int) -> None:
-    """`next_node` in lanes, and then one by one for the pairs that need more than their word."""
-    flags, numbers, n_waiting = as_halves(offset(pairs, CELLS)), as_halves(offset(pairs, FIRSTS)), 0
-    for i in range(0, count, WIDTH):
-        word, found = load(pairs, WORDS + i), load(as_halves(offset(pairs, FOUND)), i)
-        moves, waits = general_moves(trees, as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32), found)
-        store(pairs, NODES + i, load(pairs, NODES + i) + as_lanes(moves, np.int64))
-        store(flags, i, waits & (lane_numbers() < count - i))
-        store(numbers, i, lane_numbers() + i)
+        store(pairs, CELLS + i, lane_numbers() + i)
+    note_choices(offset(pairs, FLAGS), count, offset(pairs, FIRSTS))
+    n_waiting = 0
     for i in range(0, count, HAND):
-        bits, n_chosen = chosen_bits(offset(flags, i))
-        deal(offset(numbers, i), bits, as_halves(offset(pairs, WAITING)), n_waiting, 2 * ROOM)
-        n_waiting += n_chosen
-    move_waiting(trees, block, keys, pairs, n_waiting)
+        deal(offset(pairs, CELLS + i), pairs[FIRSTS + i], pairs, WAITING + n_waiting, SCRATCH)
+        n_waiting += pairs[FIRSTS + i + 1]
+    return n_waiting
 
 
 @inlined
-def direct_step(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
-    """`next_node` from the rows' own values, which are far apart: all are asked for before any is used."""
+def follow_lists(trees: Trees, first_tree: int, chunk: Any, pairs: Any, count: int) -> None:
+    """Move the `count` pairs in WAITING, by searching their splits' lists of levels side by side."""
+    waiting, longest, list_start = offset(pairs, WAITING), as_lanes(0, np.uint32), trees.list_start[first_tree]
+    lists = offset(trees.lists, list_start)
+    store(waiting, count, waiting[0])
+    for i in range(0, count, WIDTH):
+        store(pairs, CELLS + i, member_in(load_at(offset(chunk, TAGS), offset(waiting, i))))
+        starts = load_at(offset(trees.list_start, first_tree), offset(pairs, CELLS + i)) - list_start
+        store(pairs, FIRSTS + i, load_at(offset(pairs, THRESHOLDS), offset(waiting, i)) + starts)
+        store(pairs, CELLS + i, load_at(offset(pairs, FOUND), offset(waiting, i)) - (LISTED << MARK_SHIFT))
+    for i in range(0, count, WIDTH):
+        lengths = as_lanes(load_at(lists, offset(pairs, FIRSTS + i)), np.uint32)
+        store(pairs, LENGTHS + i, lengths)
+        store(pairs, SPARE + i, load(pairs, FIRSTS + i) + ((lengths + 1) >> 1))
+        store(pairs, THRESHOLDS + i, load(pairs, FIRSTS + i))
+        longest = choose(lengths > longest, lengths, longest)
+    # FIRSTS ends on the last entry that is not above the level, or stays on the list's length if there is none.
+    n_left = lane_max(longest)
+    while n_left > 0:
+        for i in range(0, count, WIDTH):
+            is_past = load_at(lists, offset(pairs, SPARE + i)) > load(pairs, CELLS + i)
+            firsts = choose(is_past, load(pairs, FIRSTS + i), load(pairs, SPARE + i))
+            lengths = load(pairs, LENGTHS + i) >> 1
+            store(pairs, FIRSTS + i, firsts)
+            store(pairs, LENGTHS + i, lengths)
+            store(pairs, SPARE + i, firsts + ((lengths + 1) >> 1))
+        n_left >>= 1
+    for i in range(0, count, WIDTH):
+        low_halves = load_at(offset(pairs, LOW_HALVES), offset(waiting, i))
+        is_listed = (load_at(lists, offset(pairs, FIRSTS + i)) == load(pairs, CELLS + i)) & (
+            load(pairs, FIRSTS + i) != load(pairs, THRESHOLDS + i)
+        )
+        right = as_lanes(is_listed, np.uint32) ^ flag_in(trees, low_halves) ^ 1
+        store(pairs, FIRSTS + i, choose(is_far(trees, low_halves), 0, distance_in(trees, low_halves) + right))
     for i in range(count):
-        word, row = np.int64(trees.nodes[pairs[NODES + i]]), first_row + (pairs[TAGS + i] & 0xFFFFFFFF)
-        cell = row * trees.n_features + max(input_in(trees, word) - 1, 0)
-        pairs[WORDS + i], pairs[CELLS + i] = word, cell
-        prefetch(block.values, cell, cell + 1)
-    for i in range(count):
-        word = pairs[WORDS + i]
-        key = choose(input_in(trees, word) > 0, key_of(block.values[pairs[CELLS + i]]), 0)
-        pairs[NODES + i] = left_child(trees, pairs[NODES + i], word) + word_sends_right(trees, word, key, 0)
+        chunk[NODES + waiting[i]] += pairs[FIRSTS + i]
 
 
-def _any_steps(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
-    if block.way == DIRECT:
-        direct_step(trees, block, first_row, pairs, count)
+@inlined
+def follow_tables(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any, count: int) -> None:
+    """Move the `count` pairs in WAITING one by one."""
+    first_row, first_tree = origin
+    unmarked = offset(tile_keys(block, first_row), trees.categorical * trees.n_inputs * block.pitch)
+    for index in range(count):
+        i, root = to_int64(pairs[WAITING + index]), trees.node_start[first_tree]
+        node, tag = root + to_int64(chunk[NODES + i]), to_int64(chunk[TAGS + i])
+        tree, word = first_tree + member_in(tag), np.int64(trees.nodes[node])
+        chunk[NODES + i] = next_node(trees, tree, node, word, unmarked, row_in(tag), block.pitch) - root
+
+
+def _any_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any, count: int) -> None:
+    """`next_node` in lanes, and then for the pairs that need more than their word."""
+    if block.way == PLAIN:
+        plain_step(trees, block, origin, chunk, pairs, count)
         return
-    store(pairs, NODES + count, pairs[NODES])
-    store(pairs, TAGS + count, pairs[TAGS])
-    for _ in range(STEPS):
-        fetch_step(trees, block, tile_keys(block, first_row), pairs, count)
-        general_step(trees, block, tile_keys(block, first_row), pairs, count)
+    keys = tile_keys(block, origin[0])
+    for i in range(0, count, WIDTH):
+        found = load_at(keys, offset(pairs, CELLS + i))
+        moves = general_moves(trees, load(pairs, LOW_HALVES + i), load(pairs, THRESHOLDS + i), found)
+        store(chunk, NODES + i, load(chunk, NODES + i) + moves)
+        store(pairs, FOUND + i, found)
+        store(pairs, FLAGS + i, found >> MARK_SHIFT == LISTED)
+    if block.has_lists:
+        follow_lists(trees, origin[1], chunk, pairs, list_waiting(pairs, count))
+    if trees.max_surrogates > 0 or trees.is_wide:
+        for i in range(0, count, WIDTH):
+            store(pairs, FLAGS + i, needs_tables(trees, load(pairs, LOW_HALVES + i), load(pairs, FOUND + i)))
+        follow_tables(trees, block, origin, chunk, pairs, list_waiting(pairs, count))
 
 
-# Moves the pairs on in a block that is not PLAIN.
-careful_steps = by_plainness(direct_step, _any_steps)
+keyed_step = by_plainness(plain_step, _any_step)
 
 
 @inlined
-def descend(trees: Trees, block: Block, first_row: int, pairs: Any, count: int) -> None:
-    """Walk the first `count` pairs, and set LEAVES for each to its leaf's index in `trees.nodes`."""
-    keys = tile_keys(block, first_row)
-    while count > 0 and block.way == PLAIN:
-        count = plain_round(trees, block, keys, pairs, count)
+def direct_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any, count: int) -> None:
+    """`next_node` from the rows' own values, which are far apart: all are asked for before any is used."""
+    values, distances = (
+        offset(block.values, origin[0] * trees.n_features),
+        offset(trees.distances, trees.node_start[origin[1]]),
+    )
+    raw = viewed_as(offset(pairs, FLAGS), values)  # float64 values run on into FIRSTS
+    for i in range(0, count, WIDTH):
+        # Input 0, which leaves have, is no value.
+        store(pairs, CELLS + i, load(pairs, CELLS + i) - as_lanes(load(pairs, LOW_HALVES + i) != 0, np.uint32))
+    for i in range(count):
+        raw[i] = values[pairs[CELLS + i]]
+    for i in range(count):
+        pairs[FOUND + i] = key_of(raw[i])
+    for i in range(0, count, WIDTH):
+        low_halves, keys = load(pairs, LOW_HALVES + i), load(pairs, FOUND + i)
+        moves = distance_in(trees, low_halves)
+        if trees.is_wide:
+            moves = as_lanes(load_at(distances, offset(chunk, NODES + i)), np.uint32)
+        moves += is_above(trees, low_halves, load(pairs, THRESHOLDS + i), keys)
+        store(chunk, NODES + i, load(chunk, NODES + i) + choose(low_halves == 0, 0, moves))
+
+
+@inlined
+def descend(trees: Trees, block: Block, origin: Origin, pairs: Any, count: int) -> None:
+    """Walk the first `count` pairs, and set LEAVES for each."""
+    first_arrived, last_leaf = 2 * ROOM, trees.node_start[origin[1] + 1] - 1 - trees.node_start[origin[1]]
     while count > 0:
-        careful_steps(trees, block, first_row, pairs, count)
-        n_kept = 0
-        for i in range(count):
-            n_kept = keep_unless_done(trees, pairs, i, pairs[NODES + i], n_kept)
-        count = n_kept
+        # The padding stands on a leaf, so it arrives at once, after all the others, and is then dropped.
+        store(pairs, NODES + count, last_leaf)
+        store(pairs, TAGS + count, 0)
+        n_kept, n_padded = 0, (count + WIDTH - 1) & -WIDTH
+        for first in range(0, n_padded, CHUNK):
+            chunk, n_pairs, i = offset(pairs, first), min(CHUNK, n_padded - first), 0
+            while i < STEPS:
+                fetch_words(trees, block, origin[1], chunk, pairs, n_pairs)
+                if block.way == DIRECT:
+                    direct_step(trees, block, origin, chunk, pairs, n_pairs)
+                else:
+                    keyed_step(trees, block, origin, chunk, pairs, n_pairs)
+                i = unrolled_no_further(i + 1)
+            note_choices(offset(pairs, LOW_HALVES), n_pairs, offset(pairs, CELLS))
+            for i in range(0, n_pairs, HAND):
+                bits, n_chosen = to_int64(pairs[CELLS + i]), to_int64(pairs[CELLS + i + 1])
+                deal(offset(chunk, NODES + i), bits, offset(pairs, NODES), n_kept, first_arrived)
+                deal(offset(chunk, TAGS + i), bits, offset(pairs, TAGS), n_kept, first_arrived)
+                n_kept, first_arrived = n_kept + n_chosen, first_arrived - HAND + n_chosen
+        count, first_arrived = n_kept, first_arrived + n_padded - count
+    for i in range(first_arrived, 2 * ROOM):
+        pairs[LEAVES + (pairs[TAGS + i] >> 16)] = pairs[NODES + i]
+
+
+@inlined
+def leaf_keys(trees: Trees, first_tree: int, pairs: Any, count: int) -> Any:
+    """The keys of the first `count` LEAVES."""
+    nodes = offset(trees.nodes, trees.node_start[first_tree])
+    store(pairs, LEAVES + count, 0)
+    for i in range(0, count, WIDTH):
+        store(pairs, NODES + i, key_in(load_at(nodes, offset(pairs, LEAVES + i))))
+    return offset(pairs, NODES)
 
 
 @inlined
 def fetch_trees(trees: Trees, first_tree: int, end_tree: int, n_rows: int) -> None:
     """Stream the trees into the cache, if so many rows would touch most of their lines one miss at a time."""
     first, end = trees.node_start[first_tree], trees.node_start[end_tree]
-    if end - first < NODES_PER_ROW * n_rows:
+    if end - first < NODES_PER_ROW * n_rows * (end_tree - first_tree):
         touch(trees.nodes, first, end)
         if trees.n_classes == 0 and trees.n_outputs == 1:
             touch(trees.leaf_values, (first + first_tree) >> 1, (end + end_tree) >> 1)

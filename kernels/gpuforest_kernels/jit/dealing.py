@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .lanes import INT32
+from ..rules import inlined
+from .lanes import INT32, offset
 
 HAND = 8
 INT64 = ir.IntType(64)
@@ -72,3 +73,13 @@ def deal(_: Any, source: Any, bits: Any, target: Any, first: Any, end: Any) -> A
             left, right = builder.add(left, builder.ctpop(own_bits)), builder.add(right, builder.ctpop(own_bits))
 
     return types.none(source, types.int64, target, types.int64, types.int64), emit
+
+
+@inlined
+def note_choices(flags: Any, count: int, choices: Any) -> None:
+    """Write the `chosen_bits` of the hand that starts at `flags[i]` to `choices[i]` and `choices[i + 1]`.
+
+    Worked out between two deals, they would hold up the stores of the second, and all loads behind those.
+    """
+    for i in range(0, count, HAND):
+        choices[i], choices[i + 1] = chosen_bits(offset(flags, i))

@@ -155,6 +155,7 @@ _define_operator(operator.mul, "mul", "mul", "fmul")
 _define_operator(operator.truediv, "sdiv", "udiv", "fdiv")
 _define_operator(operator.and_, "and_", "and_", "")
 _define_operator(operator.or_, "or_", "or_", "")
+_define_operator(operator.xor, "xor", "xor", "")
 _define_operator(operator.lshift, "shl", "shl", "")
 _define_operator(operator.rshift, "ashr", "lshr", "")
 
@@ -226,6 +227,24 @@ def load(_: Any, source: Any, index: Any) -> Any:
         )
 
     return Lanes(source.dtype)(source, index), emit
+
+
+@intrinsic
+def load_at(_: Any, source: Any, indices: Any) -> Any:
+    """`source[indices[:WIDTH]]`. Scalar loads beat the gather instructions of AMD cores."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for first in range(0, WIDTH, QUAD):
+            # Atomic, or LLVM would take the indices out of a vector, which costs more than loading them.
+            places = (builder.gep(values[1], [INT32(lane)]) for lane in range(first, first + QUAD))
+            quad = [builder.load_atomic(place, "monotonic", indices.dtype.bitwidth // 8) for place in places]
+            for lane, index in enumerate(quad, first):
+                address = builder.gep(values[0], [context.cast(builder, index, indices.dtype, types.intp)])
+                lanes = builder.insert_element(lanes, builder.load(address), INT32(lane))
+        return lanes
+
+    return Lanes(source.dtype)(source, indices), emit
 
 
 @intrinsic
@@ -308,15 +327,6 @@ def _reduction(on_signed: str, on_unsigned: str, on_floats: str) -> Any:
     return intrinsic(typer)
 
 
-@intrinsic
-def any_lane(_: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(_as_bits(builder, values[0]), ir.IntType(WIDTH))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(mask), emit
-
-
 lane_sum = _reduction("add", "add", "")
 lane_min = _reduction("smin", "umin", "fmin")
 lane_max = _reduction("smax", "umax", "fmax")
@@ -329,17 +339,11 @@ def offset(_: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
-def as_halves(_: Any, words: Any) -> Any:
-    """A pointer to 64-bit words as one to their uint32 halves, the low half first."""
-    return types.CPointer(types.uint32)(words), lambda c, builder, s, values: builder.bitcast(
-        values[0], INT32.as_pointer()
+def viewed_as(_: Any, pointer: Any, like: Any) -> Any:
+    """A pointer to the same memory, with the entries of the pointer `like`."""
+    return like(pointer, like), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(like)
     )
-
-
-@intrinsic
-def as_bytes(_: Any, pointer: Any) -> Any:
-    kind = ir.IntType(8).as_pointer()
-    return types.CPointer(types.uint8)(pointer), lambda c, builder, s, values: builder.bitcast(values[0], kind)
 
 
 @intrinsic
