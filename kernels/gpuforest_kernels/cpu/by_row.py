@@ -1,19 +1,22 @@
-"""A second copy of the codes, row by row, for the deep nodes of big tables.
+"""A second copy of the codes, row by row, for deep nodes.
 
 Column by column, every code that a deep node reads is on a cache line of its own. Row by row, a subtree's rows are
 fetched once, and then serve all its nodes and features from the cache.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import NARROW_CODES, Array, CodedMatrix
+from ..arrays import NARROW_CODES, SMALL_NODE, Array, CodedMatrix
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import load_pair, offset
+from ..jit.lanes import WIDTH, as_lanes, as_pairs, load, load_pair, offset, store, unrolled_no_further
 from ..jit.threads import in_threads, spans
+from ..rules import inlined
+from ..rules.primitives import to_int64
 from .rare_values import RareValues, find_rare_values
+from .workspace import SHORT_ROW_BYTES
 
 LINE = 64
 # The second-level cache of a current core, roughly. Tables below a few times this gain nothing.
@@ -23,10 +26,15 @@ TILE = 64
 
 
 class ByRow(NamedTuple):
-    codes: Array  # uint8 (rows, row_bytes)
-    places: Array  # int64 (features,): where each feature's one or two bytes start in a row
-    row_bytes: int
-    most_rows: int  # nodes up to this size read the copy; 0 if there is none
+    """Row r's code of feature f is the pair of bytes at `codes[places[f] + r * steps[f]]`, under `masks[f]`."""
+
+    codes: Array  # uint8 (rows, row_bytes), padded for lanes. If no copy would pay, this is the coded matrix itself
+    # These three have an entry for each feature, and one of zeros for a hole in the walk.
+    places: Array  # int64
+    steps: Array  # int64
+    masks: Array  # int32
+    is_short: bool  # whether there is a copy, with rows of at most SHORT_ROW_BYTES
+    most_rows: int  # nodes up to this size read `codes`
     rare: RareValues
 
 
@@ -39,25 +47,51 @@ def _copy_rows(matrix: CodedMatrix, copy: ByRow, first_row: int, end_row: int) -
                 offset(coded.narrow, 2 * feature * coded.stride),
                 offset(by_row.codes, by_row.places[feature]),
             )
+            step = by_row.steps[feature]
             for row in range(first, min(first + TILE, end_row)):
                 if coded.n_codes[feature] > NARROW_CODES:
                     code = load_pair(column, 2 * row)
-                    target[row * by_row.row_bytes], target[row * by_row.row_bytes + 1] = code, code >> 8
+                    target[row * step], target[row * step + 1] = code, code >> 8
                 else:
-                    target[row * by_row.row_bytes] = column[row]
+                    target[row * step] = column[row]
 
 
 def copy_by_row(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads: int) -> ByRow:
     """`n_columns_read` is trees times features a node, which tells whether the copy would pay for itself."""
     rare = find_rare_values(coded, n_rows, n_columns_read, n_threads)
     widths = 1 + (coded.n_codes[: coded.n_features] > NARROW_CODES)
-    places, row_bytes = np.cumsum(widths) - widths, int(widths.sum())
-    # Rows that are dense in their columns are better read there.
-    most_rows = min(CACHE_BYTES // max(row_bytes, LINE), n_rows // 16)
-    if n_rows * row_bytes < SMALLEST_TABLE or most_rows < LINE or n_columns_read < len(widths):
-        return ByRow(np.zeros(0, np.uint8), places, 0, 0, rare)
-    by_row = ByRow(np.empty(n_rows * row_bytes + 1, np.uint8), places, row_bytes, most_rows, rare)
-    list(
-        in_threads(lambda span: _copy_rows(coded, by_row, *span), spans(n_rows, SMALLEST_TABLE // row_bytes), n_threads)
+    places, row_bytes, masks = (
+        np.cumsum(widths) - widths,
+        int(widths.sum()),
+        np.append((1 << 8 * widths) - 1, 0).astype(np.int32),
     )
+    # Rows that are dense in their columns are better read there.
+    most_rows = min(CACHE_BYTES // max(row_bytes, LINE), n_rows // 16) * (n_rows * row_bytes >= SMALLEST_TABLE)
+    is_short = row_bytes <= SHORT_ROW_BYTES and not coded.low_bits.any()
+    if (most_rows < LINE and not is_short) or n_columns_read < len(widths):
+        places = np.append(2 * coded.stride * np.arange(len(widths)), 0)
+        return ByRow(coded.narrow, places, np.append(widths, 0), masks, False, 0, rare)
+    codes, steps = np.empty(n_rows * row_bytes + 2 * WIDTH, np.uint8), np.full(len(masks), row_bytes)
+    by_row = ByRow(codes, np.append(places, 0), steps, masks, is_short, max(most_rows, SMALL_NODE), rare)
+    parts = spans(n_rows, max(SMALLEST_TABLE // row_bytes, 1))
+    list(in_threads(lambda span: _copy_rows(coded, by_row, *span), parts, n_threads))
     return by_row
+
+
+@inlined
+def note_differences(by_row: ByRow, rows: Any, size: int, differences: Any) -> None:
+    """Set the bits of a row in which any two of these differ."""
+    part, row_bytes = 0, by_row.steps[0]
+    while part < row_bytes:
+        codes, found, i = offset(by_row.codes, part), as_lanes(0, np.uint16), 1
+        first = load(as_pairs(offset(codes, to_int64(rows[0]) * row_bytes)), 0)
+        while i < size:
+            found = found | first ^ load(as_pairs(offset(codes, to_int64(rows[i]) * row_bytes)), 0)
+            i = unrolled_no_further(i + 1)
+        store(as_pairs(offset(differences, part)), 0, found)
+        part = unrolled_no_further(part + 2 * WIDTH)
+
+
+@inlined
+def has_differences(by_row: ByRow, differences: Any, feature: int) -> bool:
+    return load_pair(differences, by_row.places[feature]) & by_row.masks[feature] != 0

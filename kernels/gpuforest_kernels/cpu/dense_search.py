@@ -52,11 +52,11 @@ def gather_codes(coded: CodedMatrix, by_row: ByRow, ranks: Any, feature: int, ro
     if feature >= coded.n_features:
         gather_low_bits(coded, feature - coded.n_features, rows, size, codes)
     elif size <= by_row.most_rows:
-        source, mask = offset(by_row.codes, by_row.places[feature]), choose(wide, 0xFFFF, 0xFF)
+        source, step, mask = offset(by_row.codes, by_row.places[feature]), by_row.steps[feature], by_row.masks[feature]
         i = 0
         while i < size:
             for j in range(GROUP):
-                codes[i + j] = load_pair(source, rows[i + j] * by_row.row_bytes) & mask
+                codes[i + j] = load_pair(source, rows[i + j] * step) & mask
             i = unrolled_no_further(i + GROUP)
     elif wide:
         gather(offset(coded.wide, feature * coded.stride), rows, codes, size)

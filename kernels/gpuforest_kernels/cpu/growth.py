@@ -9,7 +9,6 @@ import numpy as np
 from ..arrays import (
     CHILD,
     FIELDS,
-    FLAG_BITS,
     KEY,
     ODD_DEPTH,
     PURE,
@@ -40,9 +39,10 @@ from .dense_search import search_columns
 from .finish import finish_tree, set_thresholds
 from .levels import level_ranks
 from .medians import measure_node, order_children, order_root, write_medians
+from .parting import part_rows
 from .plain import plainest
-from .search import ALIKE, NO_SPLIT, SPLIT, UNDECIDED, UNSPLIT, Split, part_rows
-from .small_nodes import is_small, split_small_node
+from .search import ALIKE, SPLIT, UNDECIDED, UNSPLIT, Choice, no_choice
+from .small_nodes import is_small, search_small_node
 from .sparse_coding import SparseCodedMatrix
 from .sparse_search import SparseSource, new_sparse_source, search_entries
 from .sums import node_targets, sum_node
@@ -68,14 +68,14 @@ TASK_ROWS = 100_000
 search = by_types(lambda _, __, source, *___: search_columns if source.instance_class is ByRow else search_entries)
 
 
-def _undecided(*_: Any) -> tuple[int, Split, int]:
-    return UNDECIDED, NO_SPLIT, 0
+def _undecided(work: Workspace, *_: Any) -> tuple[int, Choice]:
+    return UNDECIDED, no_choice(work)
 
 
 @by_types
 def try_small_node(_: Any, __: Any, source: Any, growth: Any, *___: Any) -> Any:
     suits = source.instance_class is ByRow and not growth[0].instance_class().sorts_targets
-    return split_small_node if suits else _undecided
+    return search_small_node if suits else _undecided
 
 
 @inlined
@@ -108,7 +108,7 @@ def fill_root(
 
 
 @inlined
-def split_any_node(
+def search_any_node(
     work: Workspace,
     coded: CodedMatrix,
     source: ByRow | SparseSource,
@@ -116,26 +116,22 @@ def split_any_node(
     ranks: Any,
     number: int,
     node: Any,
-) -> tuple[int, Split, int]:
-    """Part a node's rows, if it should be split. Returns what became of it, the split, and its entry for `draws`."""
-    key, start, at, to, size, weight = node
+) -> tuple[int, Choice]:
+    """What should become of a node, and how to split it."""
+    key, start, at, size, weight = node
     n_present, pure, settled, scale = sum_node(work, growth, at, size, weight)
     if settled or measure_node(work, growth, number, at, scale):
-        return choose(pure, ALIKE, UNSPLIT), NO_SPLIT, 0
+        return choose(pure, ALIKE, UNSPLIT), no_choice(work)
     work.totals[growth.n_channels], work.totals[growth.n_channels + 1] = weight, size
 
     facts = key, start, at, size, n_present, least_score(growth, weight, scale)
     candidate, slot, codes = search(work, coded, source, growth, ranks, facts)
     if candidate < 0:
-        return UNSPLIT, NO_SPLIT, 0
+        return UNSPLIT, no_choice(work)
 
     entry, missing_left = offset(work.picks, (candidate >> 1) * PICK_FIELDS), candidate & 1 == 1
     cut = last_left_code(entry[BASE], entry[SHIFT], entry[HIGH], slot), entry[MISSING_CODE], missing_left
-    n_left, left_weight, last_left, first_right = part_rows(work, growth, at, to, size, codes, cut)
-    order_children(work, growth, at, to, size, n_left, codes)
-    test = split_test(entry[FEATURE], entry[MISSING_CODE] >= 0, missing_left)
-    split = test, n_left, left_weight, last_left << 16 | first_right
-    return SPLIT, split, entry[SHARED] << 32 | entry[LOW] << 16 | entry[HIGH]
+    return SPLIT, (entry[FEATURE], cut, entry[SHARED] << 32 | entry[LOW] << 16 | entry[HIGH], codes)
 
 
 @inlined
@@ -153,24 +149,26 @@ def split_node(
     """Split `node` into `child` and the node after it, if it should be."""
     record = offset(work.records, node * FIELDS)
     start, size, weight = np.int64(record[START]), np.int64(record[SIZE]), np.int64(record[WEIGHT])
-    facts = key, start, start + (depth & 1) * work.capacity, start + (~depth & 1) * work.capacity, size, weight
-    outcome, split, codes = UNDECIDED, NO_SPLIT, 0
+    at, to = start + (depth & 1) * work.capacity, start + (~depth & 1) * work.capacity
+    outcome, choice = UNDECIDED, no_choice(work)
     if is_small(coded, growth, size):
-        outcome, split, codes = try_small_node(work, coded, source, growth, ranks, facts)
+        outcome, choice = try_small_node(work, coded, source, growth, ranks, (key, start, at, size, weight))
     if outcome == UNDECIDED:
-        outcome, split, codes = split_any_node(work, coded, source, growth, ranks, node, facts)
+        outcome, choice = search_any_node(work, coded, source, growth, ranks, node, (key, start, at, size, weight))
     if outcome != SPLIT:
         record[TEST] |= choose(outcome == ALIKE, PURE, 0)
         return False
 
-    test, n_left, left_weight, gap = split
-    record[CHILD], record[TEST] = child, test
+    column, cut, span, codes = choice
+    n_left, left_weight, last_left, first_right = part_rows(work, growth, at, to, size, codes, cut)
+    order_children(work, growth, at, to, size, n_left)
+    record[CHILD], record[TEST] = child, split_test(column, cut[1] >= 0, cut[2])
     if coded.n_ranks > 0:
         record[TEST] |= unseen_side(key, left_weight, weight)
     # `set_thresholds` takes it from here.
-    record[KEY], work.queue[child >> 1] = gap, node
-    if growth.random_cuts or test >> FLAG_BITS >= coded.n_features:
-        work.draws[child - 1], work.draws[child] = key, codes
+    record[KEY], work.queue[child >> 1] = last_left << 16 | first_right, node
+    if growth.random_cuts or column >= coded.n_features:
+        work.draws[child - 1], work.draws[child] = key, span
     start_node(work, child, start, n_left, left_weight, depth + 1)
     start_node(work, child + 1, start + n_left, size - n_left, weight - left_weight, depth + 1)
     return True

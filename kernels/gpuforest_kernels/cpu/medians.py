@@ -15,6 +15,7 @@ from ..rules import inlined
 from ..rules.primitives import choose
 from ..rules.slots import slot_of
 from ..rules.splits import NO_CODE
+from .parting import went_left
 from .sums import node_targets
 from .workspace import Workspace
 
@@ -42,11 +43,11 @@ def order_root(work: Workspace, growth: GrowthParams, bag: Any, n_rows: int) -> 
 
 
 @if_sorted
-def order_children(work: Workspace, growth: GrowthParams, at: int, to: int, size: int, n_left: int, sides: Any) -> None:
-    """`sides` is 1 for each row that went left. The right child has its rows in reverse."""
+def order_children(work: Workspace, growth: GrowthParams, at: int, to: int, size: int, n_left: int) -> None:
+    """The right child has its rows in reverse."""
     moves, n_lefts = work.medians.moves, 0
     for position in range(size):
-        on_left = np.int64(sides[position])
+        on_left = went_left(work, position)
         moves[position] = choose(on_left != 0, n_lefts, size - n_left - 1 - position + n_lefts) << 1 | on_left
         n_lefts += on_left
     for output in range(growth.n_outputs):

@@ -1,18 +1,15 @@
-"""The steps of a search for a node's best cut that dense and sparse matrices share, and the parting of its rows."""
+"""The steps of a search for a node's best cut that dense and sparse matrices share."""
 
 from typing import Any
 
 import numpy as np
 
 from ..arrays import SMALL_NODE, CodedMatrix, GrowthParams
-from ..jit.dealing import HAND, chosen_bits, deal
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
     lane_max,
     lane_min,
-    lane_numbers,
-    lane_sum,
     last_lane,
     load,
     offset,
@@ -24,18 +21,23 @@ from ..objectives.merit import NO_CUT, Terms, beats, cut_merit, keep_direction
 from ..rules import inlined
 from ..rules.codes import has_own_values, lowest_value
 from ..rules.primitives import choose, to_int64
-from ..rules.slots import goes_left, layout_at, random_threshold, slot_layout
+from ..rules.slots import layout_at, random_threshold, slot_layout
 from ..rules.splits import NO_CODE
 from .medians import order_slots, scan_scores
-from .sums import cumulate, drain, node_targets
+from .sums import cumulate, drain
 from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, Workspace
 
 NO_CANDIDATE = 2**31 - 1
 # What becomes of a node. It is ALIKE if all its targets are equal.
 SPLIT, UNSPLIT, ALIKE, UNDECIDED = range(4)
-# The record's TEST, the left side's size and weight, and `last code on the left << 16 | first on the right`.
-Split = tuple[int, int, int, int]
-NO_SPLIT = 0, 0, 0, 0
+# A column; its last code on the left, its missing code or -1, and whether missing rows go left; the split's entry for
+# `work.draws`; and the node's codes.
+Choice = tuple[int, tuple[int, int, bool], int, Any]
+
+
+@inlined
+def no_choice(work: Workspace) -> Choice:
+    return np.int64(0), (np.int64(0), np.int64(0), np.bool_(False)), np.int64(0), work.codes
 
 
 @inlined
@@ -58,9 +60,7 @@ def highest_present(codes: Any, size: int, missing_code: int) -> int:
 
 
 @inlined
-def random_cut_among(
-    coded: CodedMatrix, key: int, feature: int, codes: Any, step: int, size: int, low: int, high: int
-) -> int:
+def random_cut_among(coded: CodedMatrix, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
     """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
     if high == low + 1:
         return low
@@ -68,7 +68,7 @@ def random_cut_among(
     # Either the rows' codes are tried, or all that lie between, whichever are fewer.
     i, n_between = 0, high - low - 1
     while i < min(size, n_between):
-        code = choose(n_between < size, low + 1 + i, min(to_int64(codes[i * step]), high))
+        code = choose(n_between < size, low + 1 + i, min(to_int64(codes[i]), high))
         cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
         i = unrolled_no_further(i + 1)
     return cut
@@ -86,7 +86,7 @@ def lay_out_slots(
     if high == coded.missing_code[feature]:
         missing_code, high = high, highest_present(codes, n_codes, high)
     if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and has_own_values(coded, feature):
-        base, shift = layout_at(random_cut_among(coded, key, feature, codes, np.int64(1), n_codes, low, high))
+        base, shift = layout_at(random_cut_among(coded, key, feature, codes, n_codes, low, high))
     else:
         base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
     entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
@@ -192,43 +192,3 @@ def winning_cut(best: Any) -> tuple[int, int, int]:
     merit = lane_max(merits)
     candidate = lane_min(choose(merits == merit, candidates, NO_CANDIDATE))
     return merit, candidate, lane_min(choose((merits == merit) & (candidates == candidate), slots, NO_CODE))
-
-
-@inlined
-def part_rows(
-    work: Workspace, growth: GrowthParams, at: int, to: int, size: int, codes: Any, cut: tuple[int, int, bool]
-) -> tuple[int, int, int, int]:
-    """Copy the node's rows to position `to`, the left ones first and then the others in reverse.
-
-    Returns the left side's size and weight, its highest present code, and the right side's lowest or NO_CODE.
-    The codes are replaced by 1 for each row that went left, and 0 for the others.
-    """
-    limit, missing_code, missing_left = cut
-    weights = highest = as_lanes(0, np.int32)
-    lowest = as_lanes(NO_CODE, np.int32)
-    for i in range(0, size, WIDTH):
-        loaded = as_lanes(load(codes, i), np.int32)
-        on_left = goes_left(loaded, limit, missing_code, missing_left) & (lane_numbers() < size - i)
-        highest = choose((loaded <= limit) & (loaded > highest), loaded, highest)
-        lowest = choose((loaded > limit) & (loaded < lowest) & (loaded != missing_code), loaded, lowest)
-        weights += choose(on_left, load(work.weights, at + i), 0)
-        store(codes, i, on_left)
-    left, right, i = to, to + size, 0
-    while i < size % HAND:
-        place = choose(codes[i] != 0, left, right - 1)
-        work.rows[place], work.weights[place] = work.rows[at + i], work.weights[at + i]
-        output = 0
-        while output < growth.n_outputs:
-            node_targets(work, output, place)[0] = node_targets(work, output, at)[i]
-            output = unrolled_no_further(output + 1)
-        left, right, i = left + codes[i], right - 1 + codes[i], unrolled_no_further(i + 1)
-    while i < size:
-        bits, n_chosen = chosen_bits(offset(codes, i))
-        deal(offset(work.rows, at + i), bits, work.rows, left, right)
-        deal(offset(work.weights, at + i), bits, work.weights, left, right)
-        output = 0
-        while output < growth.n_outputs:
-            deal(node_targets(work, output, at + i), bits, node_targets(work, output, 0), left, right)
-            output = unrolled_no_further(output + 1)
-        left, right, i = left + n_chosen, right - HAND + n_chosen, unrolled_no_further(i + HAND)
-    return left - to, lane_sum(weights), lane_max(highest), lane_min(lowest)

@@ -18,6 +18,8 @@ LEFT_STRIDE = MAX_SLOTS + WIDTH
 STACK_FIELDS = 3
 # The room for a node's words of `rare_values`, which the second-level cache can hold.
 NODE_WORDS = 1 << 17
+# Up to this length, one pass over a small node's rows costs less than finding its constant features one by one.
+SHORT_ROW_BYTES = 128
 # A round of features ends once it has gathered this many codes, which the first-level cache can hold.
 ROUND_CODES = 8192
 # What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
@@ -73,10 +75,13 @@ class Workspace(NamedTuple):
     totals: Array  # int32 (channels + 2,): sums over the node
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
-    # `small_nodes` explains these three.
-    quads: Array  # int32 (SMALL_NODE + 3, QUAD)
-    addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE)
-    places: Array  # int64 (2, SMALL_NODE)
+    sides: Array  # uint8: a bit for each row of the node that was parted last, set if it went left
+    # These five are for `small_nodes`.
+    quads: Array  # int32: see `quads`
+    addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE): see `addends`
+    places: Array  # int64 (SMALL_NODE, QUAD): where the values of the codes in `quads` lie
+    differences: Array  # uint8: the bits in which the node's rows of `ByRow.codes` differ
+    tried: Array  # int32 (max_features, QUAD): the features of each quad that was scored
     order: Array  # int32 (walk_length,)
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
@@ -123,9 +128,12 @@ def new_workspace(
         totals=np.zeros(n_sums + WIDTH, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
-        quads=aligned((SMALL_NODE + 3) * QUAD, np.int32),
-        addends=aligned((2 + SMALL_NODE) * SMALL_NODE, np.int32),
-        places=np.zeros(2 * SMALL_NODE, np.int64),
+        sides=aligned(capacity // 8, np.uint8),
+        quads=aligned(SMALL_NODE * QUAD + 5 * WIDTH, np.int32),
+        addends=aligned((3 + SMALL_NODE) * SMALL_NODE, np.int32),
+        places=aligned(SMALL_NODE * QUAD, np.int64),
+        differences=aligned(SHORT_ROW_BYTES + 2 * WIDTH, np.uint8),
+        tried=np.zeros(growth.max_features * QUAD, np.int32),
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..rules import inlined
-from .lanes import INT32, offset
+from .lanes import INT32, WIDTH, offset
 
 HAND = 8
 INT64 = ir.IntType(64)
@@ -49,6 +49,22 @@ def chosen_bits(_: Any, flags: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [bits, builder.ctpop(bits)])
 
     return types.UniTuple(types.int64, 2)(flags), emit
+
+
+@intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """A bit for each lane, the first lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.icmp_signed("<", values[0], values[0].type(None))
+        return builder.zext(builder.bitcast(bits, ir.IntType(WIDTH)), INT64)
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, s, values: builder.ctpop(values[0])
 
 
 @intrinsic

@@ -248,6 +248,26 @@ def load_at(_: Any, source: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def lanes_of(_: Any, numbers: Any) -> Any:
+    """A tuple of numbers of one type, repeated if need be to fill the lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for lane in range(len(numbers)):
+            lanes = builder.insert_element(lanes, builder.extract_value(values[0], lane), INT32(lane))
+        return _shuffle(builder, lanes, lanes, [lane % len(numbers) for lane in range(WIDTH)])
+
+    return Lanes(numbers.dtype)(numbers), emit
+
+
+@intrinsic(prefer_literal=True)
+def rotated(_: Any, lanes: Any, count: Any) -> Any:
+    """The lanes from the constant `count` on, and then the earlier ones."""
+    picks = [(lane + count.literal_value) % WIDTH for lane in range(WIDTH)]
+    return lanes(lanes, count), lambda c, builder, s, values: _shuffle(builder, values[0], values[0], picks)
+
+
+@intrinsic
 def load_quad(_: Any, source: Any, index: Any) -> Any:
     """`source[index : index + QUAD]`, repeated to fill the lanes."""
 
@@ -344,6 +364,13 @@ def viewed_as(_: Any, pointer: Any, like: Any) -> Any:
     return like(pointer, like), lambda context, builder, _, values: builder.bitcast(
         values[0], context.get_value_type(like)
     )
+
+
+@intrinsic
+def as_pairs(_: Any, pointer: Any) -> Any:
+    """A pointer to bytes as one to uint16."""
+    kind = ir.IntType(16).as_pointer()
+    return types.CPointer(types.uint16)(pointer), lambda c, builder, s, values: builder.bitcast(values[0], kind)
 
 
 @intrinsic
