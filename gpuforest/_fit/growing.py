@@ -83,11 +83,11 @@ def grow_model(
     # Only the CPU is ever given a sparse one, and only without surrogates.
     coded = cast(CodedMatrix, coded)
     execution, targets, sampling, growth = inputs
-    back_end, copier = execution.back_end, None
+    back_end, helpers = execution.back_end, None
     with ExitStack() as cleanup:
         if execution.gpu is None and execution.n_threads > 1:
-            copier = cleanup.enter_context(ThreadPoolExecutor(execution.n_threads, "gpuforest"))
-        builder = ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers), copier)
+            helpers = cleanup.enter_context(ThreadPoolExecutor(execution.n_threads, "gpuforest"))
+        builder = ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers), helpers)
         batches: Iterator[GrownTrees] = back_end.grow(coded, targets, sampling, growth, numbers, execution.n_threads)
         if hasattr(batches, "close"):
             # An exception's traceback would keep the generator alive, and its threads growing trees.
@@ -106,8 +106,8 @@ def grow_model(
                 else:
                     builder.add(grown, back_end.to_host)
             advance(len(grown.n_nodes))
-    with stage("assemble"):
-        model = builder.build()
+        with stage("assemble"):
+            model = builder.build()
     if spec.max_surrogates:
         with stage("surrogates"):
             model = back_end.add_surrogates(

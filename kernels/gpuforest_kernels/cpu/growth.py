@@ -269,7 +269,7 @@ def grow(
     cancelled = np.zeros(1, np.uint8)
     own = threading.local()
     coded, entries = matrix if isinstance(matrix, SparseCodedMatrix) else (matrix, None)
-    by_row = None if entries else copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features, n_threads)
+    by_row = None if entries else copy_by_row(coded, sampling.n_rows, len(trees) * growth.max_features * 8, n_threads)
     most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.
     longest_entry = 2 + 2 * growth.n_channels + coded.n_ranks

@@ -1,6 +1,6 @@
 """How batches of grown trees become one model."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from itertools import pairwise
@@ -13,6 +13,8 @@ from .slicing import starts_of
 
 # The first write to fresh memory costs more than the copy itself. From this size, it costs more than handing it over.
 THREAD_COPY_BYTES = 1 << 17
+# What some trees add to each of a builder's arrays.
+Parts = dict[str, np.ndarray]
 
 
 def _far_distances(nodes: np.ndarray, node_start: np.ndarray, n_input_bits: int) -> np.ndarray:
@@ -65,61 +67,74 @@ def bundle_trees(
     )
 
 
+def _fine_parts(nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> Parts:
+    return {"fine_nodes": nodes, "fine_features": features, "fine_thresholds": thresholds}
+
+
+def _leaf_parts(values: np.ndarray, rows: Counts, weights: Counts, spread: np.ndarray) -> Parts:
+    counts = {"rows": rows.small, "many_rows": rows.large, "weights": weights.small, "heavy_weights": weights.large}
+    return {"leaf_values": values, "spread": spread, **counts}
+
+
+def _copy_each(copies: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    """It empties the list, so that no view is left of an array that may be resized."""
+    while copies:
+        np.copyto(*copies.pop(), casting="unsafe")
+
+
 class ModelBuilder:
     """Collects trees in order. Its arrays grow in place, so a model is never held twice."""
 
     def __init__(
-        self, n_levels: np.ndarray, classes_per_output: np.ndarray, n_trees: int = 0, copier: Executor | None = None
+        self, n_levels: np.ndarray, classes_per_output: np.ndarray, n_trees: int = 0, helpers: Executor | None = None
     ) -> None:
         """`n_levels` is 0 for a numeric feature, and `classes_per_output` is all zeros for regression.
 
         `n_trees`, if known, lets the arrays be sized from the first trees instead of growing with each.
-        Large parts are copied by `copier`'s threads, if given, and so must not change after they are added.
+        Grown trees are packed and copied by the threads of `helpers`, if given, and so must not change once added.
         """
         self._n_features = len(n_levels)
         self._n_levels = np.concatenate([[0], n_levels]).astype(np.int32)
         self._class_start = starts_of(classes_per_output).astype(np.int32)
         self.input_bits = input_bits(self._n_features)
-        self._arrays: dict[str, np.ndarray] = {}
+        self._arrays = _fine_parts(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0))
+        self._arrays["surrogate_lists"] = np.zeros(0, np.int32)
         self._lengths: dict[str, int] = defaultdict(int)
         self._n_trees, self._first_batch = n_trees, 0
-        self._copier, self._copies = copier, list[Future[None]]()
-        self._append(fine_nodes=np.zeros(0, np.int64), fine_features=np.zeros(0, np.int32), fine_thresholds=np.zeros(0))
-        self._append(surrogate_lists=np.zeros(0, np.int32))
+        self._helpers, self._packing, self._copies = helpers, deque[Future[Parts]](), list[Future[None]]()
         # For each added model that has surrogates: the splits before it, and its (splits, max_surrogates) words.
         self._surrogates: list[tuple[int, np.ndarray]] = []
 
     def add(self, grown: GrownTrees, to_host: Callable[[Array], np.ndarray] = np.asarray) -> None:
         """The trees are packed on the device that holds them, so that less is copied."""
         self._first_batch = self._first_batch or len(grown.n_nodes)
-        if len(grown.fine_thresholds):
-            nodes, features, keys = self._fine_splits(grown.nodes)
-            self._add_fine(*map(to_host, (nodes, features, grown.fine_thresholds[keys])))
-        rows, weights = (Counts(*map(to_host, Counts.pack(each))) for each in (grown.leaf_rows, grown.leaf_weights))
-        spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
-        self._append(nodes=to_host(grown.nodes), n_nodes=grown.n_nodes)
-        self._append(lists=to_host(grown.lists), n_listed=grown.n_listed)
-        self._append(n_surrogate_entries=np.zeros(len(grown.n_nodes), np.int64))
-        self._add_leaves(to_host(grown.leaf_values), rows, weights, to_host(spread))
-        self._append(node_values=to_host(grown.node_values), node_losses=to_host(grown.node_losses))
+        if self._helpers is None:
+            self._add_parts(self._pack(grown, to_host))
+            return
+        self._packing.append(self._helpers.submit(self._pack, grown, to_host))
+        while self._packing and self._packing[0].done():
+            self._add_parts(self._packing.popleft().result())
 
     def add_model(self, model: Model) -> None:
         """Add all the trees of a model with the same features, classes, objective, constraints and scale of targets."""
         trees = model.trees
+        parts = _leaf_parts(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
         if len(trees.fine_features):
             nodes, index, keys = self._fine_splits(trees.nodes)
-            self._add_fine(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
+            parts |= _fine_parts(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
         if trees.max_surrogates:
             earlier = (self._lengths["nodes"] - self._lengths["n_nodes"]) // 2
             self._surrogates.append((earlier, trees.surrogates.reshape(-1, trees.max_surrogates)))
-        self._append(surrogate_lists=trees.surrogate_lists, n_surrogate_entries=np.diff(trees.surrogate_list_start))
-        self._append(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
-        self._append(lists=trees.lists, n_listed=np.diff(trees.list_start))
-        self._add_leaves(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
-        self._append(node_values=model.node_values, node_losses=model.node_losses)
+        parts.update(surrogate_lists=trees.surrogate_lists, n_surrogate_entries=np.diff(trees.surrogate_list_start))
+        parts.update(nodes=trees.nodes, n_nodes=np.diff(trees.node_start))
+        parts.update(lists=trees.lists, n_listed=np.diff(trees.list_start))
+        parts.update(node_values=model.node_values, node_losses=model.node_losses)
+        self._add_parts(parts)
 
     def build(self) -> Model:
         """The model, which takes over the builder's arrays."""
+        while self._packing:
+            self._add_parts(self._packing.popleft().result())
         self._finish_copies()
         arrays, self._arrays = self._arrays, {}
         for name, array in arrays.items():
@@ -160,15 +175,22 @@ class ModelBuilder:
         nodes = (input_in(self, words) > self._n_features).nonzero()[0]
         return nodes, input_in(self, words[nodes]) - 1 - self._n_features, key_in(words[nodes])
 
-    def _add_fine(self, nodes: np.ndarray, features: np.ndarray, thresholds: np.ndarray) -> None:
-        earlier = self._lengths["nodes"]
-        self._append(fine_nodes=earlier + nodes, fine_features=features, fine_thresholds=thresholds)
+    def _pack(self, grown: GrownTrees, to_host: Callable[[Array], np.ndarray]) -> Parts:
+        rows, weights = (Counts(*map(to_host, Counts.pack(each))) for each in (grown.leaf_rows, grown.leaf_weights))
+        spread = grown.leaf_spread[grown.leaf_rows > 1] if len(grown.leaf_spread) else grown.leaf_spread
+        parts = _leaf_parts(to_host(grown.leaf_values), rows, weights, to_host(spread))
+        if len(grown.fine_thresholds):
+            nodes, features, keys = self._fine_splits(grown.nodes)
+            parts |= _fine_parts(*map(to_host, (nodes, features, grown.fine_thresholds[keys])))
+        parts.update(nodes=to_host(grown.nodes), n_nodes=grown.n_nodes)
+        parts.update(lists=to_host(grown.lists), n_listed=grown.n_listed)
+        parts.update(node_values=to_host(grown.node_values), node_losses=to_host(grown.node_losses))
+        return parts | {"n_surrogate_entries": np.zeros(len(grown.n_nodes), np.int64)}
 
-    def _add_leaves(self, values: np.ndarray, rows: Counts, weights: Counts, spread: np.ndarray) -> None:
-        self._append(leaf_values=values, spread=spread, rows=rows.small, many_rows=rows.large)
-        self._append(weights=weights.small, heavy_weights=weights.large)
-
-    def _append(self, **parts: np.ndarray) -> None:
+    def _add_parts(self, parts: Parts) -> None:
+        if "fine_nodes" in parts:
+            parts["fine_nodes"] = parts["fine_nodes"] + self._lengths["nodes"]
+        copies = []
         for name, part in parts.items():
             start, end = self._lengths[name], self._lengths[name] + len(part)
             self._lengths[name] = end
@@ -181,10 +203,11 @@ class ModelBuilder:
             if end > len(self._arrays[name]):
                 self._finish_copies()
                 self._arrays[name].resize(end, refcheck=False)
-            if self._copier is not None and part.nbytes >= THREAD_COPY_BYTES:
-                self._copies.append(self._copier.submit(np.copyto, self._arrays[name][start:end], part, "unsafe"))
-            else:
-                self._arrays[name][start:end] = part
+            copies.append((self._arrays[name][start:end], part))
+        if self._helpers is not None and parts["nodes"].nbytes >= THREAD_COPY_BYTES:
+            self._copies.append(self._helpers.submit(_copy_each, copies))
+        else:
+            _copy_each(copies)
 
     def _finish_copies(self) -> None:
         while self._copies:
