@@ -19,9 +19,10 @@ from .rare_values import RareValues, find_rare_values
 from .workspace import SHORT_ROW_BYTES
 
 LINE = 64
-# The second-level cache of a current core, roughly. Tables below a few times this gain nothing.
-CACHE_BYTES = 1 << 20
-SMALLEST_TABLE = 2 * CACHE_BYTES
+# A core's share of the last-level cache, roughly.
+CACHE_BYTES = 1 << 22
+# A smaller table stays in the cache whichever way it is read.
+SMALLEST_TABLE = 1 << 21
 TILE = 64
 
 

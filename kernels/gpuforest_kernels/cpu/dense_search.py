@@ -29,10 +29,14 @@ from .workspace import (
     LOW,
     PICK_FIELDS,
     ROUND_CODES,
+    ROUND_CODES_BY_ROW,
     SHARED,
     TILE,
     Workspace,
 )
+
+# Rows whose lines of `ByRow.codes` stay in the first-level cache while each feature of a round is gathered.
+ROW_TILE = 64
 
 
 @inlined
@@ -139,11 +143,12 @@ def search_columns(
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
+    tile, most_codes = (ROW_TILE, ROUND_CODES_BY_ROW) if size <= source.most_rows else (size, ROUND_CODES)
     while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0 and not work.cancelled[0]:
-        if used > ROUND_CODES:
+        if used > most_codes:
             first_kept, used = n_found, 0
         n_gathered = n_found
-        while used <= ROUND_CODES and features_ahead(coded, growth, n_drawn, n_gathered, n_wanted) > 0:
+        while used <= most_codes and features_ahead(coded, growth, n_drawn, n_gathered, n_wanted) > 0:
             feature, place = next_feature(coded, work.order, 0, place, step)
             n_drawn += 1
             # Written even for a constant feature, to be written over, since a branch here would be a coin toss.
@@ -151,13 +156,14 @@ def search_columns(
             entry[FEATURE], entry[CODES] = feature, used
             may_vary = (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
             n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
-        for pick in range(n_found, n_gathered):
-            entry = offset(work.picks, pick * PICK_FIELDS)
-            feature, codes = entry[FEATURE], offset(work.codes, entry[CODES])
-            if is_in_bits(coded, source.rare, feature, size):
-                codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
-            else:
-                gather_codes(coded, source, ranks, feature, rows, size, codes)
+        for first in range(0, size, tile):
+            for pick in range(n_found, n_gathered):
+                entry = offset(work.picks, pick * PICK_FIELDS)
+                feature, codes = entry[FEATURE], offset(work.codes, entry[CODES])
+                if not is_in_bits(coded, source.rare, feature, size):
+                    gather_codes(coded, source, ranks, feature, offset(rows, first), min(tile, size - first), offset(codes, first))
+                elif first == 0:
+                    codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
         first_new = n_found
         for pick in range(first_new, n_gathered):
             feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]

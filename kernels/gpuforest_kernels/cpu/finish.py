@@ -22,7 +22,7 @@ from ..arrays import (
     GrownTrees,
     GrowthParams,
 )
-from ..jit.lanes import offset
+from ..jit.lanes import offset, prefetch
 from ..objectives.regression import fixed_mean, fixed_part, leaf_loss, leaf_scales, leaf_term, spread_of
 from ..rules import inlined
 from ..rules.codes import stored_code
@@ -31,6 +31,8 @@ from ..rules.primitives import bit_length, choose
 from ..rules.splits import describe_split, finished_split, is_listed_by_rank, places_absent_levels, right_going_mask
 from .sums import by_task, node_targets, sum_node
 from .workspace import Workspace
+
+LOOK_AHEAD = 16
 
 
 def _finish_class_leaf(
@@ -130,6 +132,14 @@ def set_thresholds(
 
 
 @inlined
+def record_in_queue(work: Workspace, place: int, end: int) -> Any:
+    """Records lie in the order of growth, so one that comes soon is asked for now."""
+    soon = np.int64(work.queue[min(place + LOOK_AHEAD, end - 1)]) * FIELDS
+    prefetch(work.records, soon + CHILD, soon + CHILD + 1)
+    return offset(work.records, work.queue[place] * FIELDS)
+
+
+@inlined
 def finish_tree(
     work: Workspace,
     coded: CodedMatrix,
@@ -143,7 +153,7 @@ def finish_tree(
     work.queue[0] = 0
     end = 1
     for place in range(n_nodes):
-        record = offset(work.records, work.queue[place] * FIELDS)
+        record = record_in_queue(work, place, end)
         work.queue[end], work.queue[end + 1] = record[CHILD], record[CHILD] + 1
         end += choose(record[CHILD] != 0, 2, 0)
         if coded.n_ranks > 0 and record[CHILD] == 0 and record[TEST] & ODD_DEPTH:
@@ -152,8 +162,7 @@ def finish_tree(
                 work.rows[position] = work.rows[work.capacity + position]
     n_listed = n_leaves = 0
     for place in range(n_nodes):
-        node = np.int64(work.queue[place])
-        record = offset(work.records, node * FIELDS)
+        node, record = np.int64(work.queue[place]), record_in_queue(work, place, n_nodes)
         if n_listed > list_limit:
             return -1
         if record[CHILD] == 0:

@@ -55,27 +55,27 @@ def any_cut_will_do(growth: GrowthParams) -> bool:
 
 
 @inlined
-def next_features(
+def list_features(
     work: Workspace, coded: CodedMatrix, by_row: ByRow, growth: GrowthParams, node: Any, walk: Walk, n_found: int
-) -> tuple[Features, int, Walk]:
-    """Up to four more features that may vary, the latest first; their number; and the walk after them."""
-    (start, size), (place, step, n_drawn) = node, walk
-    n_wanted, a, b, c, d, count = features_wanted(growth, size), 0, 0, 0, 0, 0
-    while (count < QUAD) & (features_ahead(coded, growth, n_drawn, n_found + count, n_wanted) > 0):
-        feature, place = next_feature(coded, work.order, 0, place, step)
-        if by_row.is_short:
-            may_vary = has_differences(by_row, work.differences, feature)
-        else:
-            may_vary = (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
-        # A branch would be a coin toss, and a list in memory would make each load wait for the last store's place.
-        a, b, c, d = (
-            choose(may_vary, feature, a),
-            choose(may_vary, a, b),
-            choose(may_vary, b, c),
-            choose(may_vary, c, d),
-        )
-        count, n_drawn = count + may_vary, unrolled_no_further(n_drawn + 1)
-    return (a, b, c, d), count, (place, step, n_drawn)
+) -> tuple[int, Walk]:
+    """List features that may vary, until there are enough if all of them do. Returns how many, and the walk after them."""
+    (start, size, listed), (place, step, n_drawn), count = node, walk, 0
+    while True:
+        n_ahead = features_ahead(coded, growth, n_drawn, n_found + count, features_wanted(growth, size))
+        if n_ahead <= 0:
+            break
+        n_drawn += n_ahead
+        # A constant feature is written over, since a branch here would be a coin toss.
+        while n_ahead > 0 and by_row.is_short:
+            feature, place = next_feature(coded, work.order, 0, place, step)
+            listed[count], n_ahead = feature, unrolled_no_further(n_ahead - 1)
+            count += has_differences(by_row, work.differences, feature)
+        while n_ahead > 0:
+            feature, place = next_feature(coded, work.order, 0, place, step)
+            listed[count], n_ahead = feature, unrolled_no_further(n_ahead - 1)
+            count += (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
+    store(listed, count, 0)
+    return count, (place, step, n_drawn)
 
 
 @inlined
@@ -98,7 +98,7 @@ def score_quad(
 ) -> Any:
     """Score the features in `quads`. `best` and the candidates are as in `search`, but a cut is named by its code.
 
-    `picks` has each lane's number among the features that the node has tried, or -1.
+    `picks` has each lane's place in `work.listed`, or -1.
     """
     (merits, candidates, limits), size, side = best, node[0], 0
     while side < n_sides:
@@ -136,13 +136,17 @@ def search_small_node(
     else:
         note_unusual(by_row.rare, rows, size, work.unusual)
     least, best, lanes = least_score(growth, weight, scale), no_cuts(), lane_numbers() & (QUAD - 1)
-    # `work.tried` lists the features that are found, four to a quad even if some of its lanes are spare or constant.
-    walk, n_found, n_tried, winner = start_feature_walk(coded, key) + (np.int64(0),), np.int64(0), 0, 0
+    place, step = start_feature_walk(coded, key)
+    walk, n_found, n_tried, n_listed, winner = (place, step, np.int64(0)), np.int64(0), 0, 0, 0
     while True:
-        features, count, walk = next_features(work, coded, by_row, growth, (start, size), walk, n_found)
-        if count == 0:
-            break
-        winner = features[0]
+        if n_tried == n_listed:
+            n_new, walk = list_features(work, coded, by_row, growth, (start, size, offset(work.listed, n_listed)), walk, n_found)
+            if n_new == 0:
+                break
+            n_listed += n_new
+        own, count = offset(work.listed, n_tried), min(n_listed - n_tried, QUAD)
+        features = to_int64(own[0]), to_int64(own[1]), to_int64(own[2]), to_int64(own[3])
+        picks, n_tried, winner = lanes + n_tried, n_tried + count, features[0]
         if is_pair and by_row.is_short:
             n_found += 1
             break
@@ -151,9 +155,9 @@ def search_small_node(
         live_bits = lane_bits(is_live) & ((1 << QUAD) - 1)
         for lane in range(choose(count_bits(live_bits) < count, count, 0)):
             is_constant = live_bits >> lane & 1 == 0
-            if is_constant & (low_column(coded, features[lane]) != NO_COLUMN):
+            if is_constant & (low_column(coded, own[lane]) != NO_COLUMN):
                 return UNDECIDED, no_choice(work)
-            work.constant_until[features[lane]] = choose(is_constant, start + size, 0)
+            work.constant_until[own[lane]] = choose(is_constant, start + size, 0)
         if live_bits == 0:
             continue
         n_found += count_bits(live_bits)
@@ -166,15 +170,13 @@ def search_small_node(
             store(work.quads, LOWS, low)
             store(work.quads, HIGHS, high)
             for lane in range(count):
-                if coded.n_ranks > 0 and coded.level_start[features[lane]] >= 0:
-                    rank_levels(work, coded, ranks, features[lane], size, lane)
+                if coded.n_ranks > 0 and coded.level_start[own[lane]] >= 0:
+                    rank_levels(work, coded, ranks, own[lane], size, lane)
                 if growth.is_constrained:
-                    note_direction(work, coded, growth, features[lane], size, lane)
+                    note_direction(work, coded, growth, own[lane], size, lane)
         if growth.random_cuts:
             draw_cuts(work, coded, key, features, size)
-        tried = offset(work.tried, n_tried)
-        tried[3], tried[2], tried[1], tried[0] = features
-        picks, n_tried = choose(is_live, n_tried + QUAD - 1 - lanes, -1), n_tried + QUAD
+        picks = choose(is_live, picks, -1)
         best = score_quad(work, growth, (size, weight, n_present), least, picks, 1 + any_missing, best)
     if n_found == 0:
         return UNSPLIT, no_choice(work)
@@ -183,7 +185,7 @@ def search_small_node(
         merit, candidate, limit = winning_cut(best)
         if not worth_splitting(merit, least):
             return UNSPLIT, no_choice(work)
-        winner = to_int64(work.tried[candidate >> 1])
+        winner = to_int64(work.listed[candidate >> 1])
     gather_codes(coded, by_row, ranks, winner, rows, size, work.codes)
     lowest, highest = code_range(work.codes, size)
     missing_code = choose(highest == coded.missing_code[winner], highest, -1)

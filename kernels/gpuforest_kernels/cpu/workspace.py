@@ -20,8 +20,9 @@ STACK_FIELDS = 3
 NODE_WORDS = 1 << 17
 # Up to this length, one pass over a small node's rows costs less than finding its constant features one by one.
 SHORT_ROW_BYTES = 128
-# A round of features ends once it has gathered this many codes, which the first-level cache can hold.
-ROUND_CODES = 8192
+# A round of features ends once it has gathered this many codes, which the first-level cache can hold. A node that
+# reads the codes row by row takes more, since each round loads its rows again.
+ROUND_CODES, ROUND_CODES_BY_ROW = 1 << 13, 1 << 16
 # What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
 # `describe_split`.
 FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE, SHARED = range(8)
@@ -81,7 +82,7 @@ class Workspace(NamedTuple):
     addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE): see `addends`
     places: Array  # int64 (SMALL_NODE, QUAD): where the values of the codes in `quads` lie
     differences: Array  # uint8: the bits in which the node's rows of `ByRow.codes` differ
-    tried: Array  # int32 (max_features, QUAD): the features of each quad that was scored
+    listed: Array  # int32 (walk_length,), padded: the features that the node tries
     order: Array  # int32 (walk_length,)
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
@@ -119,7 +120,7 @@ def new_workspace(
         packed=aligned(n_outputs * capacity if regression else 0, np.int64),
         bounds=np.zeros(2 * n_outputs),
         origins=np.zeros(growth.n_channels, np.float32),
-        codes=aligned(ROUND_CODES + capacity + WIDTH, np.uint16),
+        codes=aligned(ROUND_CODES_BY_ROW + capacity + WIDTH, np.uint16),
         picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
         histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
@@ -133,7 +134,7 @@ def new_workspace(
         addends=aligned((3 + SMALL_NODE) * SMALL_NODE, np.int32),
         places=aligned(SMALL_NODE * QUAD, np.int64),
         differences=aligned(SHORT_ROW_BYTES + 2 * WIDTH, np.uint8),
-        tried=np.zeros(growth.max_features * QUAD, np.int32),
+        listed=np.empty(coded.walk_length + WIDTH, np.int32),
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),

@@ -57,7 +57,7 @@ def threshold_key(threshold: float, below: float, above: float) -> int:
     key = key_of(threshold)
     key += choose(key == MINUS_ZERO_KEY, 1, 0)
     rounded = value_of_key(key)
-    if rounded == threshold or (rounded < above and (rounded - threshold) * 16.0 <= above - below):
+    if (rounded == threshold) | ((rounded < above) & ((rounded - threshold) * 16.0 <= above - below)):
         return key
     if np.float64(np.float32(below)) == below and np.float64(np.float32(above)) == above:
         # The data is no finer than float32 here, so rounding down stays in the gap and loses nothing.
