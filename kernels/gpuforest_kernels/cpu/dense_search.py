@@ -161,7 +161,15 @@ def search_columns(
                 entry = offset(work.picks, pick * PICK_FIELDS)
                 feature, codes = entry[FEATURE], offset(work.codes, entry[CODES])
                 if not is_in_bits(coded, source.rare, feature, size):
-                    gather_codes(coded, source, ranks, feature, offset(rows, first), min(tile, size - first), offset(codes, first))
+                    gather_codes(
+                        coded,
+                        source,
+                        ranks,
+                        feature,
+                        offset(rows, first),
+                        min(tile, size - first),
+                        offset(codes, first),
+                    )
                 elif first == 0:
                     codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
         first_new = n_found

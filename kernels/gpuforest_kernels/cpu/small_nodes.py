@@ -26,7 +26,6 @@ from .quads import (
     LOWS,
     MISSING_CODES,
     RANDOM_CUTS,
-    Features,
     draw_cuts,
     gather_quad,
     note_direction,
@@ -58,7 +57,7 @@ def any_cut_will_do(growth: GrowthParams) -> bool:
 def list_features(
     work: Workspace, coded: CodedMatrix, by_row: ByRow, growth: GrowthParams, node: Any, walk: Walk, n_found: int
 ) -> tuple[int, Walk]:
-    """List features that may vary, until there are enough if all of them do. Returns how many, and the walk after them."""
+    """List features that may vary, enough if all of them do. Returns how many, and the walk after them."""
     (start, size, listed), (place, step, n_drawn), count = node, walk, 0
     while True:
         n_ahead = features_ahead(coded, growth, n_drawn, n_found + count, features_wanted(growth, size))
@@ -140,7 +139,9 @@ def search_small_node(
     walk, n_found, n_tried, n_listed, winner = (place, step, np.int64(0)), np.int64(0), 0, 0, 0
     while True:
         if n_tried == n_listed:
-            n_new, walk = list_features(work, coded, by_row, growth, (start, size, offset(work.listed, n_listed)), walk, n_found)
+            n_new, walk = list_features(
+                work, coded, by_row, growth, (start, size, offset(work.listed, n_listed)), walk, n_found
+            )
             if n_new == 0:
                 break
             n_listed += n_new

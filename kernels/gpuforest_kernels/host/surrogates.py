@@ -12,7 +12,18 @@ from ..arrays import Array, Model, Sampling, Trees
 from ..jit.compiling import kernel, read_only
 from ..jit.threads import in_threads, spans
 from ..rules.node_word import input_in, key_in, left_child, split_word
-from ..rules.surrogates import DEPTH, END, FEATURE, FIRST, MIDDLE, NO_POSITION, SPLIT_FIELDS, TREE, SurrogateSearch
+from ..rules.surrogates import (
+    DEPTH,
+    END,
+    FEATURE,
+    FIRST,
+    MIDDLE,
+    NO_POSITION,
+    SPARE_ITEMS,
+    SPLIT_FIELDS,
+    TREE,
+    SurrogateSearch,
+)
 
 
 class Steps(NamedTuple):
@@ -88,7 +99,7 @@ def _sweep(
         block = search._replace(
             n_columns=end - first,
             features=xp.asarray(features[first:end].astype(np.int32)),
-            items=xp.empty(2 * (end - first) * search.n_positions, np.int64),
+            items=xp.empty(2 * (end - first) * search.n_positions + SPARE_ITEMS, np.int64),
             proposals=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
         )
         steps.make_items(block, tree_positions)

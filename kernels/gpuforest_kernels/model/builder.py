@@ -121,7 +121,9 @@ class ModelBuilder:
         parts = _leaf_parts(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
         if len(trees.fine_features):
             nodes, index, keys = self._fine_splits(trees.nodes)
-            parts |= _fine_parts(nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys])
+            parts |= _fine_parts(
+                nodes, trees.fine_features[index], trees.fine_thresholds[trees.fine_start[index] + keys]
+            )
         if trees.max_surrogates:
             earlier = (self._lengths["nodes"] - self._lengths["n_nodes"]) // 2
             self._surrogates.append((earlier, trees.surrogates.reshape(-1, trees.max_surrogates)))

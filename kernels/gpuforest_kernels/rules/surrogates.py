@@ -24,6 +24,8 @@ NO_POSITION = 2**31 - 1
 # What the tree's key is drawn on for, apart from the purposes in `draws`.
 SURROGATE_TIES = 64
 NO_LIST = -1
+# The CPU's lanes run this far past the last item.
+SPARE_ITEMS = 32
 
 # What a scan of a split's items finds: the agreement, the keys around the cut or the length of the list of levels, 1 if
 # the cut is reversed, and the summed balance and weight of all the items.
@@ -47,7 +49,7 @@ class SurrogateSearch(NamedTuple):
     rows: Array  # int32 (positions,)
     weights: Array  # int32 (positions,)
     features: Array  # int32 (columns,)
-    items: Array  # int64 (2, columns, positions): for splits at even and at odd depths
+    items: Array  # int64 (2, columns, positions): for splits at even and at odd depths; then SPARE_ITEMS
     proposals: Array  # int64 (columns, splits, 2): the merit, or 0, and the word of the column's best surrogate
     merits: Array  # int64 (splits, kept): agreement (32) | a draw for ties (31) | right is the heavier side (1)
     words: Array  # int64 (splits, kept). Until the second pass, a categorical one's key is the length of its list.
@@ -61,16 +63,20 @@ def splits_before(trees: Trees, tree: int) -> int:
 
 
 @rule
+def value_key(trees: Trees, index: int, value: float) -> int:
+    if index > trees.n_features:
+        return fine_key(trees, index - 1 - trees.n_features, value)
+    n_levels = np.int64(trees.n_levels[index])
+    return level_key(value, n_levels) if n_levels > 0 else key_of(value)
+
+
+@rule
 def training_key(coded: CodedMatrix, trees: Trees, feature: int, index: int, row: int) -> int:
     """A training row's key for input `index`, which is made from `feature`."""
     code = stored_code(coded, feature, row)
     if code == coded.missing_code[feature]:
         return MISSING_KEY
-    value = stored_value(coded, feature, code, row)
-    if index > trees.n_features:
-        return fine_key(trees, index - 1 - trees.n_features, value)
-    n_levels = np.int64(trees.n_levels[index])
-    return level_key(value, n_levels) if n_levels > 0 else key_of(value)
+    return value_key(trees, index, stored_value(coded, feature, code, row))
 
 
 @rule
