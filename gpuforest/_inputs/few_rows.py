@@ -4,6 +4,8 @@ Reading a `Column` has a fixed cost of tens of microseconds, and a cell as a Pyt
 commonest cells are read here. Any other, and so every error, is left to its column.
 """
 
+import datetime
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -15,22 +17,42 @@ from .containers import InputTable
 from .levels import FEWEST_NEW_ROWS, Levels
 from .matrix import UNSEEN
 from .objects import NULL_TYPES
+from .schema_state import Fields
+from .spellings import DATE
 
 MOST_CELLS = 512
 NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLqQfd"}
+EPOCH_DAY, DAY_SECONDS = datetime.date(1970, 1, 1).toordinal(), 86400
+# Unlike NumPy, Python reads the hour 24, and drops nanoseconds.
+MISREAD_TIME = re.compile(r"[T ]24|\.\d{7}")
 
 
 class RowReader:
     """Reads one row, a list of one dict or a pandas frame, without opening it as a table."""
 
-    def __init__(self, names: list[str], levels: dict[int, Levels]) -> None:
-        self._names, self._known = names, set(names)
-        self._levels = [levels.get(feature) for feature in range(len(names))]
+    def __init__(self, fields: Fields) -> None:
+        self._names = list(fields.names or ())
+        self._known = set(self._names)
+        self._levels = [fields.levels.get(feature) for feature in range(len(self._names))]
+        self._dates = [(feature, float(fields.origins[feature]), zoned) for feature, zoned in fields.zoned.items()]
+
+    @staticmethod
+    def suits(fields: Fields) -> bool:
+        """Whether a table has a few named columns: numbers with no origin, text, or dates that are not levels."""
+        if fields.names is None or len(fields.names) > MOST_CELLS or fields.zoned.keys() & fields.levels.keys():
+            return False
+        is_simple = ((fields.kinds == Kind.NUMBERS) | (fields.kinds == Kind.TEXT)) & (fields.origins == 0)
+        is_simple[list(fields.zoned)] = True
+        return bool(is_simple.all())
 
     def read(self, X: Any) -> np.ndarray | None:
         """The row's matrix. None if X is anything else, or needs more care."""
         if (cells := self._cells(X)) is None:
             return None
+        for feature, origin, zoned in self._dates:
+            if (seconds := plain_date(cells[feature], origin, zoned)) is None:
+                return None
+            cells[feature] = seconds
         numbers = []
         for cell, levels in zip(cells, self._levels, strict=True):
             if type(cell) is float or type(cell) is int:
@@ -100,6 +122,25 @@ def plain_numbers(cells: Sequence[Any]) -> list[float] | None:
         else:
             return None
     return numbers
+
+
+def plain_date(cell: Any, origin: float, zoned: bool) -> float | None:
+    """The matrix entry of a date, or of ISO text down to microseconds. None if the cell is anything else."""
+    if type(cell).__name__ in NULL_TYPES:
+        return np.nan
+    try:
+        if type(cell) is str and DATE.fullmatch(cell) and not MISREAD_TIME.search(cell):
+            cell = datetime.datetime.fromisoformat(cell)
+        elif type(cell) is datetime.date:
+            cell = datetime.datetime.combine(cell, datetime.time())
+        if not isinstance(cell, datetime.datetime) or (cell.tzinfo is not None) != zoned:
+            return None
+        seconds = (cell.toordinal() - EPOCH_DAY) * DAY_SECONDS + (cell.hour * 60 + cell.minute) * 60 + cell.second
+        ahead = cell.utcoffset()
+    except (OverflowError, ValueError, NotImplementedError):
+        return None
+    nanoseconds = cell.microsecond * 1000 + getattr(cell, "nanosecond", 0)
+    return seconds - (ahead.total_seconds() if ahead else 0) - origin + nanoseconds / 10**9
 
 
 def plain_levels(cells: Sequence[Any], levels: Levels) -> list[float] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from .arrays import device_of
 from .columns import TIME_CODES, Column, Kind, ZoneError, as_numbers, as_objects, coarsest_unit
 from .containers import Cells, InputTable, column_at, open_records, open_table
-from .few_rows import MOST_CELLS, RowReader, as_lists, plain_levels, plain_numbers
+from .few_rows import RowReader, as_lists, plain_levels, plain_numbers
 from .levels import AMBIGUOUS, POOLED, examples
 from .matrix import FLOAT32, FLOAT64, MAX_ROWS, UNSEEN, Matrix, float_type, is_exact
 from .names import column_label, match_columns
@@ -42,9 +42,7 @@ class Schema:
         is_recoded = (self.n_levels > 0) | ((fields.kinds != Kind.NUMBERS) & (fields.kinds != Kind.NOTHING))
         self._recoded = np.flatnonzero(is_recoded).tolist()
         self._is_plain = fields.names is None and not self._recoded and not self._has_origins
-        is_simple = ((fields.kinds == Kind.NUMBERS) | (fields.kinds == Kind.TEXT)).all() and not self._has_origins
-        has_reader = fields.names is not None and is_simple and self.n_features <= MOST_CELLS
-        self._row_reader = RowReader(list(fields.names or ()), fields.levels) if has_reader else None
+        self._row_reader = RowReader(fields) if RowReader.suits(fields) else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and all(

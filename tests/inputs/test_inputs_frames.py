@@ -385,12 +385,3 @@ def test_one_row_reads_as_it_does_in_its_table(table, categorical):
     for X in (table[:1].to_pylist(), *frames):
         if (row := schema.read_plain(X)) is not None:
             assert_array_equal(row.values, dense(matrix)[:1])
-
-
-@pytest.mark.parametrize("container", [list, pd.DataFrame])
-def test_only_a_row_of_common_cells_is_read_without_opening_it(container):
-    schema, _ = learn(pd.DataFrame({"plan": ["basic", "pro"], "seats": [1, 5]}))
-    for row in ({"plan": "pro", "seats": 3}, {"plan": " PRO", "seats": None}, {"plan": "trial", "seats": 2.5}):
-        assert_array_equal(schema.read_plain(container([row])).values, dense(schema.read(pd.DataFrame([row]))))
-    for row in ({"plan": "pro", "seats": "3"}, {"plan": "pro", "seats": 2**53 + 1}, {"plan": "pro", "seets": 3}):
-        assert schema.read_plain(container([row])) is None

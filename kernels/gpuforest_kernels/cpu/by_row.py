@@ -58,7 +58,7 @@ def _copy_rows(matrix: CodedMatrix, copy: ByRow, first_row: int, end_row: int) -
 
 
 def copy_by_row(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads: int) -> ByRow:
-    """`n_columns_read` is trees times features a node, which tells whether the copy would pay for itself."""
+    """`n_columns_read` is a measure of the fit's work, which tells whether the copy would pay for itself."""
     rare = find_rare_values(coded, n_rows, n_columns_read, n_threads)
     widths = 1 + (coded.n_codes[: coded.n_features] > NARROW_CODES)
     places, row_bytes, masks = (

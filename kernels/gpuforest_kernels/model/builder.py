@@ -79,7 +79,7 @@ def _leaf_parts(values: np.ndarray, rows: Counts, weights: Counts, spread: np.nd
 def _copy_each(copies: list[tuple[np.ndarray, np.ndarray]]) -> None:
     """It empties the list, so that no view is left of an array that may be resized."""
     while copies:
-        np.copyto(*copies.pop(), casting="unsafe")
+        np.copyto(*copies.pop(), "unsafe")
 
 
 class ModelBuilder:
