@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest_kernels.cpu import by_row
+from gpuforest_kernels.cpu import by_row, growth
 from tests.reference.parity import assert_same_model
 from tests.support.tree_tables import KINDS, fit_kind, new_rows
 
 
 @pytest.mark.parametrize("kind", ["gini", "regression"])
 def test_the_forest_is_the_same_from_columns_and_from_rows(monkeypatch, kind):
-    models, layouts, copy = [], [], by_row.ByRow
+    models, layouts = [], []
 
-    def make_and_keep(*fields):
-        layouts.append(copy(*fields))
+    def copy_and_keep(*arguments):
+        layouts.append(by_row.copy_by_row(*arguments))
         return layouts[-1]
 
-    monkeypatch.setattr(by_row, "ByRow", make_and_keep)
+    monkeypatch.setattr(growth, "copy_by_row", copy_and_keep)
     for short_row_bytes, smallest_table in [(128, 10**6), (0, 10**6), (0, 1000)]:
         monkeypatch.setattr(by_row, "SHORT_ROW_BYTES", short_row_bytes)
         monkeypatch.setattr(by_row, "SMALLEST_TABLE", smallest_table)

@@ -11,7 +11,17 @@ import numpy as np
 from ..arrays import NARROW_CODES, SMALL_NODE, Array, CodedMatrix
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import WIDTH, as_lanes, as_pairs, load, load_pair, offset, store, unrolled_no_further
+from ..jit.lanes import (
+    WIDTH,
+    as_lanes,
+    load,
+    load_at,
+    load_pair,
+    offset,
+    store,
+    unrolled_no_further,
+    viewed_as,
+)
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.primitives import to_int64
@@ -24,12 +34,14 @@ CACHE_BYTES = 1 << 22
 # A smaller table stays in the cache whichever way it is read.
 SMALLEST_TABLE = 1 << 21
 TILE = 64
+# Rows whose words stay in the first-level cache.
+WORD_TILE = 256
 
 
 class ByRow(NamedTuple):
     """Row r's code of feature f is the pair of bytes at `codes[places[f] + r * steps[f]]`, under `masks[f]`."""
 
-    codes: Array  # uint8 (rows, row_bytes), padded for lanes. If no copy would pay, this is the coded matrix itself
+    codes: Array  # uint8 (rows, whole words), padded for lanes. If no copy would pay, this is the coded matrix itself
     # These three have an entry for each feature, and one of zeros for a hole in the walk.
     places: Array  # int64
     steps: Array  # int64
@@ -61,11 +73,9 @@ def copy_by_row(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads:
     """`n_columns_read` is a measure of the fit's work, which tells whether the copy would pay for itself."""
     rare = find_rare_values(coded, n_rows, n_columns_read, n_threads)
     widths = 1 + (coded.n_codes[: coded.n_features] > NARROW_CODES)
-    places, row_bytes, masks = (
-        np.cumsum(widths) - widths,
-        int(widths.sum()),
-        np.append((1 << 8 * widths) - 1, 0).astype(np.int32),
-    )
+    # Wide codes come first, so that none straddles two words.
+    places = np.where(widths > 1, 2 * np.cumsum(widths > 1) - 2, 2 * (widths > 1).sum() + np.cumsum(widths == 1) - 1)
+    row_bytes, masks = -(-int(widths.sum()) // 8) * 8, np.append((1 << 8 * widths) - 1, 0).astype(np.int32)
     # Rows that are dense in their columns are better read there.
     most_rows = min(CACHE_BYTES // max(row_bytes, LINE), n_rows // 16) * (n_rows * row_bytes >= SMALLEST_TABLE)
     is_short = row_bytes <= SHORT_ROW_BYTES and not coded.low_bits.any()
@@ -85,14 +95,43 @@ def note_differences(by_row: ByRow, rows: Any, size: int, differences: Any) -> N
     part, row_bytes = 0, by_row.steps[0]
     while part < row_bytes:
         codes, found, i = offset(by_row.codes, part), as_lanes(0, np.uint16), 1
-        first = load(as_pairs(offset(codes, to_int64(rows[0]) * row_bytes)), 0)
+        first = load(viewed_as(offset(codes, to_int64(rows[0]) * row_bytes), np.uint16), 0)
         while i < size:
-            found = found | first ^ load(as_pairs(offset(codes, to_int64(rows[i]) * row_bytes)), 0)
+            found = found | first ^ load(viewed_as(offset(codes, to_int64(rows[i]) * row_bytes), np.uint16), 0)
             i = unrolled_no_further(i + 1)
-        store(as_pairs(offset(differences, part)), 0, found)
+        store(viewed_as(offset(differences, part), np.uint16), 0, found)
         part = unrolled_no_further(part + 2 * WIDTH)
 
 
 @inlined
 def has_differences(by_row: ByRow, differences: Any, feature: int) -> bool:
     return load_pair(differences, by_row.places[feature]) & by_row.masks[feature] != 0
+
+
+@inlined
+def reads_words(by_row: ByRow, n_rows: int, max_features: int) -> bool:
+    """Whether to gather whole rows, eight bytes at a time. That pays if a node tries two features in each such word."""
+    return by_row.is_short and 4 * max_features >= by_row.steps[0] and n_rows * (by_row.steps[0] >> 3) < 2**31
+
+
+@inlined
+def gather_words(by_row: ByRow, rows: Any, count: int, cells: Any, words: Any) -> None:
+    """Copy up to WORD_TILE rows to `words`, an int64 (words of a row, WORD_TILE)."""
+    row_words, i = by_row.steps[0] >> 3, 0
+    while i < count:
+        store(cells, i, load(rows, i) * row_words)
+        i = unrolled_no_further(i + WIDTH)
+    for word in range(row_words):
+        source, i = offset(viewed_as(by_row.codes, np.int64), word), 0
+        while i < count:
+            store(words, word * WORD_TILE + i, load_at(source, offset(cells, i)))
+            i = unrolled_no_further(i + WIDTH)
+
+
+@inlined
+def codes_from_words(by_row: ByRow, words: Any, feature: int, count: int, codes: Any) -> None:
+    place, mask, i = by_row.places[feature], by_row.masks[feature], 0
+    while i < count:
+        own = as_lanes(load(words, (place >> 3) * WORD_TILE + i), np.uint64)
+        store(codes, i, as_lanes(own >> 8 * (place & 7), np.int32) & mask)
+        i = unrolled_no_further(i + WIDTH)

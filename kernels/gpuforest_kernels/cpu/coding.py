@@ -95,7 +95,7 @@ def _write_codes(
                 if n_codes > NARROW_CODES:
                     codes[first + i] = code
                 else:
-                    viewed_as(codes, plane)[first + i] = code
+                    viewed_as(codes, np.uint8)[first + i] = code
             if n_low_bits > 0:
                 for i in range(count):
                     found[i] <<= n_low_bits

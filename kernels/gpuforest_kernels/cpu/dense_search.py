@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import NARROW_CODES, SMALL_NODE, CodedMatrix, GrowthParams
-from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further, viewed_as
 from ..objectives.base import ONE
 from ..objectives.merit import column_direction, level_discount, worth_splitting
 from ..rules import inlined
@@ -13,7 +13,7 @@ from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import choose
 from ..rules.slots import last_left_code, slot_of
-from .by_row import ByRow
+from .by_row import WORD_TILE, ByRow, codes_from_words, gather_words, reads_words
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
 from .rare_values import codes_from_bits, has_unusual, is_in_bits, note_unusual
@@ -66,10 +66,39 @@ def gather_codes(coded: CodedMatrix, by_row: ByRow, ranks: Any, feature: int, ro
         gather(offset(coded.wide, feature * coded.stride), rows, codes, size)
     else:
         gather(offset(coded.narrow, 2 * feature * coded.stride), rows, codes, size)
+    finish_codes(coded, ranks, feature, size, codes)
+
+
+@inlined
+def finish_codes(coded: CodedMatrix, ranks: Any, feature: int, size: int, codes: Any) -> None:
+    """Turn levels into the tree's ranks, and pad the codes."""
     if coded.n_ranks > 0 and coded.level_start[feature] >= 0:
         for i in range(size):
             codes[i] = ranks[coded.level_start[feature] + codes[i]]
     store(codes, size, codes[0])
+
+
+@inlined
+def gather_round(
+    work: Workspace, coded: CodedMatrix, source: ByRow, ranks: Any, node: Any, picks: Any, in_words: bool
+) -> None:
+    """Gather the codes of the picks in the range `picks`."""
+    (key, rows, size), words = node, viewed_as(work.words, np.int64)
+    tile = choose(in_words, WORD_TILE, choose(size <= source.most_rows, ROW_TILE, size))
+    for first in range(0, size, tile):
+        count = min(tile, size - first)
+        if in_words:
+            gather_words(source, offset(rows, first), count, work.slots, words)
+        for pick in range(picks[0], picks[1]):
+            entry = offset(work.picks, pick * PICK_FIELDS)
+            feature, codes = entry[FEATURE], offset(work.codes, entry[CODES] + first)
+            if in_words:
+                codes_from_words(source, words, feature, count, codes)
+                finish_codes(coded, ranks, feature, count, codes)
+            elif not is_in_bits(coded, source.rare, feature, size):
+                gather_codes(coded, source, ranks, feature, offset(rows, first), count, codes)
+            elif first == 0:
+                codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
 
 
 @inlined
@@ -143,7 +172,8 @@ def search_columns(
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
-    tile, most_codes = (ROW_TILE, ROUND_CODES_BY_ROW) if size <= source.most_rows else (size, ROUND_CODES)
+    in_words = reads_words(source, work.capacity, growth.max_features)
+    most_codes = choose(in_words or size <= source.most_rows, ROUND_CODES_BY_ROW, ROUND_CODES)
     while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0 and not work.cancelled[0]:
         if used > most_codes:
             first_kept, used = n_found, 0
@@ -156,22 +186,7 @@ def search_columns(
             entry[FEATURE], entry[CODES] = feature, used
             may_vary = (start >= work.constant_until[feature]) & has_unusual(work.unusual, feature)
             n_gathered, used = n_gathered + may_vary, used + choose(may_vary, segment, 0)
-        for first in range(0, size, tile):
-            for pick in range(n_found, n_gathered):
-                entry = offset(work.picks, pick * PICK_FIELDS)
-                feature, codes = entry[FEATURE], offset(work.codes, entry[CODES])
-                if not is_in_bits(coded, source.rare, feature, size):
-                    gather_codes(
-                        coded,
-                        source,
-                        ranks,
-                        feature,
-                        offset(rows, first),
-                        min(tile, size - first),
-                        offset(codes, first),
-                    )
-                elif first == 0:
-                    codes_from_bits(work, source.rare, feature, (key, rows, size), codes)
+        gather_round(work, coded, source, ranks, (key, rows, size), (n_found, n_gathered), in_words)
         first_new = n_found
         for pick in range(first_new, n_gathered):
             feature, first_code = work.picks[pick * PICK_FIELDS + FEATURE], work.picks[pick * PICK_FIELDS + CODES]

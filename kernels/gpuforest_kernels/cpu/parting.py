@@ -36,7 +36,7 @@ def went_left(work: Workspace, position: int) -> int:
 @inlined
 def note_sides(work: Workspace, at: int, size: int, codes: Any, cut: tuple[int, int, bool]) -> tuple[int, int, int]:
     """Fill `work.sides`. Returns the left weight, the last code on the left, and the first on the right or NO_CODE."""
-    (limit, missing_code, missing_left), sides = cut, viewed_as(work.sides, codes)
+    (limit, missing_code, missing_left), sides = cut, viewed_as(work.sides, np.uint16)
     weights, highest, lowest = as_lanes(0, np.int32), as_lanes(0, np.uint16), as_lanes(NO_CODE, np.uint16)
     i = 0
     while i < size:

@@ -9,7 +9,6 @@ from ..jit.dealing import HAND, count_bits, deal, lane_bits
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
-    as_pairs,
     lane_max,
     lane_min,
     lane_numbers,
@@ -21,6 +20,7 @@ from ..jit.lanes import (
     running_sum,
     store,
     unrolled_no_further,
+    viewed_as,
 )
 from ..rules import inlined
 from ..rules.codes import stored_code
@@ -97,7 +97,7 @@ def note_positions(items: Any, positions: tuple[int, int, int], cells: Any, side
     while i < end - first:
         own = choose(lane_numbers() < end - first - i, as_lanes(load(items, i), np.int32), first)
         store(cells, i, own)
-        as_pairs(sides)[i >> 4], i = lane_bits(own < middle), unrolled_no_further(i + WIDTH)
+        viewed_as(sides, np.uint16)[i >> 4], i = lane_bits(own < middle), unrolled_no_further(i + WIDTH)
 
 
 @inlined

@@ -87,7 +87,7 @@ class Workspace(NamedTuple):
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
     unusual: Array  # int32: the node's bits of `rare_values`, all set if the table has none
-    words: Array  # int32 (words of a row, rows): its rows' own bits, as far as they have been gathered
+    words: Array  # int32 (words of a row, rows): its rows' own bits, as far as they have been gathered; or see `by_row`
     word_keys: Array  # int64: for each word, the key of the node that gathered it last
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     records: Array  # int32 (nodes, FIELDS)

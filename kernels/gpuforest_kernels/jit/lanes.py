@@ -360,17 +360,9 @@ def offset(_: Any, pointer: Any, count: Any) -> Any:
 
 @intrinsic
 def viewed_as(_: Any, pointer: Any, like: Any) -> Any:
-    """A pointer to the same memory, with the entries of the pointer `like`."""
-    return like(pointer, like), lambda context, builder, _, values: builder.bitcast(
-        values[0], context.get_value_type(like)
-    )
-
-
-@intrinsic
-def as_pairs(_: Any, pointer: Any) -> Any:
-    """A pointer to bytes as one to uint16."""
-    kind = ir.IntType(16).as_pointer()
-    return types.CPointer(types.uint16)(pointer), lambda c, builder, s, values: builder.bitcast(values[0], kind)
+    """A pointer to the same memory. Its entries have the NumPy type `like`, or those of the pointer `like`."""
+    result = like if isinstance(like, types.CPointer) else types.CPointer(like.instance_type)
+    return result(pointer, like), lambda c, builder, s, values: builder.bitcast(values[0], c.get_value_type(result))
 
 
 @intrinsic
