@@ -1,7 +1,8 @@
 """A second copy of the codes, row by row, for deep nodes.
 
 Column by column, every code that a deep node reads is on a cache line of its own. Row by row, a subtree's rows are
-fetched once, and then serve all its nodes and features from the cache.
+fetched once, and then serve all its nodes and features from the cache. Short rows also show in one pass
+which features are constant in a node, and give several features for the price of one load.
 """
 
 from typing import Any, NamedTuple

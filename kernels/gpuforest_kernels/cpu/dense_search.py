@@ -22,7 +22,6 @@ from .sums import add_rows, compare_rows
 from .workspace import (
     CODES,
     COPIES,
-    COPY_FROM_ROWS,
     FEATURE,
     HIGH,
     LEFT_STRIDE,
@@ -37,6 +36,8 @@ from .workspace import (
 
 # Rows whose lines of `ByRow.codes` stay in the first-level cache while each feature of a round is gathered.
 ROW_TILE = 64
+# With fewer rows than this for each cell of a histogram, adding up its copies would cost more than they save.
+ROWS_PER_COPIED_CELL = 2
 
 
 @inlined
@@ -114,7 +115,7 @@ def sum_by_slot(
     """Fill `left` through a histogram. Returns the number of entries filled."""
     base, shift, missing_code, missing_slot = layout
     n_slots = slots_in(layout)
-    copies = COPIES if size >= COPY_FROM_ROWS and size >= n_present * n_slots else 1
+    copies = COPIES if size >= ROWS_PER_COPIED_CELL * n_present * n_slots else 1
     stride = copies * n_slots
     copy_starts = (lane_numbers() & (copies - 1)) * n_slots
     for first in range(0, size, TILE):

@@ -114,6 +114,28 @@ def score_quad(
     return merits, candidates, limits
 
 
+@inlined
+def note_constants(work: Workspace, coded: CodedMatrix, features: Any, count: int, live_bits: int, end: int) -> bool:
+    """Mark a quad's constant features for the subtree. Returns whether one of them may yet vary in its low bits."""
+    for lane in range(count):
+        is_constant = live_bits >> lane & 1 == 0
+        if is_constant & (low_column(coded, features[lane]) != NO_COLUMN):
+            return True
+        work.constant_until[features[lane]] = choose(is_constant, end, 0)
+    return False
+
+
+@inlined
+def finish_lanes(
+    work: Workspace, coded: CodedMatrix, growth: GrowthParams, ranks: Any, features: Any, count: int, size: int
+) -> None:
+    for lane in range(count):
+        if coded.n_ranks > 0 and coded.level_start[features[lane]] >= 0:
+            rank_levels(work, coded, ranks, features[lane], size, lane)
+        if growth.is_constrained:
+            note_direction(work, coded, growth, features[lane], size, lane)
+
+
 def search_small_node(
     work: Workspace, coded: CodedMatrix, by_row: ByRow, growth: GrowthParams, ranks: Any, node: Any
 ) -> tuple[int, Choice]:
@@ -153,15 +175,12 @@ def search_small_node(
             break
         low, high = gather_quad(work, coded, by_row, features, at, size)
         is_live = (low < high) & (lanes < count)
-        live_bits = lane_bits(is_live) & ((1 << QUAD) - 1)
-        for lane in range(choose(count_bits(live_bits) < count, count, 0)):
-            is_constant = live_bits >> lane & 1 == 0
-            if is_constant & (low_column(coded, own[lane]) != NO_COLUMN):
-                return UNDECIDED, no_choice(work)
-            work.constant_until[own[lane]] = choose(is_constant, start + size, 0)
-        if live_bits == 0:
+        n_live = count_bits(lane_bits(is_live)) // QUAD
+        if n_live < count and note_constants(work, coded, own, count, lane_bits(is_live), start + size):
+            return UNDECIDED, no_choice(work)
+        if n_live == 0:
             continue
-        n_found += count_bits(live_bits)
+        n_found += n_live
         if is_pair:
             break
         any_missing = lane_bits(is_live & (high == load(work.quads, MISSING_CODES))) != 0
@@ -170,11 +189,7 @@ def search_small_node(
         if growth.random_cuts or growth.is_constrained or coded.n_ranks > 0:
             store(work.quads, LOWS, low)
             store(work.quads, HIGHS, high)
-            for lane in range(count):
-                if coded.n_ranks > 0 and coded.level_start[own[lane]] >= 0:
-                    rank_levels(work, coded, ranks, own[lane], size, lane)
-                if growth.is_constrained:
-                    note_direction(work, coded, growth, own[lane], size, lane)
+            finish_lanes(work, coded, growth, ranks, own, count, size)
         if growth.random_cuts:
             draw_cuts(work, coded, key, features, size)
         picks = choose(is_live, picks, -1)

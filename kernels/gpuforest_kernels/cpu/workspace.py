@@ -10,7 +10,6 @@ from ..objectives.absolute_error import SortedRows
 
 # Rows that add to one slot in a row would each wait for the last, so big nodes deal rows out over copies.
 COPIES = 4
-COPY_FROM_ROWS = 512
 # Rows whose histogram cells are worked out together, few enough to stay in the first-level cache.
 TILE = 1024
 # The padding keeps different channels in different cache sets.

@@ -9,7 +9,7 @@ from numba.extending import overload
 from ..toolchain.cache import say_once
 from ..toolchain.numba_compat import INLINED, cached_dispatcher
 from ..toolchain.sources import fingerprint
-from . import lanes  # noqa: F401 (it gives the rules' primitives their compiled forms)
+from . import lane_types  # noqa: F401 (it gives the rules' primitives their compiled forms)
 
 
 def _announce_compiling() -> None:

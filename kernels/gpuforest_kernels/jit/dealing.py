@@ -11,7 +11,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..rules import inlined
-from .lanes import INT32, WIDTH, offset
+from .lane_types import INT32, WIDTH
+from .lanes import offset
 
 HAND = 8
 INT64 = ir.IntType(64)

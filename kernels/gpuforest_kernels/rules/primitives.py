@@ -1,7 +1,7 @@
 """The few operations that each compiler spells its own way.
 
-The bodies here say what each means; `jit/lanes.py` and `cuda/compiler.py` give the compiled forms. On the CPU, all but
-the last two also take vectors of lanes, so a rule built from them scores sixteen cuts at once.
+The bodies here say what each means; `jit/lane_types.py` and `cuda/compiler.py` give the compiled forms. On the CPU, all
+but the last two also take vectors of lanes, so a rule built from them scores sixteen cuts at once.
 """
 
 from typing import Any
