@@ -23,6 +23,7 @@ from .spellings import DATE
 MOST_CELLS = 512
 NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLqQfd"}
 EPOCH_DAY, DAY_SECONDS = datetime.date(1970, 1, 1).toordinal(), 86400
+NO_TIME = datetime.timedelta()
 # Unlike NumPy, Python reads the hour 24, and drops nanoseconds.
 MISREAD_TIME = re.compile(r"[T ]24|\.\d{7}")
 
@@ -136,11 +137,11 @@ def plain_date(cell: Any, origin: float, zoned: bool) -> float | None:
         if not isinstance(cell, datetime.datetime) or (cell.tzinfo is not None) != zoned:
             return None
         seconds = (cell.toordinal() - EPOCH_DAY) * DAY_SECONDS + (cell.hour * 60 + cell.minute) * 60 + cell.second
-        ahead = cell.utcoffset()
+        ahead = cell.utcoffset() or NO_TIME
     except (OverflowError, ValueError, NotImplementedError):
         return None
     nanoseconds = cell.microsecond * 1000 + getattr(cell, "nanosecond", 0)
-    return seconds - (ahead.total_seconds() if ahead else 0) - origin + nanoseconds / 10**9
+    return None if ahead.microseconds else seconds - ahead.total_seconds() - origin + nanoseconds / 10**9
 
 
 def plain_levels(cells: Sequence[Any], levels: Levels) -> list[float] | None:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
-from gpuforest import ExtraTreesRegressor, RandomForestClassifier
+from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest_kernels import cpu
 from gpuforest_kernels.arrays import MASK_LEVELS
 from gpuforest_kernels.cpu.keys import GENERAL, PLAIN, plan_block
@@ -178,6 +178,17 @@ def test_devices_batches_and_threads_give_the_same_bits(device, batch_cells, mon
     assert len(expected.surrogate_lists) and len(expected.fine_features)
     monkeypatch.setattr(f"gpuforest_kernels.{device}.surrogates.BATCH_CELLS", batch_cells)
     assert_same_trees(grow(table, 3, device=device, n_threads=2).trees, expected)
+
+
+@pytest.mark.parametrize("n_rows", range(200, 208))
+def test_a_node_with_nearly_all_rows_keeps_its_items_when_columns_go_one_at_a_time(monkeypatch, n_rows):
+    """Its children's buffer then ends just before its own, and lanes write past the last item."""
+    monkeypatch.setattr("gpuforest_kernels.cpu.surrogates.BATCH_CELLS", 1)
+    ramp = np.maximum(np.arange(n_rows) - (n_rows - 50.0), 0)
+    X, y = np.column_stack([ramp, -ramp]), np.append(np.zeros(n_rows - 4), [1000, 1010, 1030, 1e6])
+    forest = RandomForestRegressor(1, bootstrap=False, max_surrogates=1, random_state=0, device="cpu").fit(X, y)
+    for lacking in ([np.nan, 0], [0, np.nan]):
+        np.testing.assert_allclose(forest.predict(X[-5:] + lacking), y[-5:])
 
 
 def test_ties_do_not_favour_a_column():

@@ -27,7 +27,7 @@ from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.primitives import to_int64
 from .rare_values import RareValues, find_rare_values
-from .workspace import SHORT_ROW_BYTES
+from .workspace import SHORT_ROW_BYTES, WORD_TILE
 
 LINE = 64
 # A core's share of the last-level cache, roughly.
@@ -35,8 +35,6 @@ CACHE_BYTES = 1 << 22
 # A smaller table stays in the cache whichever way it is read.
 SMALLEST_TABLE = 1 << 21
 TILE = 64
-# Rows whose words stay in the first-level cache.
-WORD_TILE = 256
 
 
 class ByRow(NamedTuple):

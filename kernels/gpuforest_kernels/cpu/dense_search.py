@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import NARROW_CODES, SMALL_NODE, CodedMatrix, GrowthParams
-from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further, viewed_as
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, load_pair, offset, store, unrolled_no_further
 from ..objectives.base import ONE
 from ..objectives.merit import column_direction, level_discount, worth_splitting
 from ..rules import inlined
@@ -13,7 +13,7 @@ from ..rules.codes import NO_COLUMN, low_column, stored_low_bits
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import choose
 from ..rules.slots import last_left_code, slot_of
-from .by_row import WORD_TILE, ByRow, codes_from_words, gather_words, reads_words
+from .by_row import ByRow, codes_from_words, gather_words, reads_words
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
 from .rare_values import codes_from_bits, has_unusual, is_in_bits, note_unusual
@@ -31,6 +31,7 @@ from .workspace import (
     ROUND_CODES_BY_ROW,
     SHARED,
     TILE,
+    WORD_TILE,
     Workspace,
 )
 
@@ -81,16 +82,16 @@ def finish_codes(coded: CodedMatrix, ranks: Any, feature: int, size: int, codes:
 
 @inlined
 def gather_round(
-    work: Workspace, coded: CodedMatrix, source: ByRow, ranks: Any, node: Any, picks: Any, in_words: bool
+    work: Workspace, coded: CodedMatrix, source: ByRow, ranks: Any, node: Any, span: Any, in_words: bool
 ) -> None:
-    """Gather the codes of the picks in the range `picks`."""
-    (key, rows, size), words = node, viewed_as(work.words, np.int64)
+    """Gather the codes of the picks from `span[0]` up to `span[1]`."""
+    (key, rows, size), words = node, work.row_words
     tile = choose(in_words, WORD_TILE, choose(size <= source.most_rows, ROW_TILE, size))
     for first in range(0, size, tile):
         count = min(tile, size - first)
         if in_words:
             gather_words(source, offset(rows, first), count, work.slots, words)
-        for pick in range(picks[0], picks[1]):
+        for pick in range(span[0], span[1]):
             entry = offset(work.picks, pick * PICK_FIELDS)
             feature, codes = entry[FEATURE], offset(work.codes, entry[CODES] + first)
             if in_words:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import SMALL_NODE, Array, CodedMatrix, GrowthParams
-from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, prefetch, store
 from ..objectives.base import ONE, if_sorted
 from ..objectives.merit import column_direction, worth_splitting
 from ..rules import inlined
 from ..rules.codes import NO_COLUMN, count_below, feature_of, low_column
-from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
+from ..rules.feature_walk import features_ahead, features_wanted, next_feature, place_after, start_feature_walk
 from ..rules.primitives import choose
 from ..rules.slots import slot_of
 from ..rules.splits import NO_CODE
@@ -26,6 +26,8 @@ from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
 # In units of one entry of a column passed over: what it costs to start on a column, and to chain one entry of a row.
 COLUMN_COST = 16
 CHAIN_COST = 4
+# A column is asked for this many draws before it is read, and the place where it starts twice as many.
+LOOK_AHEAD = 4
 POSITIONS_GIVEN, LINKS_MADE = range(2)
 PREVIOUS, POSITION, CODE = range(3)
 LINK_FIELDS = 3
@@ -77,6 +79,23 @@ def read_column(source: SparseSource, feature: int, first_position: int, codes: 
         source.positions[count], codes[count] = position, entries.column_codes[entry]
         count += position >= 0
     return count
+
+
+@inlined
+def fetch_ahead(
+    work: Workspace, coded: CodedMatrix, source: SparseSource, walk: tuple[int, int, int]
+) -> tuple[int, int, int]:
+    """Start loading what later draws will read. `walk` is a nearer place, a further one and the step, and moves on."""
+    entries, step = source.entries, walk[2]
+    soon, near = next_feature(coded, work.order, 0, walk[0], step)
+    later, far = next_feature(coded, work.order, 0, walk[1], step)
+    prefetch(source.link_stamps, later, later + 1)
+    prefetch(work.constant_until, later, later + 1)
+    prefetch(entries.column_start, later, later + 1)
+    first = np.int64(entries.column_start[soon])
+    prefetch(entries.column_rows, first, first + 1)
+    prefetch(entries.column_codes, first, first + 1)
+    return near, far, step
 
 
 @inlined
@@ -245,7 +264,10 @@ def search_entries(
     place, step = start_feature_walk(coded, key)
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     first_position, first_link, budget = number_rows(source, rows, size), 0, CHAIN_COST * entries.per_row * size
+    ahead = place_after(coded, place, step, LOOK_AHEAD), place_after(coded, place, step, 2 * LOOK_AHEAD), step
     while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0:
+        if first_link == 0:
+            ahead = fetch_ahead(work, coded, source, ahead)
         feature, place = next_feature(coded, work.order, 0, place, step)
         n_drawn += 1
         if source.link_stamps[feature] < first_link or start < work.constant_until[feature]:

@@ -102,7 +102,7 @@ def note_positions(items: Any, positions: tuple[int, int, int], cells: Any, side
 
 @inlined
 def copy_side(items: Any, count: int, sides: Any, flip: int, target: Any) -> None:
-    """Copy the items whose bits are set, or with a `flip` of 255 the others. It writes up to two hands more."""
+    """Copy the items whose bits are set, or with a `flip` of 255 the others. It writes up to a hand more."""
     n_copied = i = 0
     while i < count:
         bits = to_int64(sides[i >> 3]) ^ flip
@@ -134,6 +134,7 @@ def visit_columns(coded: CodedMatrix, trees: Trees, search: SurrogateSearch, spl
                     split,
                     (agreement, gap_at(items, shares, cells, below), flag, balance, weight),
                 )
+            # The copies run on into the items of another node, which may yet be needed.
             neighbours = load(children, end)
             copy_side(items, end - first, sides, np.int64(0), offset(children, first))
             copy_side(items, end - first, sides, np.int64(255), offset(children, middle))

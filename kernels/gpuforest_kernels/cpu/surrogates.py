@@ -36,7 +36,7 @@ FEWEST_BY_CODE = 16
 
 
 @inlined
-def note_sides(
+def flag_right_rows(
     coded: CodedMatrix, trees: Trees, tree: int, word: int, feature: int, rows: Any, count: int, sides: Any
 ) -> None:
     """Set `sides` to 1 for each of these rows that the split sends right, and to 0 for the others."""
@@ -76,7 +76,7 @@ def _find_leaves(matrix: CodedMatrix, model: Trees, batch: SurrogateSearch, buff
             target = offset(pointers(buffers), (1 - odd) * buffers.shape[1] - root)
             feature, n_left = field_of(search, split, FEATURE), 0
             # In one loop, each row's loads would wait until the place of the last one's store is known.
-            note_sides(coded, trees, tree, word, feature, offset(source, first), end - first, sides)
+            flag_right_rows(coded, trees, tree, word, feature, offset(source, first), end - first, sides)
             for place in range(first, end):
                 row, right = source[place], sides[place - first] != 0
                 target[choose(right, middle + place - first - n_left, first + n_left)] = row

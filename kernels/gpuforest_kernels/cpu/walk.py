@@ -39,9 +39,13 @@ CHUNK = 256
 # have the pairs that go on at the front, and those that have arrived at the back.
 ROOM = PAIRS + WIDTH
 NODES, TAGS, LEAVES = 0, 2 * ROOM, 4 * ROOM
-# These have an entry for each pair of a chunk, or for each that WAITING lists.
-LOW_HALVES, THRESHOLDS, CELLS, FOUND, FLAGS, FIRSTS, LENGTHS, WAITING, SPARE, SCRATCH = (
-    5 * ROOM + part * (CHUNK + WIDTH) for part in range(10)
+# These have an entry for each pair of a chunk: its node's halves, where its key lies and that key, whether it waits,
+# its own number, and what `note_choices` writes.
+PART = CHUNK + WIDTH
+LOW_HALVES, THRESHOLDS, CELLS, FOUND, FLAGS, NUMBERS, CHOICES = (5 * ROOM + part * PART for part in range(7))
+# The pairs that wait, and what `follow_lists` keeps for each.
+WAITING, MEMBERS, LEVELS, HEADS, FIRSTS, LENGTHS, PROBES, MOVES, SCRATCH = (
+    CHOICES + part * PART for part in range(1, 10)
 )
 # Steps between two looks for pairs that have arrived.
 STEPS = 3
@@ -178,12 +182,12 @@ def plain_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: An
 def list_waiting(pairs: Any, count: int) -> int:
     """List in WAITING those of a chunk's pairs that have FLAGS. Returns their number."""
     for i in range(0, count, WIDTH):
-        store(pairs, CELLS + i, lane_numbers() + i)
-    note_choices(offset(pairs, FLAGS), count, offset(pairs, FIRSTS))
+        store(pairs, NUMBERS + i, lane_numbers() + i)
+    note_choices(offset(pairs, FLAGS), count, offset(pairs, CHOICES))
     n_waiting = 0
     for i in range(0, count, HAND):
-        deal(offset(pairs, CELLS + i), pairs[FIRSTS + i], pairs, WAITING + n_waiting, SCRATCH)
-        n_waiting += pairs[FIRSTS + i + 1]
+        deal(offset(pairs, NUMBERS + i), pairs[CHOICES + i], pairs, WAITING + n_waiting, SCRATCH)
+        n_waiting += pairs[CHOICES + i + 1]
     return n_waiting
 
 
@@ -194,36 +198,36 @@ def follow_lists(trees: Trees, first_tree: int, chunk: Any, pairs: Any, count: i
     lists = offset(trees.lists, list_start)
     store(waiting, count, waiting[0])
     for i in range(0, count, WIDTH):
-        store(pairs, CELLS + i, member_in(load_at(offset(chunk, TAGS), offset(waiting, i))))
-        starts = load_at(offset(trees.list_start, first_tree), offset(pairs, CELLS + i)) - list_start
-        store(pairs, FIRSTS + i, load_at(offset(pairs, THRESHOLDS), offset(waiting, i)) + starts)
-        store(pairs, CELLS + i, load_at(offset(pairs, FOUND), offset(waiting, i)) - (LISTED << MARK_SHIFT))
+        store(pairs, MEMBERS + i, member_in(load_at(offset(chunk, TAGS), offset(waiting, i))))
+        starts = load_at(offset(trees.list_start, first_tree), offset(pairs, MEMBERS + i)) - list_start
+        store(pairs, HEADS + i, load_at(offset(pairs, THRESHOLDS), offset(waiting, i)) + starts)
+        store(pairs, LEVELS + i, load_at(offset(pairs, FOUND), offset(waiting, i)) - (LISTED << MARK_SHIFT))
     for i in range(0, count, WIDTH):
-        lengths = as_lanes(load_at(lists, offset(pairs, FIRSTS + i)), np.uint32)
+        lengths = as_lanes(load_at(lists, offset(pairs, HEADS + i)), np.uint32)
         store(pairs, LENGTHS + i, lengths)
-        store(pairs, SPARE + i, load(pairs, FIRSTS + i) + ((lengths + 1) >> 1))
-        store(pairs, THRESHOLDS + i, load(pairs, FIRSTS + i))
+        store(pairs, PROBES + i, load(pairs, HEADS + i) + ((lengths + 1) >> 1))
+        store(pairs, FIRSTS + i, load(pairs, HEADS + i))
         longest = choose(lengths > longest, lengths, longest)
-    # FIRSTS ends on the last entry that is not above the level, or stays on the list's length if there is none.
+    # A list's head holds its length. FIRSTS ends on the last entry that is not above the level, or stays on the head.
     n_left = lane_max(longest)
     while n_left > 0:
         for i in range(0, count, WIDTH):
-            is_past = load_at(lists, offset(pairs, SPARE + i)) > load(pairs, CELLS + i)
-            firsts = choose(is_past, load(pairs, FIRSTS + i), load(pairs, SPARE + i))
+            is_past = load_at(lists, offset(pairs, PROBES + i)) > load(pairs, LEVELS + i)
+            firsts = choose(is_past, load(pairs, FIRSTS + i), load(pairs, PROBES + i))
             lengths = load(pairs, LENGTHS + i) >> 1
             store(pairs, FIRSTS + i, firsts)
             store(pairs, LENGTHS + i, lengths)
-            store(pairs, SPARE + i, firsts + ((lengths + 1) >> 1))
+            store(pairs, PROBES + i, firsts + ((lengths + 1) >> 1))
         n_left >>= 1
     for i in range(0, count, WIDTH):
         low_halves = load_at(offset(pairs, LOW_HALVES), offset(waiting, i))
-        is_listed = (load_at(lists, offset(pairs, FIRSTS + i)) == load(pairs, CELLS + i)) & (
-            load(pairs, FIRSTS + i) != load(pairs, THRESHOLDS + i)
+        is_listed = (load_at(lists, offset(pairs, FIRSTS + i)) == load(pairs, LEVELS + i)) & (
+            load(pairs, FIRSTS + i) != load(pairs, HEADS + i)
         )
         right = as_lanes(is_listed, np.uint32) ^ flag_in(trees, low_halves) ^ 1
-        store(pairs, FIRSTS + i, choose(is_far(trees, low_halves), 0, distance_in(trees, low_halves) + right))
+        store(pairs, MOVES + i, choose(is_far(trees, low_halves), 0, distance_in(trees, low_halves) + right))
     for i in range(count):
-        chunk[NODES + waiting[i]] += pairs[FIRSTS + i]
+        chunk[NODES + waiting[i]] += pairs[MOVES + i]
 
 
 @inlined
@@ -268,7 +272,7 @@ def direct_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: A
         offset(block.values, origin[0] * trees.n_features),
         offset(trees.distances, trees.node_start[origin[1]]),
     )
-    raw = viewed_as(offset(pairs, FLAGS), values)  # float64 values run on into FIRSTS
+    raw = viewed_as(offset(pairs, FLAGS), values)  # float64 values run on into NUMBERS
     for i in range(0, count, WIDTH):
         # Input 0, which leaves have, is no value.
         store(pairs, CELLS + i, load(pairs, CELLS + i) - as_lanes(load(pairs, LOW_HALVES + i) != 0, np.uint32))
@@ -303,9 +307,9 @@ def descend(trees: Trees, block: Block, origin: Origin, pairs: Any, count: int) 
                 else:
                     keyed_step(trees, block, origin, chunk, pairs, n_pairs)
                 i = unrolled_no_further(i + 1)
-            note_choices(offset(pairs, LOW_HALVES), n_pairs, offset(pairs, CELLS))
+            note_choices(offset(pairs, LOW_HALVES), n_pairs, offset(pairs, CHOICES))
             for i in range(0, n_pairs, HAND):
-                bits, n_chosen = to_int64(pairs[CELLS + i]), to_int64(pairs[CELLS + i + 1])
+                bits, n_chosen = to_int64(pairs[CHOICES + i]), to_int64(pairs[CHOICES + i + 1])
                 deal(offset(chunk, NODES + i), bits, offset(pairs, NODES), n_kept, first_arrived)
                 deal(offset(chunk, TAGS + i), bits, offset(pairs, TAGS), n_kept, first_arrived)
                 n_kept, first_arrived = n_kept + n_chosen, first_arrived - HAND + n_chosen

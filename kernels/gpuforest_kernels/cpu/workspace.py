@@ -19,6 +19,8 @@ STACK_FIELDS = 3
 NODE_WORDS = 1 << 17
 # Up to this length, one pass over a small node's rows costs less than finding its constant features one by one.
 SHORT_ROW_BYTES = 128
+# Such rows are gathered this many at a time, which the first-level cache can hold.
+WORD_TILE = 256
 # A round of features ends once it has gathered this many codes, which the first-level cache can hold. A node that
 # reads the codes row by row takes more, since each round loads its rows again.
 ROUND_CODES, ROUND_CODES_BY_ROW = 1 << 13, 1 << 16
@@ -66,6 +68,7 @@ class Workspace(NamedTuple):
     bounds: Array  # float64 (outputs, 2): its lowest regression target, and how far above that the highest is
     origins: Array  # float32 (channels,): each output's lowest target, scaled
     codes: Array  # uint16: the node's codes of the features in this round
+    row_words: Array  # int64 (words of a short row, WORD_TILE): a tile of its rows, from `ByRow.codes`
     picks: Array  # int64 (max_features, PICK_FIELDS)
     slots: Array  # int32 (TILE,)
     histogram: Array  # int32 or int64 (channels, copies, slots), all zero between uses
@@ -78,7 +81,7 @@ class Workspace(NamedTuple):
     sides: Array  # uint8: a bit for each row of the node that was parted last, set if it went left
     # These five are for `small_nodes`.
     quads: Array  # int32: see `quads`
-    addends: Array  # int32 (at most 2 + SMALL_NODE, SMALL_NODE): see `addends`
+    addends: Array  # int32 (3 + SMALL_NODE, SMALL_NODE): see `addends`. `sum_left` reads one row past those in use
     places: Array  # int64 (SMALL_NODE, QUAD): where the values of the codes in `quads` lie
     differences: Array  # uint8: the bits in which the node's rows of `ByRow.codes` differ
     listed: Array  # int32 (walk_length,), padded: the features that the node tries
@@ -86,7 +89,7 @@ class Workspace(NamedTuple):
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
     unusual: Array  # int32: the node's bits of `rare_values`, all set if the table has none
-    words: Array  # int32 (words of a row, rows): its rows' own bits, as far as they have been gathered; or see `by_row`
+    words: Array  # int32 (words of a row, rows): its rows' own bits, as far as they have been gathered
     word_keys: Array  # int64: for each word, the key of the node that gathered it last
     stack: Array  # int64 (rows, STACK_FIELDS): node, depth and key of the nodes that wait
     records: Array  # int32 (nodes, FIELDS)
@@ -120,6 +123,7 @@ def new_workspace(
         bounds=np.zeros(2 * n_outputs),
         origins=np.zeros(growth.n_channels, np.float32),
         codes=aligned(ROUND_CODES_BY_ROW + capacity + WIDTH, np.uint16),
+        row_words=np.empty(SHORT_ROW_BYTES // 8 * WORD_TILE, np.int64),
         picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
         histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),

@@ -99,7 +99,7 @@ def _sweep(
         block = search._replace(
             n_columns=end - first,
             features=xp.asarray(features[first:end].astype(np.int32)),
-            items=xp.empty(2 * (end - first) * search.n_positions + SPARE_ITEMS, np.int64),
+            items=xp.empty(2 * ((end - first) * search.n_positions + SPARE_ITEMS), np.int64),
             proposals=xp.zeros(2 * (end - first) * search.n_splits, np.int64),
         )
         steps.make_items(block, tree_positions)

@@ -117,6 +117,7 @@ class ModelBuilder:
 
     def add_model(self, model: Model) -> None:
         """Add all the trees of a model with the same features, classes, objective, constraints and scale of targets."""
+        self._finish_packing()
         trees = model.trees
         parts = _leaf_parts(trees.leaf_values, model.leaf_rows, model.leaf_weights, model.leaf_spread)
         if len(trees.fine_features):
@@ -135,8 +136,7 @@ class ModelBuilder:
 
     def build(self) -> Model:
         """The model, which takes over the builder's arrays."""
-        while self._packing:
-            self._add_parts(self._packing.popleft().result())
+        self._finish_packing()
         self._finish_copies()
         arrays, self._arrays = self._arrays, {}
         for name, array in arrays.items():
@@ -210,6 +210,10 @@ class ModelBuilder:
             self._copies.append(self._helpers.submit(_copy_each, copies))
         else:
             _copy_each(copies)
+
+    def _finish_packing(self) -> None:
+        while self._packing:
+            self._add_parts(self._packing.popleft().result())
 
     def _finish_copies(self) -> None:
         while self._copies:

@@ -24,7 +24,7 @@ NO_POSITION = 2**31 - 1
 # What the tree's key is drawn on for, apart from the purposes in `draws`.
 SURROGATE_TIES = 64
 NO_LIST = -1
-# The CPU's lanes run this far past the last item.
+# The CPU's lanes run this far past a buffer's last item, and must not reach the other buffer.
 SPARE_ITEMS = 32
 
 # What a scan of a split's items finds: the agreement, the keys around the cut or the length of the list of levels, 1 if
@@ -49,7 +49,7 @@ class SurrogateSearch(NamedTuple):
     rows: Array  # int32 (positions,)
     weights: Array  # int32 (positions,)
     features: Array  # int32 (columns,)
-    items: Array  # int64 (2, columns, positions): for splits at even and at odd depths; then SPARE_ITEMS
+    items: Array  # int64 (2, columns, positions): for splits at even and at odd depths, each with SPARE_ITEMS
     proposals: Array  # int64 (columns, splits, 2): the merit, or 0, and the word of the column's best surrogate
     merits: Array  # int64 (splits, kept): agreement (32) | a draw for ties (31) | right is the heavier side (1)
     words: Array  # int64 (splits, kept). Until the second pass, a categorical one's key is the length of its list.
@@ -127,10 +127,8 @@ def split_feature(coded: CodedMatrix, search: SurrogateSearch, split: int) -> tu
 @rule
 def buffers_of(search: SurrogateSearch, column: int, split: int) -> tuple[int, int]:
     """Where the column's items start in the buffer that the split reads, and in the one that its children read."""
-    odd = field_of(search, split, DEPTH) & 1
-    return (odd * search.n_columns + column) * search.n_positions, (
-        (1 - odd) * search.n_columns + column
-    ) * search.n_positions
+    odd, length = field_of(search, split, DEPTH) & 1, search.n_columns * search.n_positions + SPARE_ITEMS
+    return odd * length + column * search.n_positions, (1 - odd) * length + column * search.n_positions
 
 
 @rule
