@@ -11,8 +11,8 @@ from ..arrays import Array, Counts, GrownTrees, Model, Trees, input_bits
 from ..rules.node_word import distance_in, flag_in, input_in, is_leaf, key_in, split_word
 from .slicing import starts_of
 
-# The first write to fresh memory costs more than the copy itself. From this size, it costs more than handing it over.
-THREAD_COPY_BYTES = 1 << 17
+# From this size of their nodes, packing trees and writing them to fresh memory costs more than handing them over.
+THREAD_COPY_BYTES = 1 << 15
 # What some trees add to each of a builder's arrays.
 Parts = dict[str, np.ndarray]
 
@@ -108,7 +108,8 @@ class ModelBuilder:
     def add(self, grown: GrownTrees, to_host: Callable[[Array], np.ndarray] = np.asarray) -> None:
         """The trees are packed on the device that holds them, so that less is copied."""
         self._first_batch = self._first_batch or len(grown.n_nodes)
-        if self._helpers is None:
+        if self._helpers is None or grown.nodes.nbytes < THREAD_COPY_BYTES:
+            self._finish_packing()
             self._add_parts(self._pack(grown, to_host))
             return
         self._packing.append(self._helpers.submit(self._pack, grown, to_host))
