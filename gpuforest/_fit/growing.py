@@ -86,7 +86,7 @@ def grow_model(
     back_end, helpers = execution.back_end, None
     with ExitStack() as cleanup:
         if execution.gpu is None and execution.n_threads > 1:
-            helpers = cleanup.enter_context(ThreadPoolExecutor(execution.n_threads, "gpuforest"))
+            helpers = cleanup.enter_context(ThreadPoolExecutor(execution.n_threads, "gpuforest-assembly"))
         builder = ModelBuilder(spec.n_levels, spec.classes_per_output, len(numbers), helpers)
         batches: Iterator[GrownTrees] = back_end.grow(coded, targets, sampling, growth, numbers, execution.n_threads)
         if hasattr(batches, "close"):

@@ -177,7 +177,7 @@ def test_n_jobs_sets_the_threads_and_not_the_forest(monkeypatch):
     add, workers = ModelBuilder.add, set()
 
     def add_and_look(*arguments):
-        workers.update(thread for thread in threading.enumerate() if thread.name.startswith("gpuforest"))
+        workers.update(thread for thread in threading.enumerate() if thread.name.startswith("gpuforest_"))
         add(*arguments)
 
     monkeypatch.setattr(ModelBuilder, "add", add_and_look)
