@@ -41,8 +41,6 @@ BLOCK_KEYS = 1 << 17
 STREAMED_BLOCK_KEYS = 1 << 21
 STREAMED_ROW_KEYS = 128
 FEWEST_BLOCK_ROWS = 64
-# A sparse block's keys are read and written at random, so it gains more from the cache than from more rows.
-FEWEST_SPARSE_ROWS = 16
 MOST_BLOCK_KEYS = 1 << 23
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
@@ -135,7 +133,7 @@ def _each_block(
     n_threads = max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)
     longest = max(BLOCK_KEYS // trees.n_inputs, min(FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS // trees.n_inputs), 1)
     if stored is not None:
-        longest = min(longest, max(BLOCK_KEYS // trees.n_inputs, FEWEST_SPARSE_ROWS), TILE, n_rows)
+        longest = min(longest, TILE, n_rows)
         read = SparseBlocks(model, stored, longest)
     elif trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
