@@ -57,7 +57,7 @@ def _pack_classes(work: Workspace, growth: GrowthParams, at: int, size: int, wei
             addends, shift = offset(addends, SMALL_NODE), 0
         own_early, own_late = choose(early == label, early_weights, 0), choose(late == label, late_weights, 0)
         early_fields, late_fields = early_fields + (own_early << shift), late_fields + (own_late << shift)
-        work.present[n_present], work.totals[n_present] = label, lane_sum(own_early + own_late)
+        work.totals[n_present] = lane_sum(own_early + own_late)
         early, late = choose(early == label, NO_LABEL, early), choose(late == label, NO_LABEL, late)
         label, n_present, shift = lane_min(choose(early < late, early, late)), n_present + 1, shift + n_bits
     store(addends, 0, early_fields)

@@ -32,6 +32,7 @@ from ..rules.splits import describe_split, finished_split, is_listed_by_rank, pl
 from .sums import by_task, node_targets, sum_node
 from .workspace import Workspace
 
+# A record is asked for this many places before its turn in the queue.
 LOOK_AHEAD = 16
 
 

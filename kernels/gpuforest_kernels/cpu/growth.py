@@ -65,7 +65,7 @@ TASK_CELLS = 100_000
 # While there are trees enough to keep all threads busy, it covers this many rows, which makes that share smaller still.
 TASK_ROWS = 100_000
 # Each level of a tree reads as many codes as `max_features` columns hold. Few trees have fewer levels than this.
-TYPICAL_DEPTH = 8
+SHALLOW_DEPTH = 8
 
 search = by_types(lambda _, __, source, *___: search_columns if source.instance_class is ByRow else search_entries)
 
@@ -271,7 +271,7 @@ def grow(
     cancelled = np.zeros(1, np.uint8)
     own = threading.local()
     coded, entries = matrix if isinstance(matrix, SparseCodedMatrix) else (matrix, None)
-    n_columns_read = len(trees) * growth.max_features * TYPICAL_DEPTH
+    n_columns_read = len(trees) * growth.max_features * SHALLOW_DEPTH
     by_row = None if entries else copy_by_row(coded, sampling.n_rows, n_columns_read, n_threads)
     most_leaves = min(sampling.n_draws or sampling.n_rows, sampling.n_rows, 1 << min(growth.max_depth, 40))
     # The kernel checks its limit between nodes, so there must be room for one node's entry beyond it.

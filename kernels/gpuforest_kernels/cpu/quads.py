@@ -31,7 +31,7 @@ from ..rules.slots import random_code, random_threshold
 from .by_row import ByRow
 from .workspace import Workspace
 
-# After the codes come vectors that repeat four facts, one for each feature. LOWS and HIGHS are the node's range.
+# After the codes comes a vector for each of these, with feature k in lane k. LOWS and HIGHS are the node's range.
 MISSING_CODES, LOWS, HIGHS, RANDOM_CUTS, DIRECTIONS = (QUAD * SMALL_NODE + WIDTH * fact for fact in range(5))
 Features = tuple[int, int, int, int]
 
