@@ -1,6 +1,5 @@
 """Finding the schema of a training table."""
 
-import heapq
 import itertools
 import warnings
 from typing import Any, NamedTuple
@@ -10,18 +9,14 @@ import numpy as np
 from .arrays import device_of
 from .columns import Column, Kind, ZoneError, find_origin
 from .containers import column_at, open_table
+from .doubtful_text import doubt_of_distinct, vet_plain_text
 from .levels import Levels, count_levels, examples, learn_levels
 from .matrix import Matrix
 from .names import Labels, chosen_features, column_label
 from .schema import Schema
 from .schema_state import Fields
-from .spellings import AMOUNT, DATE, LEADING_ZERO, LOCAL_DATE, NUMBER, as_spelt, strays
+from .spellings import NUMBER, as_spelt, strays
 from .warm_start import check_same_columns, check_same_levels, lasting_schema
-
-# Text is nearly all distinct with a level for this share of its rows, if it has this many.
-DISTINCT_SHARE, FEWEST_ROWS = 0.9, 50
-# So few words among so many numbers or dates are more likely marks for "unknown" than levels.
-MOST_STRAYS, FEWEST_SPELT = 3, 20
 
 
 class ColumnInfo(NamedTuple):
@@ -108,51 +103,10 @@ def study_column(
             f"X has text in {label}, which categorical_features leaves out, such as {example}. List it there, use "
             'categorical_features="from_dtype", or convert it to numbers.'
         )
-    if not is_declared:
-        _refuse_unread_numbers(rows, label)
-    warning = _doubt(rows, label, is_declared) if kind == Kind.TEXT else None
+    warning = None if is_declared else vet_plain_text(rows, label)
+    if kind == Kind.TEXT:
+        warning = warning or doubt_of_distinct(rows, label)
     return ColumnInfo(kind, 0.0, learn_levels(rows, kind), column.zoned, warning), column
-
-
-def _refuse_unread_numbers(rows: dict[str, int], label: str) -> None:
-    """A number that occurs once shows that new ones will come, and as new levels those would tell a forest nothing."""
-    words = set(itertools.islice(strays(AMOUNT, rows), MOST_STRAYS + 1))
-    if len(words) > MOST_STRAYS or len(rows) - len(words) < FEWEST_SPELT or any(map(LEADING_ZERO.fullmatch, rows)):
-        return
-    unread = sorted(strays(NUMBER, rows))
-    if unread and any(count == 1 and text.strip() not in words for text, count in rows.items()):
-        raise ValueError(
-            f"The text in {label} looks like numbers, but values such as {examples(unread[:3])} cannot be read as "
-            "numbers. Convert them, or make them missing. If they are codes, declare the column categorical."
-        )
-
-
-def _doubt(rows: dict[str, int], label: str, is_declared: bool) -> str | None:
-    """Why a column of text, whose levels have these rows, may not be meant as categories."""
-    for pattern, kind in () if is_declared else ((NUMBER, "numbers"), (DATE, "dates")):
-        found = sorted(itertools.islice(strays(pattern, rows), MOST_STRAYS + 1))
-        if 0 < len(found) <= MOST_STRAYS and len(rows) - len(found) >= FEWEST_SPELT:
-            return (
-                f"The values of {label} are {kind} but for {examples(found)}, so it is read as categories with no "
-                "order. Make those values missing, or if it is meant so, declare the column categorical."
-            )
-    n_rows = sum(rows.values())
-    if n_rows >= FEWEST_ROWS and len(rows) >= DISTINCT_SHARE * n_rows:
-        return (
-            f"The text in {label} is nearly all distinct: {n_rows:,} rows have {len(rows):,} values, such as "
-            f"{examples(heapq.nsmallest(3, rows))}. As categories they tell nothing about new rows. Drop the column "
-            "if it holds identifiers or free text, and convert it if it holds numbers or dates in another spelling."
-        )
-    # Plain numbers that are still text are codes, such as postcodes.
-    if not is_declared and len(rows) >= FEWEST_SPELT and any(strays(NUMBER, rows)):
-        for pattern, kind in ((AMOUNT, "numbers"), (LOCAL_DATE, "dates")):
-            if len(list(itertools.islice(strays(pattern, rows), MOST_STRAYS + 1))) <= MOST_STRAYS:
-                return (
-                    f"The text in {label} looks like {kind}, such as {examples(heapq.nsmallest(3, rows))}, "
-                    f"but in this spelling it is read as categories with no order. Convert it to {kind}, or if it is "
-                    "meant so, declare the column categorical."
-                )
-    return None
 
 
 def schema_of(

@@ -28,10 +28,20 @@ TIME_OF_DAY = _pattern(CLOCK)
 DATE = re.compile(rf"\d{{4}}-\d\d(?:-\d\d(?:[T ]{CLOCK}(Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?)?", re.ASCII)
 # Spellings for people. They are not read, since 1,234 and 01/02/2024 each mean two things.
 AMOUNT = _pattern(r"[+-]?[$€£¥]? ?-?(?:\d{1,3}(?:[,.]\d{3})+|\d+)(?:[.,]\d+)?(?: ?[%$€£¥])?")
-LOCAL_DATE = _pattern(r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}/\d\d?/\d\d?|\d\d?/\d\d?/\d\d)(?: \d\d?:\d\d.*)?")
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+LOOSE_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+LOOSE_DAYS = (
+    r"\d\d?[/.-]\d\d?[/.-](?:19|20)\d\d",
+    r"(?:19|20)\d\d[/.-]\d\d?[/.-]\d\d?",
+    r"\d\d?/\d\d?/\d\d",
+    r"\d\d?/(?:19|20)\d\d",
+    rf"(?:\d\d?[ -]?)?{MONTH},?[ -]?(?:19|20)?\d\d",
+    rf"{MONTH} \d\d?,? \d{{4}}",
+)
+ANY_TIME = _pattern(rf"{DATE.pattern}|{LOOSE_CLOCK}|(?:[a-z]+, )?(?:{'|'.join(LOOSE_DAYS)})(?:,?[ T]{LOOSE_CLOCK}.*)?")
 # What libraries write for a missing number or date.
 GAP = _pattern("|[+-]?nan|nat")
-ANY_VALUE = _pattern("|".join(each.pattern for each in (NUMBER, BOOLEAN, DATE)))
+ANY_VALUE = _pattern("|".join(each.pattern for each in (NUMBER, BOOLEAN, DATE, TIME_OF_DAY)))
 NANOSECOND_DATES = np.array(["1678", "2262"], "M8[us]")
 
 
@@ -172,14 +182,15 @@ def _cast(column: Column, kind: Kind, places: np.ndarray, texts: np.ndarray) -> 
 
 
 def as_spelt(column: Column) -> Column:
-    """A column of text as the numbers or dates that all its values spell, or as it is if they do not."""
+    """A column of text as the numbers, dates or times of day that all its values spell, or else as it is."""
     used = (value for value in column.used_values() if isinstance(value, str))
     if any(strays(ANY_VALUE, used)):  # ordinary text is known by its first value
         return column
     places, texts = _present_texts(column)
     if not len(texts):
         return column
-    kind = Kind.DATES if DATE.fullmatch(texts[0]) else Kind.NUMBERS
+    first = texts[0]
+    kind = Kind.DATES if DATE.fullmatch(first) else Kind.DURATIONS if TIME_OF_DAY.fullmatch(first) else Kind.NUMBERS
     try:
         result = _cast(column, kind, places, texts)
     except CastError:

@@ -99,13 +99,11 @@ def test_new_aircraft_do_not_warn(data_folder):
     ("cells", "message"),
     [
         ([f"id{row}" for row in range(60)], "column 'c' is nearly all distinct: 60 rows have 60 values, such as 'id0'"),
-        (pd.date_range("2024", periods=60).strftime("%d/%m/%Y"), "nearly all distinct.*'01/01/2024'"),
         ([*map(str, range(25)), "?"] * 9, r"column 'c' are numbers but for '\?'"),
         *(
             ([spelling.format(90 * number) for number in range(25)] * 9, "column 'c' looks like numbers")
             for spelling in ("${:,}", "{:,}", " {}.5%", "{},50 €")
         ),
-        ([*pd.date_range("2024", periods=25).strftime("%d/%m/%Y"), "?"] * 9, "column 'c' looks like dates"),
     ],
 )
 def test_text_that_is_hardly_categories_warns_at_fit(cells, message):
@@ -124,6 +122,36 @@ def test_numbers_that_stay_text_are_refused_if_new_ones_will_come(spelling, stra
         one(cells)
     with warnings.catch_warnings(action="ignore"):
         assert one(cells, ["c"])[0].n_levels == 26 + len(strays)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "strays", "example"),
+    [
+        ("%d/%m/%Y", [], "01/"),
+        ("%m/%d/%y %I:%M %p", [], "01/"),
+        ("%d.%m.%Y", ["?"], r"\?"),
+        ("%Y/%m/%d", [], "2024/"),
+        ("%d-%b-%y", [], "01-"),
+        ("%d%b%Y", [], "01"),
+        ("%A, %B %d, %Y", [], "Friday"),
+        ("%b %Y", [], "Apr"),
+        ("%I:%M %p", [], "01:"),
+        ("%Y-%m-%d", ["?"], r"\?"),
+        ("%Y-%m-%d", ["0000-00-00", ""], "0000-00-00"),
+        ("%Y-%m-%d", ["31/01/2024"], "31/01/2024"),
+        ("%H:%M", ["24:61"], "24:61"),
+    ],
+)
+def test_dates_and_times_that_stay_text_are_refused(spelling, strays, example):
+    cells = [*pd.date_range("2024", periods=40, freq="45667min").strftime(spelling), *strays] * 9
+    with pytest.raises(ValueError, match=f"column 'c' looks like dates or times.* '{example}.*categorical"):
+        one(cells)
+    assert one(cells, ["c"])[0].n_levels == len(set(cells) - {""})
+
+
+@pytest.mark.parametrize("spelling", ["1.{}.0", "10.0.0.{}", "{}-12-4321", "March {} street", "{}/100", "A{}:10"])
+def test_codes_are_not_taken_for_dates(spelling):
+    assert one([spelling.format(number) for number in range(25)] * 9)[0].n_levels == 25
 
 
 def test_postcodes_and_a_lone_stray_are_not_refused():
