@@ -13,10 +13,10 @@ from ..arrays import NARROW_CODES, SMALL_NODE, Array, CodedMatrix
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
 from ..jit.lanes import (
+    QUAD,
     WIDTH,
     as_lanes,
     load,
-    load_at,
     load_pair,
     offset,
     store,
@@ -25,7 +25,8 @@ from ..jit.lanes import (
 )
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
-from ..rules.primitives import to_int64
+from ..rules.primitives import choose, to_int64
+from .moves import gather_four_words, place_rows
 from .rare_values import RareValues, find_rare_values
 from .workspace import SHORT_ROW_BYTES, WORD_TILE
 
@@ -35,6 +36,9 @@ CACHE_BYTES = 1 << 22
 # A smaller table stays in the cache whichever way it is read.
 SMALLEST_TABLE = 1 << 21
 TILE = 64
+# Gathering so many bytes of a row costs as much as gathering one code from its column: if the rows are in the cache,
+# and if not.
+CACHED_BYTES_PER_CODE, BYTES_PER_CODE = 16, 4
 
 
 class ByRow(NamedTuple):
@@ -108,29 +112,28 @@ def has_differences(by_row: ByRow, differences: Any, feature: int) -> bool:
 
 
 @inlined
-def reads_words(by_row: ByRow, n_rows: int, max_features: int) -> bool:
-    """Whether to gather whole rows, eight bytes at a time. That pays if a node tries two features in each such word."""
-    return by_row.is_short and 4 * max_features >= by_row.steps[0] and n_rows * (by_row.steps[0] >> 3) < 2**31
+def reads_words(by_row: ByRow, n_rows: int, size: int, max_features: int) -> bool:
+    """Whether a node gathers whole rows, sixteen bytes at a time."""
+    row_bytes = by_row.steps[0]
+    is_cached = size <= by_row.most_rows or n_rows * row_bytes < SMALLEST_TABLE
+    pays = row_bytes <= max_features * choose(is_cached, CACHED_BYTES_PER_CODE, BYTES_PER_CODE)
+    return by_row.is_short and pays and n_rows * (row_bytes >> 2) < 2**31
 
 
 @inlined
-def gather_words(by_row: ByRow, rows: Any, count: int, cells: Any, words: Any) -> None:
-    """Copy up to WORD_TILE rows to `words`, an int64 (words of a row, WORD_TILE)."""
-    row_words, i = by_row.steps[0] >> 3, 0
-    while i < count:
-        store(cells, i, load(rows, i) * row_words)
-        i = unrolled_no_further(i + WIDTH)
-    for word in range(row_words):
-        source, i = offset(viewed_as(by_row.codes, np.int64), word), 0
-        while i < count:
-            store(words, word * WORD_TILE + i, load_at(source, offset(cells, i)))
-            i = unrolled_no_further(i + WIDTH)
+def gather_words(by_row: ByRow, rows: Any, count: int, places: Any, words: Any) -> None:
+    """Copy up to WORD_TILE rows to `words`, an int32 (words of a row, WORD_TILE)."""
+    row_words, word = by_row.steps[0] >> 2, 0
+    place_rows(rows, count, row_words, places)
+    while word < row_words:
+        source = offset(viewed_as(by_row.codes, np.int32), word)
+        gather_four_words(source, places, count, offset(words, word * WORD_TILE), np.int64(WORD_TILE))
+        word = unrolled_no_further(word + QUAD)
 
 
 @inlined
 def codes_from_words(by_row: ByRow, words: Any, feature: int, count: int, codes: Any) -> None:
-    place, mask, i = by_row.places[feature], by_row.masks[feature], 0
+    place, mask, i = by_row.places[feature], by_row.masks[feature] & 0xFFFF, 0
     while i < count:
-        own = as_lanes(load(words, (place >> 3) * WORD_TILE + i), np.uint64)
-        store(codes, i, as_lanes(own >> 8 * (place & 7), np.int32) & mask)
+        store(codes, i, load(words, (place >> 2) * WORD_TILE + i) >> 8 * (place & 3) & mask)
         i = unrolled_no_further(i + WIDTH)

@@ -55,9 +55,11 @@ def _list_values(ordered: np.ndarray, n_levels: np.ndarray, counts: np.ndarray, 
         while n_present > 0 and own[n_present - 1] != own[n_present - 1]:
             n_present -= 1
         n_distinct, table[0] = min(n_present, 1), own[0] + ZERO
-        for row in range(1, n_present):
-            table[n_distinct] = own[row] + ZERO
-            n_distinct += own[row] != own[row - 1]
+        for first in range(1, n_present, WIDTH):
+            end = min(first + WIDTH, n_present)
+            for row in range(first, choose(own[end - 1] == own[first - 1], first, end)):
+                table[n_distinct] = own[row] + ZERO
+                n_distinct += own[row] != own[row - 1]
         for level in range(n_levels[column]):
             table[level], n_distinct = level, level + 1
         n_low_bits = count_low_bits(n_distinct)

@@ -17,7 +17,17 @@ from .by_row import ByRow, codes_from_words, gather_words, reads_words
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
 from .rare_values import codes_from_bits, has_unusual, is_in_bits, note_unusual
-from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
+from .search import (
+    code_range,
+    cumulate_slots,
+    draw_random_cuts,
+    lay_out_slots,
+    no_cuts,
+    score_cuts,
+    set_range,
+    slots_in,
+    winning_cut,
+)
 from .sums import add_rows, compare_rows
 from .workspace import (
     CODES,
@@ -174,7 +184,7 @@ def search_columns(
     n_drawn, n_found, n_wanted = 0, 0, features_wanted(growth, size)
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
-    in_words = reads_words(source, work.capacity, growth.max_features)
+    in_words = reads_words(source, work.capacity, size, growth.max_features)
     most_codes = choose(in_words or size <= source.most_rows, ROUND_CODES_BY_ROW, ROUND_CODES)
     while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0 and not work.cancelled[0]:
         if used > most_codes:
@@ -202,11 +212,14 @@ def search_columns(
             entry = offset(work.picks, n_found * PICK_FIELDS)
             entry[FEATURE], entry[CODES], entry[LOW], entry[HIGH] = column, first_code, low, high
             work.constant_until[feature] = choose(low == high, start + size, 0)
+            set_range(coded, entry, offset(work.codes, first_code), size)
             n_found += low != high
+        if growth.random_cuts:
+            draw_random_cuts(work, coded, key, first_new, n_found)
         for pick in range(first_new, n_found):
             entry = offset(work.picks, pick * PICK_FIELDS)
             codes = offset(work.codes, entry[CODES])
-            layout = lay_out_slots(coded, growth, key, size, entry, codes, size)
+            layout = lay_out_slots(coded, growth, key, size, entry)
             if has_one_cut(growth, n_present, layout):
                 limit = last_left_code(layout[0], layout[1], entry[HIGH], np.int64(0))
                 n_cuts = sum_one_cut(work, growth, at, size, n_present, codes, limit)

@@ -11,11 +11,11 @@ import numpy as np
 from ..arrays import NARROW_CODES, Array, CodedMatrix
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.lanes import WIDTH, as_lanes, load, offset, store, unrolled_no_further
+from ..jit.lanes import QUAD, WIDTH, as_lanes, load, offset, store, unrolled_no_further
 from ..jit.threads import in_threads, spans
 from ..rules import inlined
 from ..rules.primitives import to_int64
-from .moves import GROUP
+from .moves import gather_four_words, place_rows
 from .workspace import NODE_WORDS, Workspace
 
 SAMPLE_ROWS = 63
@@ -91,7 +91,7 @@ def has_unusual(node_bits: Any, feature: int) -> bool:
 
 @inlined
 def is_in_bits(coded: CodedMatrix, rare: RareValues, feature: int, size: int) -> bool:
-    has_room = 0 < rare.row_words * (size + GROUP) <= NODE_WORDS
+    has_room = rare.row_words > 0 and (rare.row_words + QUAD) * (size + WIDTH) <= NODE_WORDS
     return has_room and coded.n_codes[feature] == 2 and coded.level_start[feature] < 0
 
 
@@ -99,12 +99,12 @@ def is_in_bits(coded: CodedMatrix, rare: RareValues, feature: int, size: int) ->
 def codes_from_bits(work: Workspace, rare: RareValues, feature: int, node: Any, codes: Any) -> None:
     """As `gather_codes`, for a column of two codes. The node's words are gathered once, for all of their 32 columns."""
     (key, rows, size), word = node, feature >> 5
-    words, i = offset(work.words, word * (size + GROUP)), 0
-    while i < size and work.word_keys[word] != key:
-        for j in range(GROUP):
-            words[i + j] = rare.bits[to_int64(rows[i + j]) * rare.row_words + word]
-        i = unrolled_no_further(i + GROUP)
-    work.word_keys[word], i = key, 0
+    stride, first = (size + WIDTH - 1) & -WIDTH, word & -QUAD
+    if work.word_keys[first] != key:
+        # The first column's room holds the places.
+        place_rows(rows, size, rare.row_words, work.words)
+        gather_four_words(offset(rare.bits, first), work.words, size, offset(work.words, (1 + first) * stride), stride)
+    work.word_keys[first], words, i = key, offset(work.words, (1 + word) * stride), 0
     while i < size:
         store(codes, i, ((load(words, i) >> (feature & 31)) + rare.usual[feature]) & 1)
         i = unrolled_no_further(i + WIDTH)

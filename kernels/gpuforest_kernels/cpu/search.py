@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import SMALL_NODE, CodedMatrix, GrowthParams
+from ..arrays import CodedMatrix, GrowthParams
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
@@ -15,19 +15,34 @@ from ..jit.lanes import (
     offset,
     store,
     unrolled_no_further,
+    viewed_as,
 )
 from ..objectives.base import ZERO, by_order, channel_score
 from ..objectives.merit import NO_CUT, Terms, beats, cut_merit, keep_direction
 from ..rules import inlined
 from ..rules.codes import has_own_values, lowest_value
-from ..rules.primitives import choose, to_int64
+from ..rules.primitives import choose
 from ..rules.slots import layout_at, random_threshold, slot_layout
 from ..rules.splits import NO_CODE
 from .medians import order_slots, scan_scores
 from .sums import cumulate, drain
-from .workspace import BASE, FEATURE, HIGH, LEFT_STRIDE, LOW, MISSING_CODE, SHIFT, Workspace
+from .workspace import (
+    BASE,
+    CUT,
+    FEATURE,
+    HIGH,
+    LEFT_STRIDE,
+    LOW,
+    MISSING_CODE,
+    PICK_FIELDS,
+    SHIFT,
+    SPAN,
+    THRESHOLD,
+    Workspace,
+)
 
 NO_CANDIDATE = 2**31 - 1
+NOT_DRAWN = -1
 # What becomes of a node. It is ALIKE if all its targets are equal.
 SPLIT, UNSPLIT, ALIKE, UNDECIDED = range(4)
 # A column; its last code on the left, its missing code or -1, and whether missing rows go left; the split's entry for
@@ -60,36 +75,44 @@ def highest_present(codes: Any, size: int, missing_code: int) -> int:
 
 
 @inlined
-def random_cut_among(coded: CodedMatrix, key: int, feature: int, codes: Any, size: int, low: int, high: int) -> int:
-    """A code that parts these few rows as `slot_layout` would. Its search would miss the cache at every step."""
-    if high == low + 1:
-        return low
-    threshold, cut = random_threshold(coded, key, feature, low, high), low
-    # Either the rows' codes are tried, or all that lie between, whichever are fewer.
-    i, n_between = 0, high - low - 1
-    while i < min(size, n_between):
-        code = choose(n_between < size, low + 1 + i, min(to_int64(codes[i]), high))
-        cut = max(cut, choose((code < high) & (lowest_value(coded, feature, code) <= threshold), code, low))
-        i = unrolled_no_further(i + 1)
-    return cut
+def set_range(coded: CodedMatrix, entry: Any, codes: Any, n_codes: int) -> None:
+    """Take the missing code out of the range of a pick. `codes` has every code of the node at least once."""
+    entry[MISSING_CODE], entry[CUT] = -1, NOT_DRAWN
+    if entry[HIGH] == coded.missing_code[entry[FEATURE]]:
+        entry[MISSING_CODE], entry[HIGH] = entry[HIGH], highest_present(codes, n_codes, entry[HIGH])
+
+
+@inlined
+def draw_random_cuts(work: Workspace, coded: CodedMatrix, key: int, first: int, end: int) -> None:
+    """Give these picks the CUT that `slot_layout` would find. Their searches go in step, so that the misses overlap."""
+    longest = 1
+    for pick in range(first, end):
+        entry = offset(work.picks, pick * PICK_FIELDS)
+        feature, low, high, entry[SPAN] = entry[FEATURE], entry[LOW], entry[HIGH], 0
+        if low < high and has_own_values(coded, feature):
+            viewed_as(entry, np.float64)[THRESHOLD] = random_threshold(coded, key, feature, low, high)
+            entry[CUT], entry[SPAN], longest = low, high - low, max(longest, high - low)
+    while longest > 1:
+        for pick in range(first, end):
+            entry = offset(work.picks, pick * PICK_FIELDS)
+            half, threshold = entry[SPAN] >> 1, viewed_as(entry, np.float64)[THRESHOLD]
+            if half > 0:
+                entry[CUT] += choose(lowest_value(coded, entry[FEATURE], entry[CUT] + half) <= threshold, half, 0)
+                entry[SPAN] -= half
+        longest -= longest >> 1
 
 
 @inlined
 def lay_out_slots(
-    coded: CodedMatrix, growth: GrowthParams, key: int, size: int, entry: Any, codes: Any, n_codes: int
+    coded: CodedMatrix, growth: GrowthParams, key: int, size: int, entry: Any
 ) -> tuple[int, int, int, int]:
-    """Finish the pick `entry` of a feature that varies. `codes` has every code of the node at least once.
-
-    Returns the layout: the base, the shift, the missing code or -1, and the missing slot.
-    """
-    feature, low, high, missing_code = entry[FEATURE], entry[LOW], entry[HIGH], -1
-    if high == coded.missing_code[feature]:
-        missing_code, high = high, highest_present(codes, n_codes, high)
-    if growth.random_cuts and n_codes <= 2 * SMALL_NODE and low < high and has_own_values(coded, feature):
-        base, shift = layout_at(random_cut_among(coded, key, feature, codes, n_codes, low, high))
+    """Finish a pick. Returns its layout: the base, the shift, the missing code or -1, and the missing slot."""
+    high, missing_code = entry[HIGH], entry[MISSING_CODE]
+    if growth.random_cuts and entry[CUT] != NOT_DRAWN:
+        base, shift = layout_at(entry[CUT])
     else:
-        base, shift = slot_layout(coded, growth, key, size, feature, low, high, missing_code >= 0)
-    entry[HIGH], entry[BASE], entry[SHIFT], entry[MISSING_CODE] = high, base, shift, missing_code
+        base, shift = slot_layout(coded, growth, key, size, entry[FEATURE], entry[LOW], high, missing_code >= 0)
+    entry[BASE], entry[SHIFT] = base, shift
     return base, shift, missing_code, ((high - base) >> shift) + 1
 
 

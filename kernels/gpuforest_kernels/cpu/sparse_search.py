@@ -18,7 +18,7 @@ from ..rules.feature_walk import features_ahead, features_wanted, next_feature, 
 from ..rules.primitives import choose
 from ..rules.slots import slot_of
 from ..rules.splits import NO_CODE
-from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, slots_in, winning_cut
+from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, set_range, slots_in, winning_cut
 from .sparse_coding import Entries
 from .sums import by_task, node_targets
 from .workspace import FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
@@ -297,7 +297,8 @@ def search_entries(
             continue
         entry = offset(work.picks, n_found * PICK_FIELDS)
         entry[FEATURE], entry[LOW], entry[HIGH] = column, low, high
-        layout = lay_out_slots(coded, growth, key, size, entry, work.codes, n_codes)
+        set_range(coded, entry, work.codes, n_codes)
+        layout = lay_out_slots(coded, growth, key, size, entry)
         n_cuts = sum_entries(work, source, growth, at, size, n_present, count, layout)
         spread_codes(work, source, growth, size, count)
         terms = ONE, least, column_direction(coded, growth, column, entry[LOW], entry[HIGH])

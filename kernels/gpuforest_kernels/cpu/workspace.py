@@ -27,7 +27,8 @@ ROUND_CODES, ROUND_CODES_BY_ROW = 1 << 13, 1 << 16
 # What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
 # `describe_split`.
 FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE, SHARED = range(8)
-PICK_FIELDS = 8
+# An extra tree's search for the CUT below its THRESHOLD, a float64, has this SPAN of codes left.
+CUT, SPAN, THRESHOLD, PICK_FIELDS = range(8, 12)
 
 
 class Medians(NamedTuple):
@@ -68,7 +69,7 @@ class Workspace(NamedTuple):
     bounds: Array  # float64 (outputs, 2): its lowest regression target, and how far above that the highest is
     origins: Array  # float32 (channels,): each output's lowest target, scaled
     codes: Array  # uint16: the node's codes of the features in this round
-    row_words: Array  # int64 (words of a short row, WORD_TILE): a tile of its rows, from `ByRow.codes`
+    row_words: Array  # int32 (words of a short row, WORD_TILE): a tile of its rows, from `ByRow.codes`
     picks: Array  # int64 (max_features, PICK_FIELDS)
     slots: Array  # int32 (TILE,)
     histogram: Array  # int32 or int64 (channels, copies, slots), all zero between uses
@@ -123,7 +124,7 @@ def new_workspace(
         bounds=np.zeros(2 * n_outputs),
         origins=np.zeros(growth.n_channels, np.float32),
         codes=aligned(ROUND_CODES_BY_ROW + capacity + WIDTH, np.uint16),
-        row_words=np.empty(SHORT_ROW_BYTES // 8 * WORD_TILE, np.int64),
+        row_words=aligned(SHORT_ROW_BYTES // 4 * WORD_TILE, np.int32),
         picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
         histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
@@ -141,7 +142,7 @@ def new_workspace(
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),
-        words=np.empty(NODE_WORDS + WIDTH, np.int32),
+        words=aligned(NODE_WORDS, np.int32),
         word_keys=np.full(coded.n_features // 32 + 1, -1, np.int64),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         records=np.empty(2 * n_rows * FIELDS, np.int32),

@@ -67,7 +67,7 @@ def _bits(kind: Any) -> int:
 
 
 def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, WIDTH), list(picks)))
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(picks)), list(picks)))
 
 
 def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:

@@ -67,6 +67,38 @@ def load_at(_: Any, source: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def load_quads_at(_: Any, source: Any, indices: Any) -> Any:
+    """What `load_at` gives for `source` and for the next three offsets, with one load an index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        quad_type = ir.VectorType(context.get_value_type(source.dtype), QUAD)
+
+        def quad_at(lane: int) -> Any:
+            index = builder.load_atomic(builder.gep(values[1], [INT32(lane)]), "monotonic", indices.dtype.bitwidth // 8)
+            address = builder.gep(values[0], [context.cast(builder, index, indices.dtype, types.intp)])
+            return builder.load(builder.bitcast(address, quad_type.as_pointer()), align=1)
+
+        def joined(first: Any, second: Any) -> Any:
+            return shuffle(builder, first, second, range(2 * first.type.count))
+
+        def mixed(first: Any, second: Any, picks: tuple[int, ...]) -> Any:
+            return shuffle(builder, first, second, [start + pick for start in range(0, WIDTH, QUAD) for pick in picks])
+
+        a, b, c, d = (
+            joined(joined(quad_at(i), quad_at(i + QUAD)), joined(quad_at(i + 2 * QUAD), quad_at(i + 3 * QUAD)))
+            for i in range(QUAD)
+        )
+        # A transposition within each four lanes, which is what vector units do cheaply.
+        words = []
+        for i in (0, 2):
+            early, late = (mixed(*pair, (i, WIDTH + i, i + 1, WIDTH + i + 1)) for pair in ((a, b), (c, d)))
+            words += [mixed(early, late, (j, j + 1, WIDTH + j, WIDTH + j + 1)) for j in (0, 2)]
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(Lanes(source.dtype), QUAD)(source, indices), emit
+
+
+@intrinsic
 def lanes_of(_: Any, numbers: Any) -> Any:
     """A tuple of numbers of one type, repeated if need be to fill the lanes."""
 
