@@ -103,7 +103,7 @@ class HostArray:
         """A column with a row for each distinct value of a feature, and the place in it of each row's value."""
         column = self.column(feature)
         if column.codes is None:
-            values, places, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+            values, places, counts = _counted(column.values)
             return Column(values, repeats=counts), places
         column = column.factorised()
         rows = np.append(np.arange(len(column.values)), -1)
@@ -134,6 +134,16 @@ class HostArray:
             numbers = np.where(numbers == UNSEEN, UNSEEN_CODE, np.nan_to_num(numbers, nan=MISSING_CODE))
             feature_codes[:] = numbers.astype(np.uint16)[places]
         return Matrix(LazySlices(self, shape, dtype, origins, np.array(recoded, np.intp), codes), dtype, None)
+
+
+def _counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct values, each row's place among them, and their counts. Level numbers need no sorting for that."""
+    values = np.ascontiguousarray(values)
+    if values.min() >= 0 and float(values.max()) < len(values) and ((whole := values.astype(np.intp)) == values).all():
+        counts = np.bincount(whole)
+        present = np.flatnonzero(counts)
+        return present.astype(values.dtype), (np.cumsum(counts > 0) - 1).take(whole), counts[present]
+    return np.unique(values, return_inverse=True, return_counts=True)
 
 
 def _are_huge(lowest: Any, highest: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import MISSING_KEY, Trees
 from ..jit.compiling import by_types
-from ..jit.dealing import HAND, deal, note_choices
+from ..jit.dealing import HAND, count_bits, deal, lane_bits, list_bits, note_choices
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
@@ -39,14 +39,12 @@ CHUNK = 256
 # have the pairs that go on at the front, and those that have arrived at the back.
 ROOM = PAIRS + WIDTH
 NODES, TAGS, LEAVES = 0, 2 * ROOM, 4 * ROOM
-# These have an entry for each pair of a chunk: its node's halves, where its key lies and that key, whether it waits,
-# its own number, and what `note_choices` writes.
+# These have an entry for each pair of a chunk: its node's halves, where its key lies and that key, a bit for whether it
+# waits, and what `note_choices` writes.
 PART = CHUNK + WIDTH
-LOW_HALVES, THRESHOLDS, CELLS, FOUND, FLAGS, NUMBERS, CHOICES = (5 * ROOM + part * PART for part in range(7))
+LOW_HALVES, THRESHOLDS, CELLS, FOUND, FLAGS, CHOICES = (5 * ROOM + part * PART for part in range(6))
 # The pairs that wait, and what `follow_lists` keeps for each.
-WAITING, MEMBERS, LEVELS, HEADS, FIRSTS, LENGTHS, PROBES, MOVES, SCRATCH = (
-    CHOICES + part * PART for part in range(1, 10)
-)
+WAITING, MEMBERS, LEVELS, HEADS, LENGTHS, PROBES, MOVES, SCRATCH = (CHOICES + part * PART for part in range(1, 9))
 # Steps between two looks for pairs that have arrived.
 STEPS = 3
 # In the first levels it is cheaper to put every row through every split.
@@ -179,15 +177,18 @@ def plain_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: An
 
 
 @inlined
+def note_waiting(pairs: Any, first: int, waits: Any) -> None:
+    viewed_as(offset(pairs, FLAGS), np.uint16)[first >> 4] = lane_bits(waits)
+
+
+@inlined
 def list_waiting(pairs: Any, count: int) -> int:
-    """List in WAITING those of a chunk's pairs that have FLAGS. Returns their number."""
-    for i in range(0, count, WIDTH):
-        store(pairs, NUMBERS + i, lane_numbers() + i)
-    note_choices(offset(pairs, FLAGS), count, offset(pairs, CHOICES))
-    n_waiting = 0
-    for i in range(0, count, HAND):
-        deal(offset(pairs, NUMBERS + i), pairs[CHOICES + i], pairs, WAITING + n_waiting, SCRATCH)
-        n_waiting += pairs[CHOICES + i + 1]
+    """List in WAITING those of a chunk's pairs that were noted. Returns their number."""
+    n_waiting, i = 0, 0
+    while i < count:
+        bits = to_int64(viewed_as(offset(pairs, FLAGS), np.uint8)[i >> 3])
+        list_bits(bits, i, offset(pairs, WAITING + n_waiting))
+        n_waiting, i = n_waiting + count_bits(bits), unrolled_no_further(i + HAND)
     return n_waiting
 
 
@@ -206,23 +207,21 @@ def follow_lists(trees: Trees, first_tree: int, chunk: Any, pairs: Any, count: i
         lengths = as_lanes(load_at(lists, offset(pairs, HEADS + i)), np.uint32)
         store(pairs, LENGTHS + i, lengths)
         store(pairs, PROBES + i, load(pairs, HEADS + i) + ((lengths + 1) >> 1))
-        store(pairs, FIRSTS + i, load(pairs, HEADS + i))
         longest = choose(lengths > longest, lengths, longest)
-    # A list's head holds its length. FIRSTS ends on the last entry that is not above the level, or stays on the head.
+    # A list's head holds its length. PROBES ends on the last entry that is not above the level, or on the head.
     n_left = lane_max(longest)
     while n_left > 0:
         for i in range(0, count, WIDTH):
             is_past = load_at(lists, offset(pairs, PROBES + i)) > load(pairs, LEVELS + i)
-            firsts = choose(is_past, load(pairs, FIRSTS + i), load(pairs, PROBES + i))
-            lengths = load(pairs, LENGTHS + i) >> 1
-            store(pairs, FIRSTS + i, firsts)
-            store(pairs, LENGTHS + i, lengths)
-            store(pairs, PROBES + i, firsts + ((lengths + 1) >> 1))
+            lengths = load(pairs, LENGTHS + i)
+            back = choose(is_past, (lengths + 1) >> 1, 0)
+            store(pairs, LENGTHS + i, lengths >> 1)
+            store(pairs, PROBES + i, load(pairs, PROBES + i) - back + (((lengths >> 1) + 1) >> 1))
         n_left >>= 1
     for i in range(0, count, WIDTH):
         low_halves = load_at(offset(pairs, LOW_HALVES), offset(waiting, i))
-        is_listed = (load_at(lists, offset(pairs, FIRSTS + i)) == load(pairs, LEVELS + i)) & (
-            load(pairs, FIRSTS + i) != load(pairs, HEADS + i)
+        is_listed = (load_at(lists, offset(pairs, PROBES + i)) == load(pairs, LEVELS + i)) & (
+            load(pairs, PROBES + i) != load(pairs, HEADS + i)
         )
         right = as_lanes(is_listed, np.uint32) ^ flag_in(trees, low_halves) ^ 1
         store(pairs, MOVES + i, choose(is_far(trees, low_halves), 0, distance_in(trees, low_halves) + right))
@@ -253,12 +252,12 @@ def _any_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any
         moves = general_moves(trees, load(pairs, LOW_HALVES + i), load(pairs, THRESHOLDS + i), found)
         store(chunk, NODES + i, load(chunk, NODES + i) + moves)
         store(pairs, FOUND + i, found)
-        store(pairs, FLAGS + i, found >> MARK_SHIFT == LISTED)
+        note_waiting(pairs, i, found >> MARK_SHIFT == LISTED)
     if block.has_lists:
         follow_lists(trees, origin[1], chunk, pairs, list_waiting(pairs, count))
     if trees.max_surrogates > 0 or trees.is_wide:
         for i in range(0, count, WIDTH):
-            store(pairs, FLAGS + i, needs_tables(trees, load(pairs, LOW_HALVES + i), load(pairs, FOUND + i)))
+            note_waiting(pairs, i, needs_tables(trees, load(pairs, LOW_HALVES + i), load(pairs, FOUND + i)))
         follow_tables(trees, block, origin, chunk, pairs, list_waiting(pairs, count))
 
 
@@ -272,7 +271,7 @@ def direct_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: A
         offset(block.values, origin[0] * trees.n_features),
         offset(trees.distances, trees.node_start[origin[1]]),
     )
-    raw = viewed_as(offset(pairs, FLAGS), values)  # float64 values run on into NUMBERS
+    raw = viewed_as(offset(pairs, FLAGS), values)  # float64 values run on into CHOICES
     for i in range(0, count, WIDTH):
         # Input 0, which leaves have, is no value.
         store(pairs, CELLS + i, load(pairs, CELLS + i) - as_lanes(load(pairs, LOW_HALVES + i) != 0, np.uint32))

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..rules import inlined
-from .lane_types import INT32, WIDTH
+from .lane_types import INT32, WIDTH, Lanes, convert, shuffle
 from .lanes import offset
 
 HAND = 8
@@ -35,6 +35,11 @@ def _orders(module: Any, count: int) -> Any:
 
 def _vector_at(builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+def _order(builder: Any, count: int, bits: Any) -> Any:
+    orders = builder.bitcast(_orders(builder.module, count), ORDER.as_pointer())
+    return builder.zext(builder.load(builder.gep(orders, [bits]), align=1), WORDS)
 
 
 @intrinsic
@@ -69,16 +74,27 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def list_bits(_: Any, bits: Any, first: Any, target: Any) -> Any:
+    """Fill `target[:HAND]`, of 32 bits each, starting with `first` plus the place of each bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        firsts = convert(context, builder, values[1], types.int64, Lanes(types.int32))
+        places = builder.add(_order(builder, HAND, values[0]), shuffle(builder, firsts, firsts, range(HAND)))
+        builder.store(places, _vector_at(builder, values[2], INT64(0), WORDS), align=1)
+
+    return types.none(types.int64, types.int64, target), emit
+
+
+@intrinsic
 def deal(_: Any, source: Any, bits: Any, target: Any, first: Any, end: Any) -> Any:
     """Deal `source[:HAND]`, of 32 or 64 bits each, into `target[first:end]`, a gap of HAND or at least twice that."""
     count = HAND * 32 // source.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         entries, all_bits, out, left, right = values
-        orders = builder.bitcast(_orders(builder.module, count), ORDER.as_pointer())
         for part in range(0, HAND, count):
             own_bits = builder.and_(builder.lshr(all_bits, INT64(part)), INT64((1 << count) - 1))
-            order = builder.zext(builder.load(builder.gep(orders, [own_bits]), align=1), WORDS)
+            order = _order(builder, count, own_bits)
             words, dealt = builder.load(_vector_at(builder, entries, INT64(part), WORDS), align=1), WORDS(None)
             # LLVM has no shuffle by a variable order, but recognises this as one.
             for lane in map(INT32, range(HAND)):
