@@ -23,7 +23,7 @@ from ..jit.lanes import (
     unrolled_no_further,
     viewed_as,
 )
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules import inlined
 from ..rules.primitives import choose, to_int64
 from .moves import gather_four_words, place_rows
@@ -88,7 +88,7 @@ def copy_by_row(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_threads:
     codes, steps = np.empty(n_rows * row_bytes + 2 * WIDTH, np.uint8), np.full(len(masks), row_bytes)
     by_row = ByRow(codes, np.append(places, 0), steps, masks, is_short, max(most_rows, SMALL_NODE), rare)
     parts = spans(n_rows, max(SMALLEST_TABLE // row_bytes, 1))
-    list(in_threads(lambda span: _copy_rows(coded, by_row, *span), parts, n_threads))
+    share_tasks(lambda span: _copy_rows(coded, by_row, *span), parts, n_threads)
     return by_row
 
 

@@ -11,7 +11,7 @@ from ..arrays import Array, Model, Sampling, Trees
 from ..jit.bundles import pointers
 from ..jit.compiling import by_types, kernel
 from ..jit.lanes import offset, prefetch
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules import inlined
 from ..rules.importance import Rises, Rows, answer, cycle_key, donor_of, plan_rows, rise_in_error, row_on, sort_key_of
 from ..rules.node_word import key_in
@@ -165,7 +165,7 @@ def _make_keys(model: Model, matrix: Any, dtype: np.dtype, n_threads: int) -> np
     def fill(span: tuple[int, int]) -> None:
         _fill_keys(handle_of(model), dense_rows(matrix, dtype, span), keys[span[0] : span[1]])
 
-    list(in_threads(fill, spans(len(keys), 4 * BLOCK_KEYS // keys.shape[1], n_threads), n_threads))
+    share_tasks(fill, spans(len(keys), 4 * BLOCK_KEYS // keys.shape[1], n_threads), n_threads)
     return keys
 
 
@@ -200,6 +200,6 @@ def permutation_rises(
         *entries, totals = _shuffle_trees(handle_of(model), rows, first, sort_keys, starts, *spaces[thread], room)
         return np.diff(starts), *(column[totals != 0] for column in (*entries, totals))
 
-    parts = list(in_threads(work, spans(trees.n_trees, TASK_PAIRS // rows.n_rows, n_threads), n_threads))
+    parts = share_tasks(work, spans(trees.n_trees, TASK_PAIRS // rows.n_rows, n_threads), n_threads)
     by_class = sum(sums.by_class for _, sums in spaces.values())
     return Rises._make([*map(np.concatenate, zip(*parts, strict=True)), by_class, by_row])

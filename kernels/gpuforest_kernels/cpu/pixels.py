@@ -6,7 +6,7 @@ from ..arrays import Model
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel, read_only
 from ..jit.lanes import offset
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules.draws import tree_key
 from ..rules.node_word import is_leaf, key_in
 from ..rules.pixels import TESTS, Images, Patches, drawn_test, patch_step, place_patch, result_of
@@ -146,5 +146,5 @@ def votes(
     def work(span: tuple[int, int]) -> None:
         _vote(handle, read_only(tests), images, patches, voters, hard, span, totals)
 
-    list(in_threads(work, spans(patches.count, min(BLOCK, -(-patches.count // n_threads)), n_threads), n_threads))
+    share_tasks(work, spans(patches.count, min(BLOCK, -(-patches.count // n_threads)), n_threads), n_threads)
     return totals

@@ -10,7 +10,7 @@ from ..arrays import Model, OutOfBag, Trees
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
 from ..jit.lanes import offset
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..jit.touching import touch
 from ..rules import inlined
 from ..rules.routing import add_vote, vote_loss
@@ -138,7 +138,7 @@ def _each_block(
     elif trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
     blocks = spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads)
-    return list(in_threads(lambda span: work(slice(*span), read(span)), blocks, n_threads))
+    return share_tasks(lambda span: work(slice(*span), read(span)), blocks, n_threads)
 
 
 def votes(model: Model, matrix: Any, dtype: np.dtype, hard: bool, n_threads: int) -> np.ndarray:
@@ -242,7 +242,7 @@ def vote_out_of_bag(
 
     def vote(first: int, end: int) -> np.ndarray:
         parts = [(first + a, first + b) for a, b in spans(end - first, BLOCK_KEYS // n_rows, n_threads)]
-        in_bag = np.concatenate(list(in_threads(in_bag_bits, parts, n_threads)))
+        in_bag = np.concatenate(share_tasks(in_bag_bits, parts, n_threads))
 
         def work(place: slice, rows: Rows) -> np.ndarray:
             curve = np.zeros((end - first, 2))

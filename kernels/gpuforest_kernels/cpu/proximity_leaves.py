@@ -8,7 +8,7 @@ import numpy as np
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
 from ..jit.lanes import WIDTH, as_lanes, load, offset, prefetch, store
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules.proximity import NO_LEAF, LeafIds, Lists
 
 # Fewer (group, tree) pairs than this are done before a thread could start.
@@ -61,10 +61,10 @@ def leaf_lists(leaf_ids: LeafIds, groups: np.ndarray, columns: np.ndarray, weigh
     """
     trees, n_threads = range(leaf_ids.n_trees), _threads_for(leaf_ids.n_trees * len(groups), n_threads)
     start = np.zeros(leaf_ids.leaf_start[-1] + 1, np.int64)
-    list(in_threads(partial(_count_members, leaf_ids, groups, columns, start[1:]), trees, n_threads))
+    share_tasks(partial(_count_members, leaf_ids, groups, columns, start[1:]), trees, n_threads)
     np.cumsum(start, out=start)
     lists = Lists(start, np.empty(start[-1], np.int32), np.zeros(start[-1] * weighted, np.int32), weighted)
-    list(in_threads(partial(_list_members, leaf_ids, groups, columns, lists), trees, n_threads))
+    share_tasks(partial(_list_members, leaf_ids, groups, columns, lists), trees, n_threads)
     return lists
 
 
@@ -184,7 +184,7 @@ def leaf_product(
         for tree in range(0, source.n_trees, batch):
             trees = tree, min(tree + batch, source.n_trees)
             sum_leaves = partial(_sum_leaves, source, totals, tile, source.leaf_start[tree], sums)
-            list(in_threads(sum_leaves, range(*trees), n_threads))
-            list(in_threads(partial(_add_sums, target, trees, sums, out), parts, n_threads))
+            share_tasks(sum_leaves, range(*trees), n_threads)
+            share_tasks(partial(_add_sums, target, trees, sums, out), parts, n_threads)
         result[:, first : first + width] = out[:, :n_used]
     return result

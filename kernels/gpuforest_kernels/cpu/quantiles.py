@@ -10,7 +10,7 @@ import numpy as np
 
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules import inlined
 from ..rules.codes import count_below
 from ..rules.primitives import bit_length, choose
@@ -146,5 +146,5 @@ def quantile_brackets(
         scratch, rows = Scratch._make([*narrow, np.zeros(MOST_BUCKETS + 1, np.int64)]), slice(*span)
         _fill_brackets(index, leaves[rows], levels, centred, scratch, Brackets(out.ranks[rows], out.fractions[rows]))
 
-    list(in_threads(fill, spans(len(leaves), BLOCK_PAIRS // index.n_trees, n_threads), n_threads))
+    share_tasks(fill, spans(len(leaves), BLOCK_PAIRS // index.n_trees, n_threads), n_threads)
     return out

@@ -12,7 +12,7 @@ from ..arrays import NARROW_CODES, Array, CodedMatrix
 from ..jit.bundles import pointers
 from ..jit.compiling import kernel
 from ..jit.lanes import QUAD, WIDTH, as_lanes, load, offset, store, unrolled_no_further
-from ..jit.threads import in_threads, spans
+from ..jit.threads import share_tasks, spans
 from ..rules import inlined
 from ..rules.primitives import to_int64
 from .moves import gather_four_words, place_rows
@@ -67,7 +67,7 @@ def find_rare_values(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_thr
     row_words = -(-n_features // 32)
     rare = RareValues(np.empty(n_rows * row_words + WIDTH, np.int32), row_words, usual)
     parts = spans(n_rows, max(TASK_CELLS // n_features, TILE))
-    list(in_threads(lambda span: _mark_unusual(coded, rare, *span), parts, n_threads))
+    share_tasks(lambda span: _mark_unusual(coded, rare, *span), parts, n_threads)
     return rare
 
 

@@ -22,6 +22,25 @@ def in_threads[Task, Result](
         pool.shutdown(cancel_futures=True)
 
 
+def share_tasks[Task, Result](
+    function: Callable[[Task], Result], tasks: Iterable[Task], n_threads: int
+) -> list[Result]:
+    """As `in_threads`, for short tasks. The caller is one of the threads, which spares starting one and being woken."""
+    tasks = list(tasks)
+    if min(n_threads, len(tasks)) <= 1:
+        return list(map(function, tasks))
+    pool = ThreadPoolExecutor(n_threads - 1, "gpuforest")
+    try:
+        futures = [pool.submit(function, task) for task in tasks[:-1]]
+        own = {len(futures): function(tasks[-1])}
+        for place in reversed(range(len(futures))):
+            if futures[place].cancel():
+                own[place] = function(tasks[place])
+        return [own[place] if place in own else futures[place].result() for place in range(len(tasks))]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def spans(total: int, longest: int, n_threads: int = 1) -> list[tuple[int, int]]:
     """Cut `range(total)` into near-equal spans, as many as a multiple of the threads if there is more than one span."""
     count = -(-total // max(longest, 1))
