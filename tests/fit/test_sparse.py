@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from gpuforest import (
     ExtraTreesClassifier,
@@ -63,6 +63,20 @@ def test_the_forest_is_the_dense_one(seed, n_rows, n_features, kind, options):
     stored = sparse.coo_array(X).asformat(random.choice(["csr", "csc", "coo"]))
     forests = [make(kind, n_estimators=2, **options).fit(each, y, weights) for each in (stored, X)]
     assert same_trees(*forests)
+
+
+@pytest.mark.parametrize("max_features", [1, "sqrt", 0.2])
+@pytest.mark.parametrize("words", [1, 40])
+def test_documents_give_the_dense_forest(max_features, words):
+    """A small node finds few of its words, or none, within the draws that it may take."""
+    random, n_rows, n_words = np.random.default_rng(words), 1500, 6000
+    rows = np.repeat(np.arange(n_rows), words)
+    columns = (n_words ** random.random(len(rows))).astype(int)
+    X = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (n_rows, n_words))
+    X = sparse.hstack([X, np.ones((n_rows, 1), np.float32), sparse.eye_array(n_rows, dtype=np.float32)], format="csr")
+    forest = make(RandomForestClassifier, n_estimators=2, max_features=max_features)
+    y = random.integers(3, size=n_rows)
+    assert same_trees(*(clone(forest).fit(each, y) for each in (X, X.toarray())))
 
 
 @pytest.mark.parametrize("options", [{}, {"max_surrogates": 1}, {"n_jobs": 2}], ids=str)

@@ -44,7 +44,8 @@ from .plain import plainest
 from .search import ALIKE, SPLIT, UNDECIDED, UNSPLIT, Choice, no_choice
 from .small_nodes import is_small, search_small_node
 from .sparse_coding import SparseCodedMatrix
-from .sparse_search import SparseSource, new_sparse_source, search_entries
+from .sparse_reading import SparseSource, new_sparse_source
+from .sparse_search import search_entries
 from .sums import node_targets, sum_node
 from .workspace import (
     BASE,
@@ -105,7 +106,7 @@ def fill_root(
     order_root(work, growth, bag, n_rows)
     shuffle_features(coded, growth.seed, tree, work.order, 0)
     for place in range(coded.walk_length):
-        work.constant_until[work.order[place]] = 0
+        work.constant_until[work.order[place]], work.place_of[work.order[place]] = 0, place
     work.constant_until[coded.n_features] = size
 
 
@@ -285,7 +286,7 @@ def grow(
         if not hasattr(own, "workspace"):
             own.workspace = new_workspace(coded, growth, targets, by_target, cancelled)
             own.listed_per_leaf = listed_per_leaf
-            own.source = new_sparse_source(entries, growth) if entries else by_row
+            own.source = new_sparse_source(coded, entries, growth) if entries else by_row
         numbers = trees[span[0] : span[1]]
         in_bag = bags(sampling, growth.seed, numbers)
         ranks = level_ranks(coded, targets, in_bag, growth, numbers)

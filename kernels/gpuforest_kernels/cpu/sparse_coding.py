@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import NARROW_CODES, Array, CodedMatrix
 from ..host.bins import NO_LOW_BITS, Bins, assemble, bins_of
+from ..jit.lanes import WIDTH
 from .coding import encode
 
 
@@ -16,7 +17,7 @@ class Entries(NamedTuple):
     column_rows: Array  # int32
     column_codes: Array  # uint16
     row_start: Array  # int64 (rows + 1,)
-    row_features: Array  # int32
+    row_features: Array  # int32, padded for lanes
     row_codes: Array  # uint16
     zero_codes: Array  # uint16 (features,): the code of the entries that are not stored
     column_low_bits: Array  # uint16, and like the next only read for long features
@@ -65,7 +66,7 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCodedMa
     by_row = type(matrix)((codes[0], matrix.indices, matrix.indptr), matrix.shape).tocsr()
     entries = Entries(
         *(starts, matrix.indices.astype(np.int32), codes[0]),
-        *(by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32, copy=False), by_row.data),
+        *(by_row.indptr.astype(np.int64), np.pad(by_row.indices.astype(np.int32, copy=False), (0, WIDTH)), by_row.data),
         *(zero_codes[0], codes[1], zero_codes[1], -(-int(starts[-1]) // n_rows)),
     )
     return SparseCodedMatrix(coded._replace(value_start=value_start), entries)
