@@ -106,7 +106,7 @@ def fill_root(
     order_root(work, growth, bag, n_rows)
     shuffle_features(coded, growth.seed, tree, work.order, 0)
     for place in range(coded.walk_length):
-        work.constant_until[work.order[place]], work.place_of[work.order[place]] = 0, place
+        work.constant_until[work.order[place]] = 0
     work.constant_until[coded.n_features] = size
 
 

@@ -36,6 +36,7 @@ class SparseSource(NamedTuple):
     entries: Entries
     next_stamp: Array  # int64 (1,): stamps rise from node to node, so that they need no clearing
     position_stamps: Array  # int64 (rows,): the node's first stamp plus the position, for a row in the node
+    place_of: Array  # int32 (features + 1,): each feature's place in the tree's order, or -1
     chained: Array  # int64: a bit for each draw of the node's walk that has a chain
     last_links: Array  # int32, by draw
     features: Array  # int32, by draw
@@ -54,6 +55,7 @@ def new_sparse_source(coded: CodedMatrix, entries: Entries, growth: GrowthParams
         entries=entries,
         next_stamp=np.ones(1, np.int64),
         position_stamps=np.zeros(capacity, np.int64),
+        place_of=np.full(coded.n_features + 1, -1, np.int32),
         chained=np.empty(coded.walk_length // 64 + 1, np.int64),
         last_links=np.zeros(coded.walk_length, np.int32),
         features=np.zeros(coded.walk_length, np.int32),
@@ -117,6 +119,12 @@ def fetch_ahead(work: Workspace, coded: CodedMatrix, entries: Entries, place: in
 
 
 @inlined
+def note_places(work: Workspace, coded: CodedMatrix, source: SparseSource) -> None:
+    for place in range(coded.walk_length):
+        source.place_of[work.order[place]] = place
+
+
+@inlined
 def inverse_modulo(number: int, prime: int) -> int:
     remainder, next_remainder, factor, next_factor = prime, number, 0, 1
     while next_remainder > 0:
@@ -127,7 +135,7 @@ def inverse_modulo(number: int, prime: int) -> int:
 
 
 @inlined
-def chain_rows(work: Workspace, coded: CodedMatrix, source: SparseSource, node: Any, walk: Any, end: int) -> None:
+def chain_rows(coded: CodedMatrix, source: SparseSource, node: Any, walk: Any, end: int) -> None:
     """Chain the node's entries by the draw that reaches their feature, for the draws before `end`.
 
     The walk reaches a place in draw `(place - first_place) / step`, modulo its length. Lanes work that out as a share
@@ -141,13 +149,13 @@ def chain_rows(work: Workspace, coded: CodedMatrix, source: SparseSource, node: 
     for position in range(size):
         first, row_end = entries.row_start[rows[position]], entries.row_start[rows[position] + 1]
         while first < row_end:
-            places = as_lanes(load_at(work.place_of, offset(entries.row_features, first)), np.uint32)
+            places = as_lanes(load_at(source.place_of, offset(entries.row_features, first)), np.uint32)
             is_near = (places - first_place) * factor + length <= limit
             bits = lane_bits(is_near & (lane_numbers() < min(row_end - first, WIDTH)))
             while bits:
                 entry, bits = first + bit_length(bits & -bits) - 1, bits & (bits - 1)
                 feature = entries.row_features[entry]
-                place = to_int64(work.place_of[feature])
+                place = to_int64(source.place_of[feature])
                 draw = np.int64(np.uint64((place + length - first_place) * inverse) % np.uint64(length))
                 if (place >= 0) & (draw < end):
                     link, marks = offset(source.links, count * LINK_FIELDS), source.chained[draw >> 6]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import SMALL_NODE, CodedMatrix, GrowthParams
+from ..arrays import SIZE, SMALL_NODE, CodedMatrix, GrowthParams
 from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
 from ..objectives.base import ONE, if_sorted
 from ..objectives.merit import column_direction, worth_splitting
@@ -25,6 +25,7 @@ from .sparse_reading import (
     draws_to_chain,
     fetch_ahead,
     next_chained,
+    note_places,
     number_rows,
     read_chain,
     read_column,
@@ -154,6 +155,8 @@ def search_entries(
     """As `dense_search.search_columns`."""
     key, start, at, size, n_present, least = node
     entries, rows, best = source.entries, offset(work.rows, at), no_cuts()
+    if size == work.records[SIZE]:  # the root of a new tree
+        note_places(work, coded, source)
     total_targets(work, source, growth, size)
     place, step = walk = start_feature_walk(coded, key)
     leap = LOOK_AHEAD * step % coded.walk_length
@@ -163,7 +166,7 @@ def search_entries(
         if n_drawn >= chains_end:
             end = draws_to_chain(coded, growth, source, size, (n_drawn, n_found, n_wanted))
             if end > 0:
-                chain_rows(work, coded, source, (rows, size), walk, end)
+                chain_rows(coded, source, (rows, size), walk, end)
                 chains_end, place = end, (walk[0] + end * step) % coded.walk_length
         if n_drawn < chains_end:
             n_drawn = next_chained(source, n_drawn, chains_end)

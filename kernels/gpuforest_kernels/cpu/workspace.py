@@ -89,7 +89,6 @@ class Workspace(NamedTuple):
     differences: Array  # uint8: the bits in which the node's rows of `ByRow.codes` differ
     listed: Array  # int32 (walk_length,), padded: the features that the node tries
     order: Array  # int32 (walk_length,)
-    place_of: Array  # int32 (features + 1,): each feature's place in `order`, or -1
     # int32 (features + 1,): nodes that start before this position lie under one where the feature was constant
     constant_until: Array
     unusual: Array  # int32: the node's bits of `rare_values`, all set if the table has none
@@ -143,7 +142,6 @@ def new_workspace(
         differences=aligned(SHORT_ROW_BYTES + 2 * WIDTH, np.uint8),
         listed=np.empty(coded.walk_length + WIDTH, np.int32),
         order=np.zeros(coded.walk_length, np.int32),
-        place_of=np.full(coded.n_features + 1, -1, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),
         words=aligned(NODE_WORDS, np.int32),
