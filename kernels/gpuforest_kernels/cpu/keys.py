@@ -31,12 +31,15 @@ class Block(NamedTuple):
     If any value is missing, a PLAIN block has a second copy of its inputs, 2**input_bits further on, in which missing
     is the lowest key, not the highest. A node's flag then picks the copy, as part of the input's number.
 
+    A block of sparse rows is one tile with a pitch of 0. `line_starts[i]` then takes the place of `i * pitch`.
+
     If any feature is categorical, the levels in a tile are marked. A copy with no marks follows its last input.
     """
 
     way: int
     values: Array  # (rows, features)
     keys: Array  # uint32
+    line_starts: Array  # uint32 (inputs,), read only if the pitch is 0
     n_rows: int
     pitch: int
     tile_keys: int
@@ -142,7 +145,8 @@ def _block_of_rows(trees: Trees, rows: np.ndarray) -> Block:
     for index in range(trees.categorical * (1 + trees.n_features)):
         has_lists |= trees.n_levels[index] > MASK_LEVELS
     row_step = choose(way == DIRECT, trees.n_features, choose(in_rows, trees.n_inputs, 1))
-    return Block(way, rows, keys, n_rows, choose(row_step > 1, 1, pitch), tile_keys, input_mask, row_step, has_lists)
+    pitch = choose(row_step > 1, 1, pitch)
+    return Block(way, rows, keys, keys, n_rows, pitch, tile_keys, input_mask, row_step, has_lists)
 
 
 # It takes the rows as an array, or as a block that is ready.

@@ -128,13 +128,15 @@ def _each_block(
     if n_rows == 1 or is_quick(trees, n_rows):
         return [work(slice(0, n_rows), read((0, n_rows)))]
     stored = matrix.stored("csr") if has_stored_form(matrix) else None
+    if stored is not None and trees.max_surrogates > 0 and np.isnan(stored.data).any():
+        stored = None
     makes_keys = stored is None and not reads_in_place(trees)
     n_pairs = n_rows * (trees.n_trees + makes_keys * trees.n_inputs // KEYS_PER_PAIR)
     n_threads = max(min(n_threads, n_pairs // FEWEST_THREAD_PAIRS), 1)
     longest = max(BLOCK_KEYS // trees.n_inputs, min(FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS // trees.n_inputs), 1)
     if stored is not None:
-        longest = min(longest, TILE, n_rows)
-        read = SparseBlocks(model, stored, longest)
+        read = sparse_blocks = SparseBlocks(model, stored)
+        longest = sparse_blocks.longest
     elif trees.n_inputs <= STREAMED_ROW_KEYS:
         longest = max(longest, min(STREAMED_BLOCK_KEYS // trees.n_inputs, 2 * len(trees.nodes) // trees.n_trees))
     blocks = spans(n_rows, min(longest, -(-n_rows // n_threads)), n_threads)

@@ -42,27 +42,36 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCodedMa
     # The first of each pair is for the codes, and the second for the low bits.
     codes, zero_codes = np.zeros((2, starts[-1]), np.uint16), np.zeros((2, n_features), np.uint16)
     counted, value_start = np.zeros((3, n_features), np.int32), np.zeros(n_features, np.int64)
-    numeric, values = np.zeros(n_features, bool), list[np.ndarray]()
+    # A column with no entries has one code, for the first of the values.
+    counted[:2], values = 1, [np.zeros(1, dtype)]
+    filled = np.flatnonzero(counts)
     # Columns of a like length are padded with zeros into a small dense matrix, which has the same distinct values.
-    heights = np.minimum(np.left_shift(1, np.frexp(counts)[1], dtype=np.int64), n_rows)
+    heights = np.minimum(np.left_shift(1, np.frexp(counts[filled])[1], dtype=np.int64), n_rows)
     for height in np.unique(heights):
-        features = np.flatnonzero(heights == height)
+        features = filled[heights == height]
         is_stored = np.arange(height) < counts[features, None]
         places = (starts[features, None] + np.arange(height))[is_stored]
         columns = np.zeros(is_stored.shape, dtype)
         columns[is_stored] = matrix.data[places]
         part = encode(columns.T, dtype, np.zeros(len(features), int), n_threads)
         wide, narrow = part.wide.reshape(-1, part.stride), part.narrow.reshape(-1, 2 * part.stride)
-        bins, padded = bins_of(part, np.asarray), np.zeros((2, *is_stored.shape), np.uint16)
-        padded[0] = np.where(bins.n_codes[:, None] > NARROW_CODES, wide[:, :height], narrow[:, :height])
+        bins = bins_of(part, np.asarray)
+        padded = np.where(bins.n_codes[:, None] > NARROW_CODES, wide[:, :height], narrow[:, :height])
+        codes[0][places], zero_codes[0][features] = padded[is_stored], padded[:, -1]
         for column in np.flatnonzero(bins.low_bits):
-            planes = part.low.reshape(-1, height)[slice(*part.low_plane[column : column + 2])]
-            padded[1, column] = 256 ** np.arange(len(planes)) @ planes
-        codes[:, places], zero_codes[:, features] = padded[:, is_stored], padded[:, :, -1]
+            planes, feature = (
+                part.low.reshape(-1, height)[slice(*part.low_plane[column : column + 2])],
+                features[column],
+            )
+            low_bits = 256 ** np.arange(len(planes)) @ planes
+            codes[1, starts[feature] : starts[feature + 1]] = low_bits[: counts[feature]]
+            zero_codes[1, feature] = low_bits[-1]
         counted[:, features], value_start[features] = bins[:3], part.value_start + sum(map(len, values))
         values.append(bins.values)
     no_rows = np.empty((n_features, 0), np.uint16)
-    coded = assemble(np, no_rows, NO_LOW_BITS, Bins._make([*counted, np.concatenate(values)]), numeric)
+    coded = assemble(
+        np, no_rows, NO_LOW_BITS, Bins._make([*counted, np.concatenate(values)]), np.zeros(n_features, bool)
+    )
     by_row = type(matrix)((codes[0], matrix.indices, matrix.indptr), matrix.shape).tocsr()
     entries = Entries(
         *(starts, matrix.indices.astype(np.int32), codes[0]),

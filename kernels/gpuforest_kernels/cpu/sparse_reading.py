@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, CodedMatrix, GrowthParams
-from ..jit.dealing import lane_bits
-from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load_at, offset, prefetch, unrolled_no_further
+from ..jit.dealing import lane_bits, list_set_bits
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load_at, offset, prefetch, unrolled_no_further, viewed_as
 from ..rules import inlined
 from ..rules.codes import count_below
 from ..rules.feature_walk import next_feature
@@ -25,8 +25,9 @@ COLUMN_COST, ROW_COST, CHAIN_COST = 16, 0.7, 8
 MARGIN = 1.5
 # A column is asked for this many draws before it is read, and the place where it starts twice as many.
 LOOK_AHEAD = 4
-PREVIOUS, POSITION, CODE = range(3)
-LINK_FIELDS = 3
+# A link holds its DRAW until it is chained, and then the PREVIOUS link instead.
+PREVIOUS, POSITION, CODE, FEATURE, LINK_FIELDS = range(5)
+DRAW = PREVIOUS
 WORD = 1 << 32
 
 
@@ -39,11 +40,10 @@ class SparseSource(NamedTuple):
     place_of: Array  # int32 (features + 1,): each feature's place in the tree's order, or -1
     chained: Array  # int64: a bit for each draw of the node's walk that has a chain
     last_links: Array  # int32, by draw
-    features: Array  # int32, by draw
-    draws_per_find: (
-        Array  # float64: by the bit length of its size, what the last node drew for each feature that varied
-    )
+    near_bits: Array  # uint8: a bit for each entry of one row, set if the walk may reach it
+    near: Array  # int32: the list of those entries
     links: Array  # int32 (entries, LINK_FIELDS)
+    draws_per_find: Array  # float64, by the bit length of a node's size: the draws that one varying feature last took
     positions: Array  # int32 (rows,): of one feature's entries, whose codes are in the workspace
     cells: Array  # int32 (rows,): their histogram cells
     packed_totals: Array  # int64 (outputs,): the sum of the node's packed regression targets
@@ -57,8 +57,9 @@ def new_sparse_source(coded: CodedMatrix, entries: Entries, growth: GrowthParams
         position_stamps=np.zeros(capacity, np.int64),
         place_of=np.full(coded.n_features + 1, -1, np.int32),
         chained=np.empty(coded.walk_length // 64 + 1, np.int64),
-        last_links=np.zeros(coded.walk_length, np.int32),
-        features=np.zeros(coded.walk_length, np.int32),
+        last_links=np.zeros(coded.walk_length + 1, np.int32),
+        near_bits=np.empty(coded.n_features // 8 + WIDTH, np.uint8),
+        near=np.empty(coded.n_features + 2 * WIDTH, np.int32),
         draws_per_find=np.ones(64),
         links=np.empty(len(entries.row_codes) * LINK_FIELDS, np.int32),
         positions=np.zeros(capacity, np.int32),
@@ -135,6 +136,17 @@ def inverse_modulo(number: int, prime: int) -> int:
 
 
 @inlined
+def list_near(source: SparseSource, first: int, count: int, factor: int, shift: int, limit: int) -> int:
+    """List in `near` those of `count` entries for which `place * factor + shift`, in 32 bits, is at most `limit`."""
+    features, i = offset(source.entries.row_features, first), 0
+    while i < count:
+        shares = as_lanes(load_at(source.place_of, offset(features, i)), np.uint32) * factor + shift
+        viewed_as(source.near_bits, np.uint16)[i >> 4] = lane_bits((shares <= limit) & (lane_numbers() < count - i))
+        i = unrolled_no_further(i + WIDTH)
+    return list_set_bits(source.near_bits, count, source.near)
+
+
+@inlined
 def chain_rows(coded: CodedMatrix, source: SparseSource, node: Any, walk: Any, end: int) -> None:
     """Chain the node's entries by the draw that reaches their feature, for the draws before `end`.
 
@@ -144,26 +156,27 @@ def chain_rows(coded: CodedMatrix, source: SparseSource, node: Any, walk: Any, e
     (rows, size), (first_place, step), length, entries = node, walk, coded.walk_length, source.entries
     inverse, count = inverse_modulo(step, length), 0
     factor, limit = inverse * WORD // length, min(end * WORD // length + 2 * length, WORD - 1)
-    for word in range((end >> 6) + 1):
-        source.chained[word] = 0
     for position in range(size):
         first, row_end = entries.row_start[rows[position]], entries.row_start[rows[position] + 1]
-        while first < row_end:
-            places = as_lanes(load_at(source.place_of, offset(entries.row_features, first)), np.uint32)
-            is_near = (places - first_place) * factor + length <= limit
-            bits = lane_bits(is_near & (lane_numbers() < min(row_end - first, WIDTH)))
-            while bits:
-                entry, bits = first + bit_length(bits & -bits) - 1, bits & (bits - 1)
-                feature = entries.row_features[entry]
-                place = to_int64(source.place_of[feature])
-                draw = np.int64(np.uint64((place + length - first_place) * inverse) % np.uint64(length))
-                if (place >= 0) & (draw < end):
-                    link, marks = offset(source.links, count * LINK_FIELDS), source.chained[draw >> 6]
-                    link[PREVIOUS] = choose(marks >> (draw & 63) & 1 != 0, source.last_links[draw], -1)
-                    link[POSITION], link[CODE] = position, entries.row_codes[entry]
-                    source.chained[draw >> 6], source.last_links[draw] = marks | 1 << (draw & 63), count
-                    source.features[draw], count = feature, count + 1
-            first = unrolled_no_further(first + WIDTH)
+        soon = entries.row_start[rows[min(position + 2, size - 1)]]
+        prefetch(entries.row_features, soon, soon + min(entries.per_row, 4 * WIDTH))
+        n_near, i = list_near(source, first, row_end - first, factor, length - first_place * factor, limit), 0
+        while i < n_near:
+            entry, link = first + source.near[i], offset(source.links, (count + i) * LINK_FIELDS)
+            feature = entries.row_features[entry]
+            place = to_int64(source.place_of[feature])
+            draw = np.int64(np.uint64((place + length - first_place) * inverse) % np.uint64(length))
+            link[DRAW], link[FEATURE] = choose(place < 0, end, min(draw, end)), feature
+            link[POSITION], link[CODE], i = position, entries.row_codes[entry], unrolled_no_further(i + 1)
+        count += n_near
+    for word in range((end >> 6) + 1):
+        source.chained[word] = 0
+    for number in range(count):
+        link = offset(source.links, number * LINK_FIELDS)
+        draw = to_int64(link[DRAW])
+        marks = source.chained[draw >> 6]
+        link[PREVIOUS] = choose(marks >> (draw & 63) & 1 != 0, source.last_links[draw], -1)
+        source.chained[draw >> 6], source.last_links[draw] = marks | 1 << (draw & 63), number
 
 
 @inlined
@@ -175,6 +188,11 @@ def next_chained(source: SparseSource, draw: int, end: int) -> int:
             return draw + bit_length(marks & -marks) - 1
         draw = (draw | 63) + 1
     return end
+
+
+@inlined
+def chained_feature(source: SparseSource, draw: int) -> int:
+    return to_int64(source.links[source.last_links[draw] * LINK_FIELDS + FEATURE])
 
 
 @inlined

@@ -12,16 +12,17 @@ from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, s
 from ..objectives.base import ONE, if_sorted
 from ..objectives.merit import column_direction, worth_splitting
 from ..rules import inlined
-from ..rules.codes import NO_COLUMN, feature_of, low_column
+from ..rules.codes import NO_COLUMN, feature_of, has_own_values, low_column, lowest_value
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import bit_length, choose
-from ..rules.slots import slot_of
+from ..rules.slots import random_threshold, slot_of
 from ..rules.splits import NO_CODE
 from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, set_range, slots_in, winning_cut
 from .sparse_reading import (
     LOOK_AHEAD,
     SparseSource,
     chain_rows,
+    chained_feature,
     draws_to_chain,
     fetch_ahead,
     next_chained,
@@ -32,7 +33,7 @@ from .sparse_reading import (
     read_low_bits,
 )
 from .sums import by_task, node_targets
-from .workspace import DRAW, FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
+from .workspace import CUT, DRAW, FEATURE, HIGH, LOW, PICK_FIELDS, SHARED, Workspace
 
 
 def _no_totals(work: Workspace, source: SparseSource, growth: GrowthParams, size: int) -> None:
@@ -149,6 +150,19 @@ def spread_codes(work: Workspace, source: SparseSource, growth: GrowthParams, si
         source.cells[source.positions[i]] = work.codes[i]
 
 
+@inlined
+def draw_cut_among(coded: CodedMatrix, key: int, entry: Any, codes: Any, n_codes: int) -> None:
+    """Give a pick a CUT that parts these few codes as `slot_layout` would, whose search would miss the cache."""
+    feature, low, high = entry[FEATURE], entry[LOW], entry[HIGH]
+    if low < high and has_own_values(coded, feature):
+        entry[CUT] = low
+        if n_codes > 2:
+            threshold = random_threshold(coded, key, feature, low, high)
+            for i in range(n_codes):
+                code = choose(codes[i] < high, np.int64(codes[i]), low)
+                entry[CUT] = max(entry[CUT], choose(lowest_value(coded, feature, code) <= threshold, code, low))
+
+
 def search_entries(
     work: Workspace, coded: CodedMatrix, source: SparseSource, growth: GrowthParams, ranks: Any, node: Any
 ) -> tuple[int, int, Any]:
@@ -172,7 +186,7 @@ def search_entries(
             n_drawn = next_chained(source, n_drawn, chains_end)
             if n_drawn == chains_end:
                 continue
-            feature, count = np.int64(source.features[n_drawn]), read_chain(source, n_drawn, work.codes)
+            feature, count = chained_feature(source, n_drawn), read_chain(source, n_drawn, work.codes)
             n_drawn += 1
         else:
             fetch_ahead(work, coded, entries, place, leap)
@@ -198,6 +212,8 @@ def search_entries(
         entry = offset(work.picks, n_found * PICK_FIELDS)
         entry[FEATURE], entry[LOW], entry[HIGH], entry[DRAW] = column, low, high, n_drawn - 1
         set_range(coded, entry, work.codes, n_codes)
+        if growth.random_cuts and n_codes <= 2 * SMALL_NODE:
+            draw_cut_among(coded, key, entry, work.codes, n_codes)
         layout = lay_out_slots(coded, growth, key, size, entry)
         n_cuts = sum_entries(work, source, growth, at, size, n_present, count, layout)
         spread_codes(work, source, growth, size, count)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..arrays import MISSING_KEY, Trees
 from ..jit.compiling import by_types
-from ..jit.dealing import HAND, count_bits, deal, lane_bits, list_bits, note_choices
+from ..jit.dealing import HAND, deal, lane_bits, list_set_bits, note_choices
 from ..jit.lanes import (
     WIDTH,
     as_lanes,
@@ -146,7 +146,8 @@ def start_pairs(trees: Trees, block: Block, origin: Origin, n_rows: int, member:
     has_columns = block.way != DIRECT and block.row_step == 1 and n_rows >= WIDTH
     for node in range(choose(has_columns, min(n_nodes, choose(block.way == PLAIN, TOP_NODES, GENERAL_TOP_NODES)), 0)):
         word = np.int64(trees.nodes[start + node])
-        keys = offset(tile_keys(block, first_row), (word & block.input_mask) * block.pitch)
+        index = word & block.input_mask
+        keys = offset(tile_keys(block, first_row), index * block.pitch if block.pitch else block.line_starts[index])
         low_halves, thresholds = as_lanes(word, np.uint32), as_lanes(key_in(word), np.uint32)
         for row in range(0, choose(is_leaf(word), 0, n_rows), WIDTH):
             moves, at = word_moves(trees, block, low_halves, thresholds, load(keys, row)), load(nodes, row)
@@ -158,11 +159,17 @@ def fetch_words(trees: Trees, block: Block, first_tree: int, chunk: Any, pairs: 
     """Load the pairs' nodes, and work out the CELLS of the keys that they test."""
     nodes, i = offset(trees.nodes, trees.node_start[first_tree]), 0
     input_mask, pitch, row_step = block.input_mask, block.pitch, block.row_step
+    if pitch == 0:
+        pitch, row_step = 1, 0
     while i < count:
         words, rows = load_at(nodes, offset(chunk, NODES + i)), row_in(load(chunk, TAGS + i))
         store(pairs, LOW_HALVES + i, words)
         store(pairs, THRESHOLDS + i, key_in(words))
         store(pairs, CELLS + i, (as_lanes(words, np.uint32) & input_mask) * pitch + rows * row_step)
+        i = unrolled_no_further(i + WIDTH)
+    i = 0
+    while i < count and block.pitch == 0:
+        store(pairs, CELLS + i, load_at(block.line_starts, offset(pairs, CELLS + i)) + row_in(load(chunk, TAGS + i)))
         i = unrolled_no_further(i + WIDTH)
 
 
@@ -184,12 +191,7 @@ def note_waiting(pairs: Any, first: int, waits: Any) -> None:
 @inlined
 def list_waiting(pairs: Any, count: int) -> int:
     """List in WAITING those of a chunk's pairs that were noted. Returns their number."""
-    n_waiting, i = 0, 0
-    while i < count:
-        bits = to_int64(viewed_as(offset(pairs, FLAGS), np.uint8)[i >> 3])
-        list_bits(bits, i, offset(pairs, WAITING + n_waiting))
-        n_waiting, i = n_waiting + count_bits(bits), unrolled_no_further(i + HAND)
-    return n_waiting
+    return list_set_bits(viewed_as(offset(pairs, FLAGS), np.uint8), count, offset(pairs, WAITING))
 
 
 @inlined
@@ -238,7 +240,9 @@ def follow_tables(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs:
         i, root = to_int64(pairs[WAITING + index]), trees.node_start[first_tree]
         node, tag = root + to_int64(chunk[NODES + i]), to_int64(chunk[TAGS + i])
         tree, word = first_tree + member_in(tag), np.int64(trees.nodes[node])
-        chunk[NODES + i] = next_node(trees, tree, node, word, unmarked, row_in(tag), block.pitch) - root
+        # Sparse rows come here only for a distance, so the node's own key is all that is read.
+        first = row_in(tag) if block.pitch else to_int64(pairs[CELLS + i])
+        chunk[NODES + i] = next_node(trees, tree, node, word, unmarked, first, block.pitch) - root
 
 
 def _any_step(trees: Trees, block: Block, origin: Origin, chunk: Any, pairs: Any, count: int) -> None:

@@ -11,8 +11,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..rules import inlined
+from ..rules.primitives import to_int64
 from .lane_types import INT32, WIDTH, Lanes, convert, shuffle
-from .lanes import offset
+from .lanes import offset, unrolled_no_further
 
 HAND = 8
 INT64 = ir.IntType(64)
@@ -74,7 +75,7 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def list_bits(_: Any, bits: Any, first: Any, target: Any) -> Any:
+def _list_hand(_: Any, bits: Any, first: Any, target: Any) -> Any:
     """Fill `target[:HAND]`, of 32 bits each, starting with `first` plus the place of each bit that is set."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -116,3 +117,17 @@ def note_choices(flags: Any, count: int, choices: Any) -> None:
     """
     for i in range(0, count, HAND):
         choices[i], choices[i + 1] = chosen_bits(offset(flags, i))
+
+
+@inlined
+def list_set_bits(flags: Any, count: int, places: Any) -> int:
+    """List the places of the set bits in the bytes that hold `count` flags, and return their number.
+
+    It writes up to a hand more.
+    """
+    n_listed, i = 0, 0
+    while i < count:
+        bits = to_int64(flags[i >> 3])
+        _list_hand(bits, i, offset(places, n_listed))
+        n_listed, i = n_listed + count_bits(bits), unrolled_no_further(i + HAND)
+    return n_listed
