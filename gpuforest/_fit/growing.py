@@ -23,6 +23,7 @@ from .._inputs import Matrix
 from .._model.targets import squared_in_user_units
 from .._progress import Advance
 from .accumulators import OobAccumulator
+from .mostly_zeros import is_mostly_zeros, nonzero_entries
 from .parameters import FitParameters
 from .problem import GrowthInputs, Problem
 
@@ -67,6 +68,10 @@ def encode(execution: Execution, matrix: Matrix, spec: ModelSpec) -> CodedMatrix
     with stage("encode"):
         if execution.gpu is None and grows_on_entries(matrix, spec):
             return encode_sparse(matrix.values.stored("csc"), matrix.dtype, execution.n_threads)
+        is_plain = execution.gpu is None and not spec.max_surrogates and not spec.n_levels.any()
+        if is_plain and is_mostly_zeros(matrix.values):
+            entries = nonzero_entries(matrix.values, matrix.dtype, execution.n_threads)
+            return encode_sparse(entries, matrix.dtype, execution.n_threads)
         return execution.back_end.encode(matrix.values, matrix.dtype, spec.n_levels, execution.n_threads)
 
 

@@ -1,6 +1,9 @@
 """Trees that grow on a sparse matrix's stored entries are those of the dense matrix."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +18,7 @@ from gpuforest import (
     RandomForestRegressor,
     UnsupervisedForest,
 )
+from gpuforest._fit import growing, mostly_zeros
 from gpuforest._inputs import arrays
 from gpuforest_kernels.cpu import importance
 from tests.support.memory import peak_bytes
@@ -33,6 +37,7 @@ OPTIONS = {
 def any_density():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "MOST_STORED", 2)
+        patch.setattr(mostly_zeros, "MOST_NONZERO", -1)
         yield
 
 
@@ -79,6 +84,24 @@ def test_documents_give_the_dense_forest(max_features, words):
     assert same_trees(*(clone(forest).fit(each, y) for each in (X, X.toarray())))
 
 
+@pytest.mark.parametrize(
+    "hold",
+    [np.asarray, np.asfortranarray, lambda X: X.astype(">f8")[::-1, ::-1], lambda X: X > 0, pd.DataFrame],
+    ids=["rows", "columns", "reversed", "booleans", "frame"],
+)
+def test_a_dense_table_of_mostly_zeros_grows_on_its_entries(hold, monkeypatch):
+    random = np.random.default_rng(0)
+    X = hold(np.where(random.random((3000, 800)) < 0.02, sparse_table(random, 3000, 800), -0.0))
+    forest, y = make(RandomForestClassifier, n_estimators=2, n_jobs=2), random.integers(2, size=3000)
+    dense = clone(forest).fit(X, y)
+    monkeypatch.setattr(mostly_zeros, "MOST_NONZERO", 0.02)
+    monkeypatch.setattr(growing, "encode_sparse", spy := Mock(wraps=growing.encode_sparse))
+    assert same_trees(forest.fit(X, y), dense)
+    assert spy.call_count == 1
+    forest.fit(hold(np.ones((3000, 800))), y)
+    assert spy.call_count == 1
+
+
 @pytest.mark.parametrize("options", [{}, {"max_surrogates": 1}, {"n_jobs": 2}], ids=str)
 @pytest.mark.parametrize("gaps", [0, np.nan])
 def test_predictions_are_the_dense_ones(options, gaps):
@@ -94,6 +117,20 @@ def test_predictions_are_the_dense_ones(options, gaps):
     assert_array_equal(*(forest.oob_decision_function_ for forest in forests))
     assert_array_equal(forests[0].predict_proba(stored), forests[0].predict_proba(X))
     assert_array_equal(forests[0].apply(stored), forests[0].apply(X))
+
+
+@pytest.mark.parametrize("gaps", [0, np.nan])
+def test_rows_of_many_features_predict_as_dense_ones(gaps):
+    """With so many features a node's word has room only for short distances."""
+    random, n_features = np.random.default_rng(0), 2**20
+    used = np.sort(random.choice(n_features, 12, replace=False))
+    small = sparse.csr_array(np.where(random.random((9000, 12)) < 0.02, gaps, random.integers(9, size=(9000, 12))))
+    X = sparse.csr_array((small.data, used[small.indices], small.indptr), (9000, n_features))
+    forests = [
+        make(RandomForestRegressor, n_estimators=3).fit(each, np.sin(np.arange(9000))) for each in (X, small.toarray())
+    ]
+    assert forests[0]._fitted.trees.is_wide
+    assert_array_equal(forests[0].predict(X[:300]), forests[1].predict(small[:300].toarray()))
 
 
 def test_more_values_than_codes():
