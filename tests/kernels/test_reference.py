@@ -138,3 +138,19 @@ def test_a_column_with_more_values_than_codes(random_cuts):
 
 def test_the_search_among_mostly_constant_features_is_bounded():
     check(Problem(30, ("normal",) * 3 + ("sparse",) * 2000, max_features=3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_classes": 2, "n_outputs": 8},
+        {"n_classes": 3, "n_outputs": 11, "min_samples_leaf": 3, "weighting": "whole"},
+        {"n_classes": 0, "n_outputs": 14, "weighting": "spread"},
+        {"n_classes": 0, "n_outputs": 17, "min_samples_leaf": 2, "random_cuts": True},
+        {"n_classes": 0, "n_outputs": 8, "criterion": "absolute_error"},
+    ],
+    ids=str,
+)
+def test_many_outputs_equal_the_reference(options, monkeypatch):
+    monkeypatch.setattr("gpuforest_kernels.cpu.workspace.LINES_ROOM", 4800)  # too little for the top of some trees
+    check(Problem(400, ("normal", "few values", "256 values", "31 levels"), missing_share=0.2, n_trees=1, **options))

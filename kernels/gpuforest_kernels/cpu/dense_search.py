@@ -14,6 +14,7 @@ from ..rules.feature_walk import features_ahead, features_wanted, next_feature, 
 from ..rules.primitives import choose
 from ..rules.slots import last_left_code, slot_of
 from .by_row import ByRow, codes_from_words, gather_words, reads_words
+from .many_outputs import fill_lines, sum_lines
 from .moves import GROUP, gather
 from .one_cut import has_one_cut, sum_one_cut
 from .rare_values import codes_from_bits, has_unusual, is_in_bits, note_unusual
@@ -185,6 +186,9 @@ def search_columns(
     # Picks from `first_kept` on still have their codes, in the first `used` entries of the buffer.
     first_kept = used = 0
     in_words = reads_words(source, work.capacity, size, growth.max_features)
+    in_lines = size <= work.most_lines
+    if growth.n_outputs > 1 and in_lines:
+        fill_lines(work, growth, at, size)
     most_codes = choose(in_words or size <= source.most_rows, ROUND_CODES_BY_ROW, ROUND_CODES)
     while features_ahead(coded, growth, n_drawn, n_found, n_wanted) > 0 and not work.cancelled[0]:
         if used > most_codes:
@@ -223,6 +227,8 @@ def search_columns(
             if has_one_cut(growth, n_present, layout):
                 limit = last_left_code(layout[0], layout[1], entry[HIGH], np.int64(0))
                 n_cuts = sum_one_cut(work, growth, at, size, n_present, codes, limit)
+            elif growth.n_outputs > 1 and in_lines:
+                n_cuts = sum_lines(work, growth, size, codes, layout)
             elif size <= SMALL_NODE:
                 n_cuts = sum_by_row(work, growth, at, size, n_present, codes, layout)
             else:

@@ -10,6 +10,8 @@ from ..jit.lanes import (
     as_lanes,
     lane_max,
     lane_min,
+    lane_numbers,
+    lane_sum,
     last_lane,
     load,
     offset,
@@ -121,6 +123,18 @@ def slots_in(layout: tuple[int, int, int, int]) -> int:
     """In whole vectors."""
     _, _, missing_code, missing_slot = layout
     return (missing_slot + choose(missing_code < 0, 0, 1) + WIDTH - 1) & -WIDTH
+
+
+@inlined
+def rank_slots(work: Workspace, cells: Any, count: int) -> None:
+    """Put at most SMALL_NODE slots side by side, in their order. Equal ones leave a hole, which loses every tie."""
+    first = choose(lane_numbers() < count, load(cells, 0), NO_CODE)
+    second = choose(lane_numbers() + WIDTH < count, load(cells, WIDTH), NO_CODE)
+    store(work.cuts, 0, NO_CODE)
+    store(work.cuts, WIDTH, NO_CODE)
+    for i in range(count):
+        rank = lane_sum(as_lanes(first < cells[i], np.int32) + as_lanes(second < cells[i], np.int32))
+        work.cuts[rank], cells[i] = cells[i], rank
 
 
 @inlined

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import SIZE, SMALL_NODE, CodedMatrix, GrowthParams
-from ..jit.lanes import WIDTH, as_lanes, lane_numbers, lane_sum, load, offset, store
+from ..jit.lanes import WIDTH, as_lanes, lane_numbers, load, offset, store
 from ..objectives.base import ONE, if_sorted
 from ..objectives.merit import column_direction, worth_splitting
 from ..rules import inlined
@@ -16,8 +16,17 @@ from ..rules.codes import NO_COLUMN, feature_of, has_own_values, low_column, low
 from ..rules.feature_walk import features_ahead, features_wanted, next_feature, start_feature_walk
 from ..rules.primitives import bit_length, choose
 from ..rules.slots import random_threshold, slot_of
-from ..rules.splits import NO_CODE
-from .search import code_range, cumulate_slots, lay_out_slots, no_cuts, score_cuts, set_range, slots_in, winning_cut
+from .search import (
+    code_range,
+    cumulate_slots,
+    lay_out_slots,
+    no_cuts,
+    rank_slots,
+    score_cuts,
+    set_range,
+    slots_in,
+    winning_cut,
+)
 from .sparse_reading import (
     LOOK_AHEAD,
     SparseSource,
@@ -93,18 +102,6 @@ def _add_values(
 
 # Adds `count` entries to their cells, and the rest of the node to the cell `zero`.
 add_entries = by_task(_add_classes, _add_values)
-
-
-@inlined
-def rank_slots(work: Workspace, cells: Any, count: int) -> None:
-    """Put at most SMALL_NODE slots side by side, in their order. Equal ones leave a hole, which loses every tie."""
-    first = choose(lane_numbers() < count, load(cells, 0), NO_CODE)
-    second = choose(lane_numbers() + WIDTH < count, load(cells, WIDTH), NO_CODE)
-    store(work.cuts, 0, NO_CODE)
-    store(work.cuts, WIDTH, NO_CODE)
-    for i in range(count):
-        rank = lane_sum(as_lanes(first < cells[i], np.int32) + as_lanes(second < cells[i], np.int32))
-        work.cuts[rank], cells[i] = cells[i], rank
 
 
 @inlined

@@ -24,6 +24,8 @@ WORD_TILE = 256
 # A round of features ends once it has gathered this many codes, which the first-level cache can hold. A node that
 # reads the codes row by row takes more, since each round loads its rows again.
 ROUND_CODES, ROUND_CODES_BY_ROW = 1 << 13, 1 << 16
+# `many_outputs` pays from this many, with up to so many classes each. It takes the nodes whose lines fit in this room.
+FEWEST_OUTPUTS, MOST_OUTPUT_CLASSES, LINES_ROOM = 8, 4, 1 << 19
 # What a node notes of each feature that it tries. CODES is where they start in the buffer, and SHARED is as in
 # `describe_split`.
 FEATURE, CODES, LOW, HIGH, BASE, SHIFT, MISSING_CODE, SHARED = range(8)
@@ -82,6 +84,12 @@ class Workspace(NamedTuple):
     present: Array  # int32 (channels + 2,): the channels that the node has, ascending
     cuts: Array  # int32 (LEFT_STRIDE,): the slot that each entry of `left` stands for
     sides: Array  # uint8: a bit for each row of the node that was parted last, set if it went left
+    # These five are for `many_outputs`.
+    line_length: int  # channels + 2, in whole vectors
+    most_lines: int  # 0 if no node uses them
+    lines: Array  # as the histogram (most_lines, line_length)
+    line_cells: Array  # int32 (most_lines,), padded
+    line_sums: Array  # int32 (LEFT_STRIDE, line_length)
     # These five are for `small_nodes`.
     quads: Array  # int32: see `quads`
     addends: Array  # int32 (3 + SMALL_NODE, SMALL_NODE): see `addends`. `sum_left` reads one row past those in use
@@ -109,7 +117,10 @@ def new_workspace(
     n_outputs, n_rows = targets.shape
     regression = not growth.objective.is_classifier()
     capacity = n_rows + 2 * WIDTH
-    n_sums = growth.n_channels + 2
+    n_sums, sum_type = growth.n_channels + 2, np.int64 if regression else np.int32
+    has_lines = n_outputs >= FEWEST_OUTPUTS and growth.n_channels <= MOST_OUTPUT_CLASSES * n_outputs
+    line_length = has_lines * -(-n_sums // WIDTH) * WIDTH
+    most_lines = min(LINES_ROOM // line_length, n_rows) if has_lines else 0
 
     def aligned(count: int, dtype: Any) -> np.ndarray:
         """Zeros that start on a cache line, so that a vector never straddles two."""
@@ -129,13 +140,18 @@ def new_workspace(
         row_words=aligned(SHORT_ROW_BYTES // 4 * WORD_TILE, np.int32),
         picks=np.zeros((growth.max_features + 1) * PICK_FIELDS, np.int64),
         slots=aligned(TILE, np.int32),
-        histogram=aligned(growth.n_channels * COPIES * LEFT_STRIDE, np.int64 if regression else np.int32),
+        histogram=aligned(max(growth.n_channels * COPIES, line_length) * LEFT_STRIDE, sum_type),
         row_histogram=aligned(COPIES * LEFT_STRIDE, np.int32),
-        left=aligned(n_sums * LEFT_STRIDE, np.int32),
+        left=aligned((n_sums + QUAD) * LEFT_STRIDE, np.int32),
         totals=np.zeros(n_sums + WIDTH, np.int32),
         present=np.zeros(n_sums + 1, np.int32),
         cuts=aligned(LEFT_STRIDE, np.int32),
         sides=aligned(capacity // 8, np.uint8),
+        line_length=line_length,
+        most_lines=most_lines,
+        lines=aligned(most_lines * line_length, sum_type),
+        line_cells=np.empty(most_lines + SMALL_NODE, np.int32),
+        line_sums=np.empty(LEFT_STRIDE * line_length, np.int32),
         quads=aligned(SMALL_NODE * QUAD + 5 * WIDTH, np.int32),
         addends=aligned((3 + SMALL_NODE) * SMALL_NODE, np.int32),
         places=aligned(SMALL_NODE * QUAD, np.int64),
