@@ -17,7 +17,7 @@ def is_mostly_zeros(values: Any) -> bool:
     if not isinstance(values, np.ndarray) or values.size < FEWEST_CELLS:
         return False
     rows, columns = np.random.default_rng(0).integers(values.shape, size=(SAMPLED_CELLS, 2)).T
-    return np.count_nonzero(values[rows, columns]) <= MOST_NONZERO * SAMPLED_CELLS
+    return int(np.count_nonzero(values[rows, columns])) <= MOST_NONZERO * SAMPLED_CELLS
 
 
 def nonzero_entries(values: np.ndarray, dtype: np.dtype, n_threads: int) -> sparse.csc_array:

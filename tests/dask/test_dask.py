@@ -30,7 +30,7 @@ from tests.support.clusters import cluster_in_this_process, make, two_worker_pro
 from tests.support.fixtures import REAL_GPU
 from tests.support.problems import ESTIMATORS, FORESTS, outputs, same_trees, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")]
 
 # With this, a tree of `table()` can draw about a third of 3,000 rows.
 LITTLE_MEMORY = 700_000

@@ -20,7 +20,7 @@ from gpuforest.dask._row_order import fingerprint
 from tests.support.clusters import make, two_worker_processes
 from tests.support.problems import same_trees, table
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")]
 
 
 @pytest.fixture(scope="module", autouse=True)
