@@ -148,7 +148,8 @@ class Schema:
             except CastError as error:
                 raise ValueError(
                     f"X has {kind.name.lower()} in {self._label(feature)}, which held {fitted.name.lower()} when the "
-                    f"forest was fitted, and {error} cannot be read as such."
+                    f"forest was fitted, and {error} cannot be read as such. If the column holds codes, list it in "
+                    "categorical_features for the fit."
                 ) from None
             except ZoneError as error:
                 raise ValueError(f"Cannot read {self._label(feature)}: {error}") from None

@@ -26,19 +26,6 @@ CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?"
 TIME_OF_DAY = _pattern(CLOCK)
 # The group is the offset from UTC.
 DATE = re.compile(rf"\d{{4}}-\d\d(?:-\d\d(?:[T ]{CLOCK}(Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?)?", re.ASCII)
-# Spellings for people. They are not read, since 1,234 and 01/02/2024 each mean two things.
-AMOUNT = _pattern(r"[+-]?[$€£¥]? ?-?(?:\d{1,3}(?:[,.]\d{3})+|\d+)(?:[.,]\d+)?(?: ?[%$€£¥])?")
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-LOOSE_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
-LOOSE_DAYS = (
-    r"\d\d?[/.-]\d\d?[/.-](?:19|20)\d\d",
-    r"(?:19|20)\d\d[/.-]\d\d?[/.-]\d\d?",
-    r"\d\d?/\d\d?/\d\d",
-    r"\d\d?/(?:19|20)\d\d",
-    rf"(?:\d\d?[ -]?)?{MONTH},?[ -]?(?:19|20)?\d\d",
-    rf"{MONTH} \d\d?,? \d{{4}}",
-)
-ANY_TIME = _pattern(rf"{DATE.pattern}|{LOOSE_CLOCK}|(?:[a-z]+, )?(?:{'|'.join(LOOSE_DAYS)})(?:,?[ T]{LOOSE_CLOCK}.*)?")
 # What libraries write for a missing number or date.
 GAP = _pattern("|[+-]?nan|nat")
 ANY_VALUE = _pattern("|".join(each.pattern for each in (NUMBER, BOOLEAN, DATE, TIME_OF_DAY)))
@@ -97,6 +84,7 @@ def spelt_dates(texts: np.ndarray) -> Spelt:
 
 
 def spelt_times_of_day(texts: np.ndarray) -> Spelt:
+    texts = as_objects(["0" + text if text[1:2] == ":" else text for text in texts])
     places = np.flatnonzero(matching(TIME_OF_DAY, texts))
     valid, times = _parse("1970-01-01T" + texts[places])
     return Spelt(places[valid], times - np.datetime64(0, "s"))

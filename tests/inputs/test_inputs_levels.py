@@ -135,7 +135,21 @@ def test_numbers_that_stay_text_are_refused_if_new_ones_will_come(spelling, stra
         ("%d%b%Y", [], "01"),
         ("%A, %B %d, %Y", [], "Friday"),
         ("%b %Y", [], "Apr"),
-        ("%I:%M %p", [], "01:"),
+        ("%I:%M %p", [], "03:"),
+        ("%H:%M", ["9:30"], "9:30"),
+        ("%Y-%m-%d", ["2023-02-30"], "2023-02-30"),
+        ("%d.%m.%y", [], "01."),
+        ("%d/%b/%Y", [], "01/"),
+        ("%B %dth, %Y at %I:%M\u202fp.m.", [], "April"),
+        ("%a %b %d %H:%M:%S %Y", [], "Fri"),
+        ("%Y-%b-%d", [], "2024-"),
+        ("%d-%b", [], "01-"),
+        ("%Y/%m", [], "2024/"),
+        ("%G-W%V", [], "2024-W"),
+        ("%Y%m%dT%H%M%S", [], "2024"),
+        ("%H:%M:%S+01:00", [], "00:"),
+        ("0 days %H:%M:%S", [], "0 days"),
+        ("%d/%m/%Y", ["?"], r"\?', '01/"),
         ("%Y-%m-%d", ["?"], r"\?"),
         ("%Y-%m-%d", ["0000-00-00", ""], "0000-00-00"),
         ("%Y-%m-%d", ["31/01/2024"], "31/01/2024"),
@@ -143,13 +157,26 @@ def test_numbers_that_stay_text_are_refused_if_new_ones_will_come(spelling, stra
     ],
 )
 def test_dates_and_times_that_stay_text_are_refused(spelling, strays, example):
-    cells = [*pd.date_range("2024", periods=40, freq="45667min").strftime(spelling), *strays] * 9
+    cells = [*pd.date_range("2024", periods=40, freq="49667min").strftime(spelling), *strays] * 9
     with pytest.raises(ValueError, match=f"column 'c' looks like dates or times.* '{example}.*categorical"):
         one(cells)
     assert one(cells, ["c"])[0].n_levels == len(set(cells) - {""})
 
 
-@pytest.mark.parametrize("spelling", ["1.{}.0", "10.0.0.{}", "{}-12-4321", "March {} street", "{}/100", "A{}:10"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "1.{}.0",
+        "1.{}.10",
+        "10.0.0.{}",
+        "{}-12-4321",
+        "March {} street",
+        "{}/100",
+        "A{}:10",
+        "Market {:02}",
+        "2000-{:02}",
+    ],
+)
 def test_codes_are_not_taken_for_dates(spelling):
     assert one([spelling.format(number) for number in range(25)] * 9)[0].n_levels == 25
 

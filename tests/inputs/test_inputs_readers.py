@@ -183,6 +183,7 @@ def test_text_in_a_batch_of_numbers_or_times():
     assert read(one([7, 9], ["c"])[0], [{"c": "9.0"}, {"c": "8"}]).T.tolist() == [[1, -1]]
     schema, numbers = one([dt.time(9, 30), dt.time(17, 0, 1)])
     assert_array_equal(read(schema, [{"c": "09:30"}, {"c": "17:00:01"}])[:, 0], numbers)
+    assert_array_equal(read(schema, [{"c": "9:30"}, {"c": "17:00:01"}])[:, 0], numbers)
 
 
 def test_a_number_that_several_levels_spell_is_refused():

@@ -57,7 +57,8 @@ def find_rare_values(coded: CodedMatrix, n_rows: int, n_columns_read: int, n_thr
     """`n_columns_read` is as for `copy_by_row`. Only columns of narrow codes have a usual one."""
     n_features, is_narrow = coded.n_features, coded.n_codes[: coded.n_features] <= NARROW_CODES
     fewest = max(FEWEST_RARE, RARE_COLUMN_SHARE * n_features)
-    if is_narrow.sum() < fewest or n_columns_read < n_features:
+    # Lanes count the words in 32 bits.
+    if is_narrow.sum() < fewest or n_columns_read < n_features or n_rows * (n_features + 32) >= 32 << 31:
         return NO_RARE_VALUES
     rows = np.linspace(0, n_rows - 1, SAMPLE_ROWS).astype(np.intp)
     sample = np.sort(coded.narrow.reshape(n_features, -1)[:, rows], axis=1)

@@ -25,9 +25,9 @@ COLUMN_COST, ROW_COST, CHAIN_COST = 16, 0.7, 8
 MARGIN = 1.5
 # A column is asked for this many draws before it is read, and the place where it starts twice as many.
 LOOK_AHEAD = 4
-# A link holds its DRAW until it is chained, and then the PREVIOUS link instead.
-PREVIOUS, POSITION, CODE, FEATURE, LINK_FIELDS = range(5)
-DRAW = PREVIOUS
+# A link holds its draw until it is chained, and then the PREVIOUS link instead.
+PREVIOUS, POSITION, CODE, LINK_FEATURE, LINK_FIELDS = range(5)
+LINK_DRAW = PREVIOUS
 WORD = 1 << 32
 
 
@@ -166,14 +166,14 @@ def chain_rows(coded: CodedMatrix, source: SparseSource, node: Any, walk: Any, e
             feature = entries.row_features[entry]
             place = to_int64(source.place_of[feature])
             draw = np.int64(np.uint64((place + length - first_place) * inverse) % np.uint64(length))
-            link[DRAW], link[FEATURE] = choose(place < 0, end, min(draw, end)), feature
+            link[LINK_DRAW], link[LINK_FEATURE] = choose(place < 0, end, min(draw, end)), feature
             link[POSITION], link[CODE], i = position, entries.row_codes[entry], unrolled_no_further(i + 1)
         count += n_near
     for word in range((end >> 6) + 1):
         source.chained[word] = 0
     for number in range(count):
         link = offset(source.links, number * LINK_FIELDS)
-        draw = to_int64(link[DRAW])
+        draw = to_int64(link[LINK_DRAW])
         marks = source.chained[draw >> 6]
         link[PREVIOUS] = choose(marks >> (draw & 63) & 1 != 0, source.last_links[draw], -1)
         source.chained[draw >> 6], source.last_links[draw] = marks | 1 << (draw & 63), number
@@ -192,7 +192,7 @@ def next_chained(source: SparseSource, draw: int, end: int) -> int:
 
 @inlined
 def chained_feature(source: SparseSource, draw: int) -> int:
-    return to_int64(source.links[source.last_links[draw] * LINK_FIELDS + FEATURE])
+    return to_int64(source.links[source.last_links[draw] * LINK_FIELDS + LINK_FEATURE])
 
 
 @inlined
