@@ -57,9 +57,10 @@ def as_frame(n_rows: int) -> Case:
     return case._replace(X=pandas.DataFrame(case.X).add_prefix("x").astype({"x18": int, "x19": int}))
 
 
-def with_outputs(n_rows: int) -> Case:
+def with_outputs(n_rows: int, n_outputs: int = 4) -> Case:
     case = numbers(n_rows, 0)
-    return case._replace(y=case.y[:, None] + case.X[:, 10:14] / case.X[:, 10:14].std(axis=0))
+    others = case.X[:, (10 + np.arange(n_outputs)) % 20]
+    return case._replace(y=case.y[:, None] + others / others.std(axis=0))
 
 
 def with_criterion(n_rows: int, criterion: str) -> Case:
@@ -68,13 +69,18 @@ def with_criterion(n_rows: int, criterion: str) -> Case:
     return case._replace(y=np.random.default_rng(3).poisson(np.exp(case.y / 3))) if criterion == "poisson" else case
 
 
-def documents(n_rows: int) -> Case:
-    """Counts of 50,000 words in documents of about 60. One word in ten tells of the topic."""
-    random, n_words, n_topics = np.random.default_rng(9), 50_000, 5
+def documents(n_rows: int, n_words: int = 50_000) -> Case:
+    """Counts of words in documents of about 60. One word in ten tells of the topic."""
+    random, n_topics = np.random.default_rng(9), 5
     topics, rows = random.integers(n_topics, size=n_rows), np.repeat(np.arange(n_rows), random.poisson(60, n_rows))
     words = (n_words ** random.random(len(rows))).astype(int)
     words = np.where(random.random(len(rows)) < 0.1, words - words % n_topics + topics[rows], words)
     return Case(sparse.csr_matrix((np.ones(len(rows)), (rows, words)), (n_rows, n_words)), topics)
+
+
+def dense_documents(n_rows: int) -> Case:
+    case = documents(n_rows, 4000)
+    return case._replace(X=case.X.astype(np.float32).toarray())
 
 
 CASES: dict[str, Callable[[int], Case]] = {
@@ -87,6 +93,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "absolute error": partial(with_criterion, criterion="absolute_error"),
     "monotonic": lambda n: numbers(n, 0)._replace(options={"monotonic_cst": [1] * 4 + [0] * 16}),
     "4 outputs": with_outputs,
+    "20 outputs": partial(with_outputs, n_outputs=20),
     "extra trees": lambda n: numbers(n)._replace(kind="ExtraTreesClassifier"),
     "out of bag": lambda n: numbers(n)._replace(options={"oob_score": True}),
     "weights": lambda n: numbers(n)._replace(weights=np.random.default_rng(1).lognormal(size=n)),
@@ -95,6 +102,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "15% NaN": with_gaps,
     "2 surrogates": lambda n: with_gaps(n)._replace(own_options={"max_surrogates": 2}),
     "sparse text": documents,
+    "dense text": dense_documents,
 }
 
 

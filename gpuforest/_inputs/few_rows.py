@@ -21,6 +21,8 @@ from .schema_state import Fields
 from .spellings import DATE
 
 MOST_CELLS = 512
+# A table with more cells still gains up to this many rows, unless it can be read as one array.
+MOST_ROWS = 128
 NUMPY_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLqQfd"}
 EPOCH_DAY, DAY_SECONDS = datetime.date(1970, 1, 1).toordinal(), 86400
 NO_TIME = datetime.timedelta()
@@ -90,12 +92,16 @@ def as_lists(table: InputTable) -> list[Sequence[Any]] | None:
 
     A column may come with no cells, and is then left to be read in full.
     """
-    source = table.source
-    if table.shape[0] * table.shape[1] > MOST_CELLS:
+    source, has_many_cells = table.source, table.shape[0] * table.shape[1] > MOST_CELLS
+    if has_many_cells and table.shape[0] > MOST_ROWS:
         return None
     if isinstance(source, np.ndarray):
         return source.T.tolist() if source.dtype == object else None
     if not hasattr(source, "implementation"):
+        return None
+    from .frames import as_one_array, is_very_sparse
+
+    if has_many_cells and (as_one_array(source) is not None or is_very_sparse(source)):
         return None
     library, native = source.implementation, source.to_native()
     # Frames hold times beyond Python's years 1 to 9999. Asked for one as an object, Polars may panic.

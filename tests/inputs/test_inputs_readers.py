@@ -156,6 +156,13 @@ def test_a_few_rows_read_as_they_do_inside_the_whole_file(rows):
     assert_array_equal(read(schema, READERS["arrow"](as_csv(rows)).to_pylist()), expected)
 
 
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_a_hundred_rows_are_read_cell_by_cell_as_they_are_by_column(reader):
+    schema, random = learn(READERS["pandas"](WHOLE_FILE))[0], np.random.default_rng(0)
+    X = reader(as_csv(zip(*(random.choice(cells, 100) for cells in COLUMNS.values()), strict=True)))
+    assert_array_equal(schema.read_small(schema.open(X)).values, schema.read(X).values)
+
+
 @LIBRARIES
 @pytest.mark.parametrize("choice", ["from_dtype", ["c"]])
 @pytest.mark.parametrize(
