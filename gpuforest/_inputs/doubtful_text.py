@@ -14,11 +14,15 @@ from .spellings import ANY_VALUE, GAP, LEADING_ZERO, NUMBER, READERS, matching, 
 DISTINCT_SHARE, FEWEST_ROWS = 0.9, 50
 # So few words among so many numbers or dates are more likely marks for "unknown" than levels.
 MOST_STRAYS, FEWEST_SPELT = 3, 20
+# Dates are hardly ever codes, so among them one value in this many may be such a mark.
+TIMES_PER_STRAY = 10
 
 # Spellings for people. They are not read, since 1,234 and 01/02/2024 each mean two things.
 AMOUNT = r"[+-]?[$€£¥]? ?-?(?:\d{1,3}(?:[,.]\d{3})+|\d+)(?:[.,]\d+)?(?: ?[%$€£¥])?"
 ANY_NUMBER = re.compile(f"{NUMBER.pattern}|{AMOUNT}", NUMBER.flags)
 DAY, MONTH, YEAR = r"(?:0?[1-9]|[12]\d|3[01])", "(?:0?[1-9]|1[0-2])", r"(?:1[6-9]|2[01])\d\d"
+# Beside a day and a month, a year may be of another calendar, as the Thai 2567 is.
+ANY_ERA = r"[12]\d{3}"
 MONTH_NAME = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t(?:ember)?)?|oct(?:ober)?"
     r"|(?:nov|dec)(?:ember)?)"
@@ -26,8 +30,8 @@ MONTH_NAME = (
 NAMED_DAY, BREAK, ANY_YEAR = f"{DAY}(?:st|nd|rd|th)?", "[ ,./-]{0,2}", rf"(?:{YEAR}|\d\d)"
 CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?(?:z|[+-]\d\d:?\d\d)?"
 DAYS = (
-    f"{DAY}[/.-]{DAY}[/.-]{YEAR}",
-    f"{YEAR}[/.-]{MONTH}[/.-]{DAY}",
+    f"{DAY}[/.-]{DAY}[/.-]{ANY_ERA}",
+    f"{ANY_ERA}[/.-]{MONTH}[/.-]{DAY}",
     # Without their zeros, these would also be version numbers.
     rf"{DAY}/{DAY}/\d\d|(?=\d\d.\d\d){DAY}[.-]{DAY}[.-]\d\d",
     f"{MONTH}[/-]{YEAR}|{YEAR}[/-]{MONTH}|{YEAR}-?(?:w[0-5]\\d|q[1-4])",
@@ -43,10 +47,10 @@ ANY_TIME = re.compile(
 )
 
 
-def _few_strays(pattern: re.Pattern[str], rows: dict[str, int]) -> list[str] | None:
+def _few_strays(pattern: re.Pattern[str], rows: dict[str, int], most: int = MOST_STRAYS) -> list[str] | None:
     """The values that lack the pattern, or None unless nearly all of many have it."""
-    words = sorted(itertools.islice(strays(pattern, rows), MOST_STRAYS + 1))
-    return words if len(words) <= MOST_STRAYS and len(rows) - len(words) >= FEWEST_SPELT else None
+    words = sorted(itertools.islice(strays(pattern, rows), most + 1))
+    return words if len(words) <= most and len(rows) - len(words) >= FEWEST_SPELT else None
 
 
 def vet_plain_text(rows: dict[str, int], label: str) -> str | None:
@@ -54,7 +58,7 @@ def vet_plain_text(rows: dict[str, int], label: str) -> str | None:
 
     Returns a warning for other such numbers.
     """
-    if (words := _few_strays(ANY_TIME, rows)) is not None:
+    if (words := _few_strays(ANY_TIME, rows, max(MOST_STRAYS, len(rows) // TIMES_PER_STRAY))) is not None:
         unread = words[:2] + _unread(rows, words)
         raise ValueError(
             f"The text in {label} looks like dates or times, but values such as {examples(unread)} "
@@ -83,7 +87,8 @@ def vet_plain_text(rows: dict[str, int], label: str) -> str | None:
 
 def _unread(rows: dict[str, int], words: list[str]) -> list[str]:
     """A few values, besides the words, that are not of the kind, date or time of day, that most can be read as."""
-    texts = as_objects([text for text in strays(GAP, rows) if text not in words])
+    marks = set(words)
+    texts = as_objects([text for text in strays(GAP, rows) if text not in marks])
     read = max((READERS[kind](texts).places for kind in (Kind.DATES, Kind.DURATIONS)), key=len)
     return heapq.nsmallest(3, np.delete(texts, read[matching(ANY_VALUE, texts[read])]))
 

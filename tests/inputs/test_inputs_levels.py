@@ -131,6 +131,8 @@ def test_numbers_that_stay_text_are_refused_if_new_ones_will_come(spelling, stra
         ("%m/%d/%y %I:%M %p", [], "01/"),
         ("%d.%m.%Y", ["?"], r"\?"),
         ("%Y/%m/%d", [], "2024/"),
+        ("%d/%m/2567", [], "01/"),
+        ("%Y-%m-%d", ["?", "-", "TBD", "unknown"], "-"),
         ("%d-%b-%y", [], "01-"),
         ("%d%b%Y", [], "01"),
         ("%A, %B %d, %Y", [], "Friday"),
