@@ -18,8 +18,8 @@ from ..rules.node_word import key_in
 from .bagging import bags
 from .handles import handle_of, trees_at
 from .importance_walk import LOW, PLACE_BITS, PLACE_MASK, Walkers, find_turns, follow_turns, make_walkers
-from .keys import TILE, fill_tile
-from .predict import BLOCK_KEYS, STREAMED_ROW_KEYS, dense_rows
+from .keys import BLOCK_KEYS, TILE, fill_tile
+from .predict import STREAMED_ROW_KEYS, dense_rows
 from .sparse_coding import has_stored_form
 from .stored_keys import StoredKeys, stored_keys
 from .walk import fetch_trees

@@ -20,6 +20,8 @@ MARK_SHIFT = 20
 MASKED, LISTED = 0xFF9, 0xFFA
 # A step that reads its value in place costs as much more as it does to make this many keys.
 KEYS_PER_STEP = 4
+# The second-level cache holds this many keys. A block takes more to reach the fewest rows, up to the most keys.
+BLOCK_KEYS, FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS = 1 << 17, 64, 1 << 23
 
 
 class Block(NamedTuple):

@@ -15,7 +15,7 @@ from ..jit.touching import touch
 from ..rules import inlined
 from ..rules.routing import add_vote, vote_loss
 from .handles import handle_of, trees_at, walk_handle_of
-from .keys import DIRECT, TILE, Block, make_block, reads_in_place
+from .keys import BLOCK_KEYS, DIRECT, FEWEST_BLOCK_ROWS, MOST_BLOCK_KEYS, TILE, Block, make_block, reads_in_place
 from .sparse_coding import has_stored_form
 from .sparse_keys import SparseBlocks
 from .walk import (
@@ -37,11 +37,8 @@ Rows = np.ndarray | Block
 
 # Either a block's keys stay in the second-level cache while the trees stream past, or a tree stays while the keys do.
 # The second is cheaper when rows are short, and trees too big for a cached block to use much of one.
-BLOCK_KEYS = 1 << 17
 STREAMED_BLOCK_KEYS = 1 << 21
 STREAMED_ROW_KEYS = 128
-FEWEST_BLOCK_ROWS = 64
-MOST_BLOCK_KEYS = 1 << 23
 # Fewer (row, tree) pairs than this are done before a thread could start.
 FEWEST_THREAD_PAIRS = 20_000
 # Making this many keys takes as long as one pair.

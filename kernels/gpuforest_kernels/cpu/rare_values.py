@@ -98,7 +98,7 @@ def is_in_bits(coded: CodedMatrix, rare: RareValues, feature: int, size: int) ->
 
 @inlined
 def codes_from_bits(work: Workspace, rare: RareValues, feature: int, node: Any, codes: Any) -> None:
-    """As `gather_codes`, for a column of two codes. The node's words are gathered once, for all of their 32 columns."""
+    """As `gather_codes`, for a column of two codes. The node's words are gathered once, four at a time."""
     (key, rows, size), word = node, feature >> 5
     stride, first = (size + WIDTH - 1) & -WIDTH, word & -QUAD
     if work.word_keys[first] != key:

@@ -59,10 +59,8 @@ def encode_sparse(matrix: Any, dtype: np.dtype, n_threads: int) -> SparseCodedMa
         padded = np.where(bins.n_codes[:, None] > NARROW_CODES, wide[:, :height], narrow[:, :height])
         codes[0][places], zero_codes[0][features] = padded[is_stored], padded[:, -1]
         for column in np.flatnonzero(bins.low_bits):
-            planes, feature = (
-                part.low.reshape(-1, height)[slice(*part.low_plane[column : column + 2])],
-                features[column],
-            )
+            feature = features[column]
+            planes = part.low.reshape(-1, height)[slice(*part.low_plane[column : column + 2])]
             low_bits = 256 ** np.arange(len(planes)) @ planes
             codes[1, starts[feature] : starts[feature + 1]] = low_bits[: counts[feature]]
             zero_codes[1, feature] = low_bits[-1]

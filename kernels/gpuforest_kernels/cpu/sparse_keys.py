@@ -18,14 +18,10 @@ from ..rules import inlined
 from ..rules.codes import count_below
 from ..rules.routing import fine_key, key_of
 from .handles import handle_of, trees_at
-from .keys import GENERAL, PLAIN, TILE, Block
+from .keys import BLOCK_KEYS, FEWEST_BLOCK_ROWS, GENERAL, MOST_BLOCK_KEYS, PLAIN, TILE, Block
 
 # The key of the number 0, as `key_of` gives it.
 ZERO_KEY = 1 << 31
-# A tile's lines are at least this long, unless it would then have more keys than the second number.
-FEWEST_ROWS, MOST_KEYS = 64, 1 << 23
-# They are longer if the second-level cache can hold a line for every input.
-CACHED_KEYS = 1 << 17
 
 
 class SparseRows(NamedTuple):
@@ -90,8 +86,8 @@ class SparseBlocks:
         arrays = (matrix.indptr, np.int64), (matrix.indices, np.int32), (matrix.data, np.float64)
         self._rows = SparseRows(*(np.require(array, dtype, "CAW") for array, dtype in arrays))
         trees, row_lines = model.trees, 2 * max(int(np.diff(matrix.indptr).max()), 1)
-        most_rows = max(MOST_KEYS // trees.n_inputs, math.isqrt(MOST_KEYS // row_lines), 1)
-        self.longest = min(max(FEWEST_ROWS, CACHED_KEYS // trees.n_inputs), TILE, most_rows)
+        most_rows = max(MOST_BLOCK_KEYS // trees.n_inputs, math.isqrt(MOST_BLOCK_KEYS // row_lines), 1)
+        self.longest = min(max(FEWEST_BLOCK_ROWS, BLOCK_KEYS // trees.n_inputs), TILE, most_rows)
         self._pitch = -(-self.longest // WIDTH) * WIDTH
         ranks_of_zero = np.diff(np.append(0, np.cumsum(trees.fine_thresholds < 0))[trees.fine_start])
         self._zero_keys, lines = np.unique(np.append([0, ZERO_KEY], ranks_of_zero), return_inverse=True)

@@ -160,7 +160,7 @@ def new_workspace(
         order=np.zeros(coded.walk_length, np.int32),
         constant_until=np.zeros(coded.n_features + 1, np.int32),
         unusual=np.full(coded.n_features // 32 + WIDTH + 1, -1, np.int32),
-        words=aligned(NODE_WORDS, np.int32),
+        words=np.empty(NODE_WORDS, np.int32),
         word_keys=np.full(coded.n_features // 32 + 1, -1, np.int64),
         stack=np.empty((n_rows + 1) * STACK_FIELDS, np.int64),
         records=np.empty(2 * n_rows * FIELDS, np.int32),
